@@ -1,0 +1,10 @@
+"""The Prefect flows."""
+
+from prefect_evals.processes import turn_off_usage_reports
+
+# Before Prefect is imported, which reads its settings then.
+turn_off_usage_reports()
+
+from prefect_evals.flows.evaluation import evaluate  # noqa: E402
+
+__all__ = ["evaluate"]

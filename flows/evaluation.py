@@ -1,0 +1,57 @@
+"""The `evaluate` flow."""
+
+import datetime
+import functools
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from prefect import get_run_logger
+from prefect_evals.flows.server import SelfServingFlow
+from prefect_evals.tasks.artifacts import ProgressArtifact, leave_result_artifacts
+from prefect_evals.tasks.stages import generate_task, plan_task, publish_task
+
+from prefect_evals.errors import EvaluationFailed
+from prefect_evals.lane import has_missing_requests, start_progress
+from prefect_evals.planning.planner import scratch_folder
+from prefect_evals.preflight import preflight
+from prefect_evals.spec import Spec
+from prefect_evals.tables import notices, scores_as_text
+
+
+@functools.partial(SelfServingFlow, name="evaluate")
+def evaluate(
+    spec: str | Path | dict[str, Any] | Spec, store: str | Path | None = None, limit: int | None = None
+) -> dict[str, Any]:
+    """Generate what the store lacks, score it, and publish a version.
+
+    Args:
+        spec: A spec, or the path or URL of one.
+        store: The store's folder or URL, in place of the spec's.
+        limit: Evaluate only this many samples of each benchmark.
+
+    Returns:
+        The summary that `prefect-evals run --json` prints.
+
+    Raises:
+        InputError: The spec, the data or an argument is wrong.
+        EvaluationFailed: The run is incomplete. Its `summary` describes the version that it published.
+    """
+    started = datetime.datetime.now(datetime.UTC)
+    spec, location = preflight(spec, os.fspath(store) if store else None, limit)
+    seconds: Counter[str] = Counter()
+    with scratch_folder() as scratch:
+        plan = plan_task(spec, location, limit, scratch)
+        artifact = ProgressArtifact(spec.name)
+        progress = start_progress(plan, artifact.update)
+        artifact.update(progress.percent, "Rows answered")
+        for candidate in plan.generators:
+            if has_missing_requests(plan, candidate):
+                seconds.update(generate_task(plan, candidate, progress))
+        summary = publish_task(plan, started, dict(seconds))
+    leave_result_artifacts(summary)
+    get_run_logger().info("Scores:\n%s", scores_as_text(summary))
+    if not summary["complete"]:
+        raise EvaluationFailed(" ".join(notices(summary)), summary)
+    return summary

@@ -1,0 +1,41 @@
+"""The command line. Commands import what they need when they run, so that `--help` answers at once."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from prefect_evals.cli import evaluating, generating, reading
+from prefect_evals.cli.common import INCOMPLETE, WRONG_INPUT
+from prefect_evals.errors import InputError
+from prefect_evals.processes import turn_off_usage_reports
+
+app = App(
+    name="prefect-evals",
+    help="Evaluate language models offline, and publish versioned, scored datasets.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+for command in (evaluating.run, evaluating.check, generating.generate, reading.versions, reading.show, reading.export):
+    app.command(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    turn_off_usage_reports()
+    try:
+        return app(arguments, exit_on_error=False) or 0
+    except CycloptsError:  # Already printed.
+        return WRONG_INPUT
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return WRONG_INPUT
+    except OSError as error:
+        from prefect_evals.locations import redact
+
+        print(redact(f"Error: {error}. Stored generations are kept: mend this and run it again."), file=sys.stderr)
+        return INCOMPLETE
+    except KeyboardInterrupt:
+        print("Interrupted. Finished generations are stored: run the same command to go on.", file=sys.stderr)
+        return 128 + signal.SIGINT

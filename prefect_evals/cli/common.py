@@ -1,0 +1,36 @@
+"""Flags, statuses and output that the commands share."""
+
+import json
+import logging
+import os
+import sys
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+WRONG_INPUT = 2
+INCOMPLETE = 3
+
+StoreFlag = Annotated[str | None, Parameter(help="The store's folder or URL. Default: the spec's, or ./evals-store.")]
+LimitFlag = Annotated[int | None, Parameter(help="Take only this many samples of each benchmark.")]
+JsonFlag = Annotated[bool, Parameter(name="--json", help="Print JSON in place of text.")]
+VerboseFlag = Annotated[bool, Parameter(help="Also show the logs of Prefect and the engines.")]
+Reference = Annotated[str, Parameter(help="NAME or NAME@VERSION. A bare name is its latest complete, unlimited run.")]
+
+
+def set_up_logs(verbose: bool = False) -> None:
+    logger = logging.getLogger("prefect_evals")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+    logger.propagate = False
+    if not verbose:
+        # Prefect would print a traceback for what we explain in a line. Its server still gets every log.
+        os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
+        if not sys.stderr.isatty():
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def print_result(content: Any, text: str, *, as_json: bool) -> None:
+    print(json.dumps(content) if as_json else text)

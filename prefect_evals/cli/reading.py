@@ -1,0 +1,56 @@
+"""`versions`, `show` and `export`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from prefect_evals.cli.common import JsonFlag, Reference, StoreFlag, VerboseFlag, print_result, set_up_logs
+
+
+def versions(name: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, verbose: VerboseFlag = False) -> None:
+    """List an evaluation's versions, the most recently run first.
+
+    Args:
+        name: The `name` in the spec.
+    """
+    set_up_logs(verbose)
+    from prefect_evals.store.runs import history
+    from prefect_evals.store.store import Store
+    from prefect_evals.tables import as_plain_text, history_table
+
+    entries = history(Store(store), name)
+    print_result(entries, as_plain_text(history_table(entries)), as_json=as_json)
+
+
+def show(
+    name: Reference, /, *, store: StoreFlag = None, as_json: JsonFlag = False, verbose: VerboseFlag = False
+) -> None:
+    """Show a version's scores."""
+    set_up_logs(verbose)
+    from prefect_evals.store.runs import find_version
+    from prefect_evals.store.store import Store
+    from prefect_evals.store.versions import summarise
+    from prefect_evals.tables import scores_as_text
+
+    opened = Store(store)
+    summary = summarise(opened, find_version(opened, name))
+    print_result(summary, scores_as_text(summary), as_json=as_json)
+
+
+def export(
+    name: Reference,
+    /,
+    *,
+    output: Annotated[str, Parameter(help="A .jsonl, .json, .csv, .tsv or .parquet file.")],
+    store: StoreFlag = None,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Write a version's rows to one file."""
+    set_up_logs(verbose)
+    from prefect_evals.locations import absolute
+    from prefect_evals.store.export import export_rows
+    from prefect_evals.store.runs import find_version
+    from prefect_evals.store.store import Store
+
+    opened = Store(store)
+    export_rows(opened, find_version(opened, name), absolute(output))

@@ -1,0 +1,1 @@
+"""Our side of the engines: their options, choosing and building one, and its child process."""

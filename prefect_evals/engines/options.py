@@ -1,0 +1,33 @@
+"""What a spec may say about each engine. Its other half is `worker/<name>_engine.py`."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from prefect_evals.section import Section, Text
+
+
+class EngineOptions(Section):
+    name: str
+    python: Text | None = None
+
+
+class OpenVinoOptions(EngineOptions):
+    name: Literal["openvino"] = "openvino"
+    device: Literal["CPU"] = "CPU"
+    weights: Literal["fp32", "fp16", "int8", "int4"] | None = None
+    precision: Literal["f32", "bf16"] = "f32"
+    batch_size: int = Field(256, ge=1)
+    batch_tokens: int = Field(1024, ge=1)
+    cache_gb: int = Field(4, ge=1)
+
+
+class TransformersOptions(EngineOptions):
+    name: Literal["transformers"] = "transformers"
+    device: str | None = Field(None, pattern=r"^(cpu|cuda(:\d+)?)$")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None
+    batch_size: int = Field(32, ge=1)
+    batch_tokens: int = Field(8192, ge=1)
+
+
+ENGINES: dict[str, type[EngineOptions]] = {"openvino": OpenVinoOptions, "transformers": TransformersOptions}

@@ -1,0 +1,52 @@
+"""The ways in which a run goes wrong, by who must act on them."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class InputError(Exception):
+    """A wrong spec, file or call. The message names the place and the way out."""
+
+
+class EvaluationFailed(Exception):
+    """The run published a version, but is incomplete. `summary` is what `evaluate` would have returned."""
+
+    def __init__(self, message: str, summary: dict[str, Any]) -> None:
+        super().__init__(message, summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class RowError(Exception):
+    """One row cannot be evaluated. It is stored as failed, and the others go on."""
+
+
+class EngineError(Exception):
+    """A child process could not do its job."""
+
+
+class EngineCrash(EngineError):
+    """A child process died or broke while it worked, so another try may succeed."""
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Put the place in front of any `InputError` from the block."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {str(error).rstrip('.')}{'' if str(error).endswith('?') else '.'}") from None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Point from a wrong name to the nearest right one, or else list them."""
+    names = list(known)
+    by_lower_case = {name.lower(): name for name in names}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    listed = ", ".join(repr(name[:60]) for name in names[:30])
+    return f"Choose from: {listed}." if names else "There are none."

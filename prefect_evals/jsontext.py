@@ -1,0 +1,70 @@
+"""JSON in which a number keeps its spelling, and any string survives being written as UTF-8."""
+
+import base64
+import hashlib
+import json
+from decimal import Decimal
+from typing import Any
+
+
+class SpelledFloat(float):
+    """A number that prints as it was written: 1.50, not 1.5."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> "SpelledFloat":
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+    def __repr__(self) -> str:
+        return self.spelling
+
+
+def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        names = [name for name, _ in pairs]
+        repeated = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"the key {repeated!r} appears twice in one object")
+    return fields
+
+
+loads = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=_object_with_unique_keys).decode
+_encode_plain = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def dumps(value: Any) -> str:
+    """Write a value on one line, with non-ASCII text readable."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{dumps(str(name))}: {dumps(item)}" for name, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(dumps, value)) + "]"
+    if isinstance(value, SpelledFloat):
+        return value.spelling
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if value is None or isinstance(value, bool | int | float):
+        return _encode_plain(value)
+    return storable(_encode_plain(as_text(value)))
+
+
+def as_text(value: Any) -> str:
+    """Spell a record's value for a prompt or a cell: text as it is, the rest as in JSON."""
+    if isinstance(value, str):
+        return value
+    if value is None or isinstance(value, dict | list | tuple | bool | int | float | Decimal):
+        return dumps(value)
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return str(value.isoformat() if hasattr(value, "isoformat") else value)
+
+
+def storable(text: str) -> str:
+    """Write lone surrogates, which UTF-8 cannot hold, as the escapes that JSON reads back."""
+    return text.encode("utf-8", "backslashreplace").decode()
+
+
+def digest(*parts: Any) -> str:
+    """Hash plain data. Stored keys depend on this exact form."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:32]

@@ -1,0 +1,106 @@
+"""Paths and URLs: where they start, how they are shown, and writing a file whole or not at all."""
+
+import glob
+import os
+import posixpath
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urljoin
+
+from fsspec import AbstractFileSystem
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from prefect_evals.errors import InputError
+
+_URL = re.compile(r"\b(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<login>[^/\s]*@)?(?P<rest>[^\s?'\"]*)(?P<query>\?[^\s'\"]*)?")
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def is_http(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def redact(text: str) -> str:
+    """Drop the login and the query, where credentials travel, from every URL in a text."""
+    return _URL.sub(r"\g<scheme>\g<rest>", text)
+
+
+def without_query(location: str) -> str:
+    return location.partition("?")[0] if is_http(location) else location
+
+
+def absolute(location: str, base: str | None = None) -> str:
+    """Resolve a path from the file `base`, or else from the working directory."""
+    if is_url(location):
+        return location
+    location = os.path.expanduser(location)
+    if base and is_url(base) and not os.path.isabs(location):
+        if is_http(base):
+            return urljoin(base, location)
+        scheme, _, path = base.partition("://")
+        return f"{scheme}://{posixpath.normpath(posixpath.join(posixpath.dirname(path), location))}"
+    return os.path.abspath(os.path.join(os.path.dirname(base or ""), location))
+
+
+def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
+    if not is_url(location):
+        return LocalFileSystem(), location
+    try:
+        return url_to_fs(location, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise InputError(redact(f"Cannot open {location}: {error}")) from None
+
+
+def matching_files(pattern: str) -> list[str]:
+    """List what a path, URL or glob names, in name order. A name that exists is never taken as a glob."""
+    fs, path = filesystem(pattern)
+    if fs.exists(path):
+        return [pattern]
+    if is_url(pattern):
+        matches = fs.glob(path) if glob.has_magic(without_query(pattern)) else []
+        return sorted(fs.unstrip_protocol(match) for match in matches if fs.isfile(match))
+    # Folders that exist are literal, whatever their names hold.
+    folder = next(parent for parent in Path(path).parents if parent.is_dir())
+    matches = glob.glob(os.path.relpath(path, folder), root_dir=folder, recursive=True)
+    return sorted(str(folder / match) for match in matches if (folder / match).is_file())
+
+
+@contextmanager
+def whole_file(location: str) -> Iterator[Path]:
+    """Yield a scratch path, whose content appears at `location` only if the block ends well."""
+    fs, path = filesystem(location)
+    if not isinstance(fs, LocalFileSystem):
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "upload")
+            fs.makedirs(posixpath.dirname(path), exist_ok=True)
+            fs.put_file(os.path.join(folder, "upload"), path)
+        return
+    final = Path(path)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    scratch = final.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(final)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def require_writable(location: str, what: str) -> None:
+    """Refuse, before the work is done, a local folder that could not take its result."""
+    fs, path = filesystem(location)
+    if is_http(location):
+        raise InputError(f"The {what} {redact(location)} cannot be written over HTTP. Name a folder or a bucket.")
+    if isinstance(fs, LocalFileSystem):
+        nearest = next(folder for folder in (Path(path), *Path(path).parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"Cannot write the {what}: {nearest} is not a writable folder. Name another place.")

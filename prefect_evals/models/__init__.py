@@ -1,0 +1,1 @@
+"""Find a model and its tokenizer, and identify them by content."""

@@ -1,0 +1,94 @@
+"""Bring a model or a tokenizer, named by path, URL or Hub id, to a local folder."""
+
+import posixpath
+import uuid
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import NamedTuple
+
+from fsspec.implementations.local import LocalFileSystem
+
+from prefect_evals.cache import cached_folder
+from prefect_evals.errors import InputError
+from prefect_evals.jsontext import digest
+from prefect_evals.locations import filesystem, is_url, redact
+
+# Configuration, vocabularies and chat templates.
+SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
+OPENVINO_FILES = ("openvino_model.xml", "openvino_model.bin")
+# The first kind that a folder has is its weights.
+WEIGHT_FILES = (OPENVINO_FILES, ("model*.safetensors",), ("pytorch_model*.bin",))
+# What file systems report that changes when a file does.
+_CHANGE_MARKS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "mtime", "LastModified", "Last-Modified")
+
+
+class Folder(NamedTuple):
+    path: Path
+    commit: str | None = None
+
+
+def files_like(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return next((files for patterns in WEIGHT_FILES if (files := files_like(folder, patterns))), [])
+
+
+def fetch(name: str, revision: str | None, *, weights: bool) -> Folder:
+    on_hub = not (is_url(name) or Path(name).is_absolute())
+    if revision and not on_hub:
+        raise InputError(f"`revision` applies to a Hub id, but {redact(name)} is a folder. Remove it.")
+    try:
+        return _from_hub(name, revision, weights) if on_hub else Folder(_from_location(name, weights))
+    except InputError:
+        raise
+    except Exception as error:  # The Hub and each kind of file system raise their own.
+        cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
+        if on_hub:
+            raise InputError(
+                f"{name} is no folder here, and the Hub did not give it ({redact(cause)}). Check the name and the "
+                "revision; for a private or gated model, set HF_TOKEN."
+            ) from None
+        raise InputError(redact(f"cannot fetch {name} ({cause}). Check that it is a folder that lists.")) from None
+
+
+def _from_hub(repository: str, revision: str | None, weights: bool) -> Folder:
+    from huggingface_hub import snapshot_download
+
+    for patterns in WEIGHT_FILES if weights else [()]:
+        allowed = [*SMALL_FILES, *patterns]
+        path = Path(snapshot_download(repository, revision=revision, allow_patterns=allowed, ignore_patterns="*/*"))
+        revision = path.name
+        if files_like(path, patterns):
+            break
+    return Folder(path, revision)
+
+
+def _from_location(location: str, weights: bool) -> Path:
+    fs, path = filesystem(location)
+    if isinstance(fs, LocalFileSystem):
+        if not fs.isdir(path):
+            raise InputError(
+                f"there is no folder at {path}. Check the path: in a spec, it starts at the spec's folder."
+            )
+        return Path(path)
+    listed = {posixpath.basename(file): file for file in fs.ls(path.rstrip("/") + "/", detail=False)}
+
+    def named_like(patterns: Sequence[str]) -> list[str]:
+        return sorted(name for name in listed if any(fnmatch(name, pattern) for pattern in patterns))
+
+    names = named_like(SMALL_FILES) + (next(filter(None, map(named_like, WEIGHT_FILES)), []) if weights else [])
+
+    def stamp(name: str) -> list[str]:
+        info = fs.info(listed[name])
+        marks = [str(info[key]) for key in _CHANGE_MARKS if info.get(key)]
+        # With nothing to show that a file is unchanged, an old copy could be yesterday's model.
+        return [name, str(info.get("size")), *(marks or [uuid.uuid4().hex])]
+
+    def download(folder: Path) -> None:
+        for name in names:
+            fs.get_file(listed[name], str(folder / name))
+
+    return cached_folder("downloads", digest(location, [stamp(name) for name in names]), download)

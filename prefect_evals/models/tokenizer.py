@@ -1,0 +1,60 @@
+"""A model's tokenizer, exactly as transformers would build it, without importing torch.
+
+`AutoTokenizer` runs once for each tokenizer, in a child, which saves what it built. Later runs load that.
+"""
+
+import functools
+import json
+import sys
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import tokenizers
+
+from prefect_evals.cache import cached_folder, file_digest
+from prefect_evals.engines.child import run_job
+from prefect_evals.errors import EngineError, InputError
+from prefect_evals.jsontext import digest
+from prefect_evals.models.folders import SMALL_FILES, files_like
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    file: Path
+    digest: str
+    chat_template: str | None
+    special_tokens: dict[str, str]
+    bos_id: int | None
+    eos_id: int | None
+
+    def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        backend = _backend(self.file)
+        ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
+        # A text that spells out its BOS keeps that one only.
+        if add_special_tokens and ids[:2] == [self.bos_id] * 2 and backend.encode("").ids[:1] == ids[:1]:
+            return ids[1:]
+        return ids
+
+
+def load_tokenizer(source: Path) -> Tokenizer:
+    files = {path.name: file_digest(path) for path in files_like(source, SMALL_FILES) if _may_shape_tokens(path)}
+    key = digest(files, version("transformers"), version("tokenizers"))
+    try:
+        saved = cached_folder(
+            "tokenizers", key, lambda out: run_job(sys.executable, "save_tokenizer", source=source, out=out)
+        )
+    except EngineError as error:
+        raise InputError(f"no usable tokenizer in {source} ({error}). Name one with `tokenizer`.") from None
+    file = saved / "tokenizer.json"
+    return Tokenizer(file, file_digest(file), **json.loads((saved / "facts.json").read_text()))
+
+
+@functools.lru_cache(maxsize=4)
+def _backend(file: Path) -> tokenizers.Tokenizer:
+    return tokenizers.Tokenizer.from_file(str(file))
+
+
+def _may_shape_tokens(path: Path) -> bool:
+    """Leave out what differs between checkpoints of one model, so that they share one saved tokenizer."""
+    return not path.name.endswith(("index.json", "_state.json", "_results.json", "generation_config.json"))

@@ -1,0 +1,133 @@
+"""A run's working data, in a scratch SQLite file, so that no stage holds all rows and tasks pass only its path."""
+
+import json
+import sqlite3
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from prefect_evals.data.sources import Record
+from prefect_evals.jsontext import dumps, loads, storable
+from prefect_evals.worker.protocol import Answer, Request
+
+_TABLES = """
+PRAGMA synchronous = OFF;
+CREATE TABLE IF NOT EXISTS identities (benchmark, identity, place, count, PRIMARY KEY (benchmark, identity));
+CREATE TABLE IF NOT EXISTS samples (benchmark, position, id, place, input, PRIMARY KEY (benchmark, position));
+CREATE TABLE IF NOT EXISTS rows (
+    benchmark, candidate, position, target, prompt, prompt_tokens, truncated, key, output, error,
+    PRIMARY KEY (benchmark, candidate, position)
+);
+CREATE TABLE IF NOT EXISTS requests (key PRIMARY KEY, generator, tokens, settings);
+CREATE TABLE IF NOT EXISTS outcomes (key PRIMARY KEY, fresh, output, finish_reason, stop, output_tokens, error);
+"""
+_UNANSWERED = "FROM requests WHERE generator = ? AND key NOT IN (SELECT key FROM outcomes)"
+
+
+class PlannedRow(NamedTuple):
+    """A row before generation. It has a request's `key`, an `output` from the data, or an `error`."""
+
+    target: str | None = None
+    prompt: str | None = None
+    prompt_tokens: int | None = None
+    truncated: bool = False
+    key: str | None = None
+    output: str | None = None
+    error: str | None = None
+
+
+class Ledger:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._sql = connection.execute
+        self._sql_many = connection.executemany
+
+    def count_identity(self, benchmark: str, identity: str, place: str) -> tuple[int, str]:
+        """Return how many earlier samples had this identity, and the place of the first."""
+        upsert = "INSERT INTO identities VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE SET count = count + 1"
+        self._sql(upsert, (benchmark, identity, storable(place)))
+        select = "SELECT count, place FROM identities WHERE benchmark = ? AND identity = ?"
+        count, first_place = self._sql(select, (benchmark, identity)).fetchone()
+        return count, first_place
+
+    def add_sample(self, benchmark: str, position: int, sample_id: str, record: Record) -> None:
+        values = (benchmark, position, sample_id, storable(record.place), dumps(record.fields))
+        self._sql("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", values)
+
+    def samples(self, benchmark: str) -> Iterator[tuple[str, Record]]:
+        select = "SELECT id, place, input FROM samples WHERE benchmark = ? ORDER BY position"
+        for sample_id, place, fields in self._sql(select, (benchmark,)):
+            yield sample_id, Record(place, loads(fields))
+
+    def add_row(self, benchmark: str, candidate: str, position: int, row: PlannedRow) -> None:
+        values = [storable(value) if isinstance(value, str) else value for value in row]
+        self._sql("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (benchmark, candidate, position, *values))
+
+    def add_request(self, generator: str, request: Request) -> None:
+        """Equal requests share a key, so they are generated once."""
+        settings = {name: value for name, value in vars(request).items() if name not in ("key", "token_ids")}
+        # Big-endian, so that sorting the bytes brings shared prefixes together.
+        tokens = struct.pack(f">{len(request.token_ids)}I", *request.token_ids)
+        values = (request.key, generator, tokens, json.dumps(settings))
+        self._sql("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?)", values)
+
+    def wants_any(self, keys: list[str]) -> bool:
+        select = "SELECT 1 FROM requests WHERE key IN (SELECT value FROM json_each(?)) LIMIT 1"
+        return self._sql(select, (json.dumps(keys),)).fetchone() is not None
+
+    def add_answers(self, answers: Iterable[Answer], *, fresh: bool) -> None:
+        self._sql_many(
+            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, NULL FROM requests WHERE key = ?",
+            ((fresh, a.text, a.finish_reason, a.stop, len(a.token_ids), a.key) for a in answers),
+        )
+
+    def add_failures(self, errors: Mapping[str, str]) -> None:
+        self._sql_many("INSERT INTO outcomes (key, error) VALUES (?, ?)", errors.items())
+
+    def fail_unanswered(self, generator: str, error: str) -> None:
+        self._sql(f"INSERT INTO outcomes (key, error) SELECT key, ? {_UNANSWERED}", (error, generator))
+
+    def count_unanswered(self, generator: str) -> int:
+        return int(self._sql(f"SELECT count(*) {_UNANSWERED}", (generator,)).fetchone()[0])
+
+    def unanswered(self, generator: str) -> Iterator[Request]:
+        for key, tokens, settings in self._sql(f"SELECT key, tokens, settings {_UNANSWERED} ORDER BY 2", (generator,)):
+            yield Request(key, list(struct.unpack(f">{len(tokens) // 4}I", tokens)), **json.loads(settings))
+
+    def request_counts(self, benchmark: str | None = None, candidate: str | None = None) -> dict[str, int]:
+        """Rows by what became of them. Of several rows with one new request, one is generated and the rest reused."""
+        generated, missing, asked, failed = self._sql(
+            """SELECT count(DISTINCT CASE WHEN fresh THEN r.key END),
+                      count(DISTINCT CASE WHEN o.key IS NULL THEN r.key END),
+                      count(CASE WHEN o.error IS NULL THEN r.key END),
+                      count(coalesce(r.error, o.error))
+               FROM rows r LEFT JOIN outcomes o USING (key)
+               WHERE :benchmark IS NULL OR (benchmark = :benchmark AND candidate = :candidate)""",
+            {"benchmark": benchmark, "candidate": candidate},
+        ).fetchone()
+        return {"generated": generated, "missing": missing, "reused": asked - generated - missing, "failed": failed}
+
+    def rows(self, benchmark: str, candidate: str) -> Iterator[dict[str, Any]]:
+        """A candidate's rows in the order of the data, with the columns of a version but for the scores."""
+        cursor = self._sql(
+            """SELECT benchmark, candidate, id AS sample_id, 0 AS repeat, input, prompt,
+                      coalesce(r.output, o.output) AS output, target,
+                      CASE WHEN coalesce(r.error, o.error) IS NULL THEN coalesce(finish_reason, 'unknown')
+                           ELSE 'error' END AS finish_reason,
+                      stop, coalesce(r.error, o.error) AS error, prompt_tokens, output_tokens, truncated
+               FROM rows r JOIN samples USING (benchmark, position) LEFT JOIN outcomes o USING (key)
+               WHERE benchmark = ? AND candidate = ? ORDER BY position""",
+            (benchmark, candidate),
+        )
+        columns = [column[0] for column in cursor.description]
+        for values in cursor:
+            yield dict(zip(columns, values, strict=True)) | {"truncated": bool(values[-1])}
+
+
+@contextmanager
+def open_ledger(path: Path) -> Iterator[Ledger]:
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(_TABLES)
+        yield Ledger(connection)
+        connection.commit()

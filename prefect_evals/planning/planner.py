@@ -1,0 +1,116 @@
+"""Plan a run: read the data, resolve the candidates, make rows and requests, and look those up in the store.
+
+Whatever is wrong with the input shows here, the cheapest check first, before any engine loads.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefect_evals.data.sources import read_records
+from prefect_evals.engines.engine import choose_engine
+from prefect_evals.errors import InputError, within
+from prefect_evals.models.model import resolve_model
+from prefect_evals.planning.ledger import Ledger, open_ledger
+from prefect_evals.planning.requests import Generator
+from prefect_evals.planning.rows import RowPlanner
+from prefect_evals.prompts.samples import Sampler
+from prefect_evals.spec import Spec
+from prefect_evals.store.generations import stored_answers
+from prefect_evals.store.store import Store
+
+
+@dataclass(frozen=True)
+class Plan:
+    """References only. The rows are in the ledger."""
+
+    spec: Spec
+    store: str
+    limit: int | None
+    ledger: Path
+    generators: dict[str, Generator]
+    """By candidate; a column has none."""
+    available: dict[str, int]
+    """Records in each benchmark's data."""
+    resolved: dict[str, dict[str, Any]]
+    """Settings and chat template, by benchmark and then candidate."""
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each benchmark with each of its candidates."""
+        benchmarks = self.spec.benchmarks.items()
+        return [(name, candidate) for name, benchmark in benchmarks for candidate in self.spec.candidates_of(benchmark)]
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="prefect-evals-") as folder:
+        yield Path(folder)
+
+
+def make_plan(spec: Spec, store: str, limit: int | None, scratch: Path) -> Plan:
+    plan = Plan(spec, store, limit, scratch / "ledger.sqlite", {}, {}, {name: {} for name in spec.benchmarks})
+    samplers: dict[str, Sampler] = {}
+    planners: dict[tuple[str, str], RowPlanner] = {}
+    with open_ledger(plan.ledger) as ledger:
+        for name, benchmark in spec.benchmarks.items():
+            with within(f"benchmark {name!r}"):
+                samplers[name] = Sampler(benchmark, spec.seed)
+                plan.available[name] = _add_samples(plan, name, samplers[name], ledger)
+        for name, candidate in plan.pairs():
+            with within(_place(name, candidate)):
+                planners[name, candidate] = RowPlanner(spec.benchmarks[name], spec.candidates[candidate], spec.seed)
+                planners[name, candidate].refuse_if_none_works(record for _, record in ledger.samples(name))
+        plan.generators.update(_resolve_generators(spec))
+        for (name, candidate), planner in planners.items():
+            if generator := plan.generators.get(candidate):
+                with within(_place(name, candidate)):
+                    plan.resolved[name][candidate] = planner.bind(generator)
+                    planner.refuse_if_none_works(record for _, record in ledger.samples(name))
+        for name, sampler in samplers.items():
+            with within(f"benchmark {name!r}"):
+                _add_rows(plan, name, sampler, planners, ledger)
+        for key in {generator.key for generator in plan.generators.values()}:
+            ledger.add_answers(stored_answers(Store(store), key, ledger.wants_any), fresh=False)
+    return plan
+
+
+def _place(benchmark: str, candidate: str) -> str:
+    return f"benchmark {benchmark!r}, candidate {candidate!r}"
+
+
+def _add_samples(plan: Plan, name: str, sampler: Sampler, ledger: Ledger) -> int:
+    """Add the samples within the limit, and return how many records there are in all."""
+    benchmark = plan.spec.benchmarks[name]
+    limit = min(filter(None, (benchmark.limit, plan.limit)), default=float("inf"))
+    for position, record in enumerate(read_records(benchmark.data)):
+        if position < limit:
+            identity = sampler.identity(record, position)
+            earlier, first_place = ledger.count_identity(name, identity, record.place)
+            if earlier and benchmark.id:
+                raise InputError(f"{record.place}: the id {identity!r} is also at {first_place}. Make the ids unique.")
+            ledger.add_sample(name, position, f"{identity}-{earlier}" if earlier else identity, record)
+    return position + 1
+
+
+def _resolve_generators(spec: Spec) -> Iterator[tuple[str, Generator]]:
+    for name, candidate in spec.candidates.items():
+        if candidate.model:
+            with within(f"candidate {name!r}"):
+                model = resolve_model(candidate)
+                yield name, Generator(model, choose_engine(candidate.engine, model))
+
+
+def _add_rows(
+    plan: Plan, name: str, sampler: Sampler, planners: dict[tuple[str, str], RowPlanner], ledger: Ledger
+) -> None:
+    candidates = plan.spec.candidates_of(plan.spec.benchmarks[name])
+    for position, (sample_id, record) in enumerate(ledger.samples(name)):
+        sample = sampler.sample(record, sample_id)
+        for candidate in candidates:
+            row, request = planners[name, candidate].plan(sample)
+            ledger.add_row(name, candidate, position, row)
+            if request:
+                ledger.add_request(plan.generators[candidate].key, request)

@@ -1,0 +1,53 @@
+"""What a run of a spec would do, found without loading an engine or writing to the store."""
+
+from typing import Any
+
+from prefect_evals.planning.ledger import Ledger, open_ledger
+from prefect_evals.planning.planner import Plan, make_plan, scratch_folder
+from prefect_evals.spec import Spec
+from prefect_evals.tables import as_plain_text, rows_of
+
+
+def preview(spec: Spec, store: str, limit: int | None) -> dict[str, Any]:
+    with scratch_folder() as scratch:
+        plan = make_plan(spec, store, limit, scratch)
+        with open_ledger(plan.ledger) as ledger:
+            rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
+            return {"name": spec.name, "requests": _forecast(ledger.request_counts()), "rows": rows}
+
+
+def _forecast(counts: dict[str, int]) -> dict[str, int]:
+    return {"generate": counts["missing"], "reuse": counts["reused"], "fail": counts["failed"]}
+
+
+def _pair(plan: Plan, ledger: Ledger, benchmark: str, candidate: str) -> dict[str, Any]:
+    expected, example, first_error = 0, None, None
+    for row in ledger.rows(benchmark, candidate):
+        expected += 1
+        first_error = first_error or row["error"]
+        example = example or (None if row["error"] else row)
+    generator = plan.generators.get(candidate)
+    return {
+        "benchmark": benchmark,
+        "candidate": candidate,
+        "engine": generator.engine.options.name if generator else None,
+        "expected": expected,
+        "available": plan.available[benchmark],
+        **_forecast(ledger.request_counts(benchmark, candidate)),
+        "first_error": first_error,
+        **{key: example and example[key] for key in ("prompt", "target")},
+    }
+
+
+def preview_as_text(forecast: dict[str, Any]) -> str:
+    lines = []
+    table = [["benchmark", "candidate", "engine", "rows", "generate", "reuse", "fail"]]
+    for pair in forecast["rows"]:
+        names = [pair["benchmark"], pair["candidate"]]
+        for part in ("prompt", "target", "first_error"):
+            if pair[part] is not None:
+                lines += [f"--- {', '.join(names)}: {part.replace('_', ' ')} ---", pair[part]]
+        counts = [str(pair[key]) for key in ("generate", "reuse", "fail")]
+        table.append([*names, pair["engine"] or "-", rows_of(pair), *counts])
+    total = "A run would generate {generate}, reuse {reuse} and fail {fail}.".format(**forecast["requests"])
+    return "\n".join([*lines, "", as_plain_text(table), "", total])

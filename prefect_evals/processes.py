@@ -1,0 +1,46 @@
+"""Child processes that report no usage and never outlive this one, even after `kill -9`."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+
+NO_USAGE_REPORTS = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+}
+
+# A process of its own, because a child that is deep in native code cannot notice that its parent has gone.
+_WATCHDOG = "import os, sys; sys.stdin.read(); os.kill(int(sys.argv[1]), 9)"
+
+
+def turn_off_usage_reports() -> None:
+    os.environ.update(NO_USAGE_REPORTS)
+
+
+class Tether:
+    """Starts a process, with a watchdog that kills it when this process's end of a pipe closes."""
+
+    def __init__(self, start: Callable[[], subprocess.Popen]) -> None:
+        # Children inherit the mask, so Ctrl-C reaches only us, and we end them after saving their work.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            self.process = start()
+            self._watchdog = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def end(self) -> None:
+        self.process.kill()
+        self._watchdog.kill()
+        self._watchdog.communicate()
+        self.process.wait()

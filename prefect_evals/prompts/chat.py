@@ -1,0 +1,63 @@
+"""Apply a model's chat template so that the result depends only on recorded inputs and loses no message."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from prefect_evals.errors import InputError, RowError
+from prefect_evals.prompts.messages import Message, turn
+from prefect_evals.spec import Candidate
+
+
+class ChatTemplate:
+    def __init__(self, source: str, special_tokens: Mapping[str, str], candidate: Candidate) -> None:
+        for unread in [name for name in candidate.template_args if name not in source]:
+            raise InputError(f"the chat template does not read {unread!r}. Remove it from `template_args`.")
+        self._source = source
+        self._fold_system = candidate.fold_system
+        self._arguments: dict[str, Any] = {
+            "add_generation_prompt": True,
+            "bos_token": "",
+            "eos_token": "",
+            **special_tokens,
+            "strftime_now": candidate.date.strftime,
+            "date_string": candidate.date.strftime("%d %b %Y"),
+            **candidate.template_args,
+        }
+        self._checked: set[tuple[str, ...]] = set()
+        try:
+            self._check([turn("user", "")])
+        except RowError as error:
+            raise InputError(f"{error}. Correct `chat_template`, or set `chat: false`.") from None
+
+    def render(self, messages: list[Message]) -> str:
+        if self._fold_system and messages[0]["role"] == "system":
+            system, first, *rest = messages
+            messages = [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+        if messages[0]["role"] == "system":
+            try:
+                self._check([turn("system", ""), turn("user", "")])
+            except RowError as error:
+                advice = "Set `fold_system` to put the system prompt in the first user turn, or remove it."
+                raise InputError(f"{error}. {advice}") from None
+        self._check(messages)
+        return self._apply(messages)
+
+    def _check(self, messages: list[Message]) -> None:
+        """Render these roles with marks for content, which survive a template that trims or escapes text."""
+        roles = tuple(message["role"] for message in messages)
+        if roles not in self._checked:
+            marked = [message | {"content": f"739{index}937"} for index, message in enumerate(messages)]
+            rendered = self._apply(marked)
+            for message in marked:
+                if message["content"] not in rendered and "tool_calls" not in message:
+                    raise RowError(f"the chat template leaves out a {message['role']} message")
+            self._checked.add(roles)
+
+    def _apply(self, messages: list[Message]) -> str:
+        # What `apply_chat_template` calls. The tokenizer classes would import torch, which takes seconds.
+        from transformers.utils.chat_template_utils import render_jinja_template
+
+        try:
+            return render_jinja_template([messages], chat_template=self._source, **self._arguments)[0][0]
+        except Exception as error:  # A template is a small program, and can raise anything.
+            raise RowError(f"the chat template failed: {str(error).rstrip('.')}") from None

@@ -1,0 +1,105 @@
+"""Sandboxed Jinja over one record. A field that is missing or null is an error, never an empty string."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from prefect_evals.errors import RowError, suggest
+from prefect_evals.jsontext import as_text, dumps
+
+_WHOLE_RECORD = "record"
+
+
+def _defined(value: Any) -> Any:
+    if isinstance(value, Undefined):
+        value._fail_with_undefined_error()
+    return value
+
+
+def _printed(value: Any) -> str:
+    if _defined(value) is None or (isinstance(value, float) and math.isnan(value)):
+        raise RowError("a value that it prints is null. Fill it in, or write {{ field or '' }}")
+    if callable(value):
+        raise RowError("it prints a function, not a field. Check the name")
+    return as_text(value)
+
+
+def _printed_alone(value: Any) -> str:
+    if isinstance(value, list | dict):
+        raise RowError("it prints a list or an object. Pick one value, as in {{ answers[0] }}")
+    return _printed(value)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def __init__(self, *, one_value: bool = False) -> None:
+        finalize = _printed_alone if one_value else _printed
+        super().__init__(undefined=StrictUndefined, keep_trailing_newline=True, finalize=finalize)
+        # A prompt depends on its record alone.
+        del self.filters["random"], self.globals["lipsum"]
+        self.filters["tojson"] = lambda value: dumps(_defined(value))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # A field named `items` or `values` wins over the method of that name.
+        return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
+
+
+def check_syntax(source: str) -> str:
+    try:
+        _Sandbox().from_string(source)
+    except TemplateSyntaxError as error:
+        hint = 'A field is written {{ name }}, or {{ record["a name"] }}'
+        raise ValueError(f"not a valid template: {str(error.message).rstrip('.')}. {hint}") from None
+    return source
+
+
+def literal(text: str) -> str:
+    """A template that gives exactly this text."""
+    return "{{ " + ascii(text) + " }}"
+
+
+class Template:
+    def __init__(self, key: str, source: str, *, one_value: bool = False) -> None:
+        sandbox = _Sandbox(one_value=one_value)
+        tree = sandbox.parse(source)
+        self._key = key
+        self._source = source
+        self._names = meta.find_undeclared_variables(tree)
+        self._subscripts = _constant_subscripts(tree)
+        self._template = sandbox.from_string(source)
+
+    def fields_read(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        names = self._names | (set(fields) if self._subscripts is None else self._subscripts)
+        return {name: fields[name] for name in sorted(names) if name in fields}
+
+    def render(self, fields: Mapping[str, Any]) -> str:
+        try:
+            if not self._names:
+                self._refuse_bare_field_name(fields)
+            return self._template.render({_WHOLE_RECORD: fields, **fields})
+        except UndefinedError as error:
+            missing = (self._names | (self._subscripts or set())) - {_WHOLE_RECORD, *fields}
+            name = next((name for name in missing if repr(name) in str(error)), None)
+            problem = f"the record has no field {name!r}. {suggest(name, fields)}" if name else str(error)
+            raise RowError(f"`{self._key}`: {problem}") from None
+        except Exception as error:  # A template is a small program, and can raise anything.
+            raise RowError(f"`{self._key}`: {error}") from None
+
+    def _refuse_bare_field_name(self, fields: Mapping[str, Any]) -> None:
+        for name in fields:
+            if name and (self._source == name or f"{{{name}}}" in self._source):
+                raise RowError(f"it names the field {name!r} but does not read it. Write {{{{ {name} }}}}")
+
+
+def _constant_subscripts(tree: nodes.Template) -> set[str] | None:
+    """The fields read as `record["name"]` or `record.name`, or `None` if the record is also used whole."""
+    uses = [node for node in tree.find_all(nodes.Name) if node.name == _WHOLE_RECORD]
+    names = [
+        node.arg.value
+        for node in tree.find_all(nodes.Getitem)
+        if node.node in uses and isinstance(node.arg, nodes.Const)
+    ]
+    names += [node.attr for node in tree.find_all(nodes.Getattr) if node.node in uses and not hasattr(dict, node.attr)]
+    return set(names) if len(names) == len(uses) else None

@@ -1,0 +1,114 @@
+"""Score a finished plan's rows, publish them as a version, and record the run."""
+
+import datetime
+import hashlib
+import json
+import socket
+from collections.abc import Iterator
+from importlib.metadata import version as installed_version
+from typing import Any
+
+from prefect_evals.jsontext import digest
+from prefect_evals.planning.ledger import Ledger, open_ledger
+from prefect_evals.planning.planner import Plan
+from prefect_evals.scoring.metrics import Tally
+from prefect_evals.scoring.scorers import NO_ANSWER
+from prefect_evals.spec import without_secrets
+from prefect_evals.store.runs import record_run
+from prefect_evals.store.store import FORMAT, Store
+from prefect_evals.store.versions import Manifest, row_schema, store_version, summarise, write_row_files
+from prefect_evals.tables import dataset_card
+
+Summary = dict[str, Any]
+
+# Where things lay, and how much ran at once, are recorded but are no part of a result.
+_CANDIDATE_CIRCUMSTANCES = {"model", "revision", "tokenizer", "engine", "generation"}
+_BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {"data": True, "limit": True, "generation": True, "shots": {"data"}}
+
+
+def publish(
+    plan: Plan, started: datetime.datetime, seconds: dict[str, float], flow_run_id: str | None = None
+) -> Summary:
+    store = Store(plan.store)
+    tallies = [Tally(benchmark, candidate, plan.available[benchmark]) for benchmark, candidate in plan.pairs()]
+    metrics = dict.fromkeys(scorer.metric_name for each in plan.spec.benchmarks.values() for scorer in each.scorers)
+    rows_hash = hashlib.sha256()
+
+    def hashed(row: dict[str, Any]) -> dict[str, Any]:
+        rows_hash.update(json.dumps(row, sort_keys=True).encode())
+        return row
+
+    with open_ledger(plan.ledger) as ledger:
+        rows = (hashed(row) for tally in tallies for row in _scored_rows(plan, ledger, tally))
+        files = write_row_files(rows, row_schema(list(metrics)), plan.ledger.parent)
+        requests = ledger.request_counts()
+    manifest = _manifest(plan, tallies, rows_hash.hexdigest())
+    store_version(store, manifest, dataset_card(manifest), files)
+    finished = datetime.datetime.now(datetime.UTC)
+    seconds = {"build": 0.0, "load": 0.0, "generate": 0.0, **seconds, "total": (finished - started).total_seconds()}
+    summary = summarise(store, manifest) | {
+        "limit": plan.limit,
+        "requests": {key: requests[key] for key in ("generated", "reused", "failed")},
+        "seconds": {phase: round(value, 3) for phase, value in seconds.items()},
+        "gate": None,
+    }
+    circumstances = {
+        "started": started.isoformat(timespec="microseconds"),
+        "finished": finished.isoformat(timespec="microseconds"),
+        "host": socket.gethostname(),
+        "flow_run_id": flow_run_id,
+    }
+    record_run(store, summary | circumstances | {key: manifest[key] for key in ("spec", "commits")})
+    return summary
+
+
+def _scored_rows(plan: Plan, ledger: Ledger, tally: Tally) -> Iterator[dict[str, Any]]:
+    scorers = plan.spec.benchmarks[tally.benchmark].scorers
+    for row in ledger.rows(tally.benchmark, tally.candidate):
+        scores = {
+            scorer.metric_name: NO_ANSWER if row["error"] else scorer.score(row["output"], row["target"])
+            for scorer in scorers
+        }
+        tally.add(row["finish_reason"], scores, row["error"], truncated=row["truncated"])
+        row["scores"] = {metric: score.value for metric, score in scores.items()} or None
+        row["extracted"] = {metric: score.extracted for metric, score in scores.items()} or None
+        yield row
+
+
+def _manifest(plan: Plan, tallies: list[Tally], rows_digest: str) -> Manifest:
+    resolved = _resolved(plan)
+    counts = [tally.counts() for tally in tallies]
+    return {
+        "format": FORMAT,
+        "name": plan.spec.name,
+        "version": digest(resolved, rows_digest)[:12],
+        # Judged for each candidate on each benchmark, so that many good rows cannot hide one that mostly failed.
+        "complete": all(each["failed"] / each["expected"] <= plan.spec.max_failed for each in counts),
+        "metrics": [metric for tally in tallies for metric in tally.metrics()],
+        "rows": [each | {"first_error": tally.first_error} for each, tally in zip(counts, tallies, strict=True)],
+        "resolved": resolved,
+        "spec": without_secrets(plan.spec.model_dump(mode="json", exclude_none=True)),
+        "commits": {name: generator.model.commit for name, generator in plan.generators.items()},
+        "prefect_evals": installed_version("prefect-evals"),
+    }
+
+
+def _resolved(plan: Plan) -> dict[str, Any]:
+    """The spec with content in place of names. Unset keys stay out, so that a new key changes no version's id."""
+    spec = plan.spec
+    candidates = {
+        name: candidate.model_dump(mode="json", exclude=_CANDIDATE_CIRCUMSTANCES, exclude_defaults=True)
+        for name, candidate in spec.candidates.items()
+    }
+    for name, generator in plan.generators.items():
+        candidates[name] |= generator.identity
+        candidates[name] |= {"context": generator.model.context, "date": spec.candidates[name].date.isoformat()}
+    benchmarks = {
+        name: benchmark.model_dump(mode="json", exclude=_BENCHMARK_CIRCUMSTANCES, exclude_none=True)
+        | {"available": plan.available[name], "candidates": plan.resolved[name]}
+        for name, benchmark in spec.benchmarks.items()
+    }
+    return spec.model_dump(include={"name", "seed", "max_failed"}) | {
+        "candidates": candidates,
+        "benchmarks": benchmarks,
+    }

@@ -1,0 +1,1 @@
+"""Scores for rows, and metrics over them."""

@@ -1,0 +1,72 @@
+"""Find one whole value in a text, or nothing. No function here guesses."""
+
+import re
+from fractions import Fraction
+
+# All the digits that belong together, readable or not, so that "1,25" or "3:30" never yields its tail.
+_NUMERAL = re.compile(
+    r"""(?<![A-Za-z0-9_.])
+    (?P<sign>(?<![)%-])-)? (?P<currency>[$€£¥]-?)?
+    (?P<digits>(?:[0-9]+|(?=\.[0-9])) (?:[.,:/^-][0-9]+)* (?:[eE][+-]?[0-9]+)?)""",
+    re.VERBOSE,
+)
+_READABLE = re.compile(r"([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d+)?([eE][+-]?\d{1,3})?|\d+/0*[1-9]\d*")
+_LONGEST_NUMERAL = 1000
+_TYPESET = [
+    (re.compile("\N{MINUS SIGN}"), "-"),
+    (re.compile(r"\.{2,}"), " "),
+    (re.compile(r"(?<=[A-Za-z)])\."), ". "),
+    (re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}"), r"\1/\2"),
+    (re.compile(r"(?<=\d)(\{,\}|\\,|[\u00a0\u2009\u202f])(?=\d{3})"), ","),
+]
+
+
+def find_number(text: str, *, first: bool = False) -> tuple[str, Fraction] | None:
+    """Return the spelling and value of the number after `####`, or else of the last (or first) one."""
+    for pattern, plain in _TYPESET:
+        text = pattern.sub(plain, text)
+    numerals = list(_NUMERAL.finditer(text))
+    # A marked number ends its line, which a Markdown heading such as "#### 1. Add" does not.
+    marked = [
+        numeral
+        for numeral in numerals
+        if text[: numeral.start()].rstrip(" ").endswith("####") and re.match(r"\.?[ \r]*(\n|$)", text[numeral.end() :])
+    ]
+    if not numerals:
+        return None
+    numeral = (marked or numerals)[0 if first else -1]
+    if len(numeral["digits"]) > _LONGEST_NUMERAL or not _READABLE.fullmatch(numeral["digits"]):
+        return None
+    sign = "-" if numeral["sign"] or "-" in (numeral["currency"] or "") else ""
+    spelling = sign + numeral["digits"].replace(",", "")
+    return spelling, Fraction(spelling)
+
+
+_OPEN = r"[\s*_(\[\"'`$]*"
+_CLOSE = r"[*_)\]\"'`$]*"
+_DECLARED = re.compile(
+    rf"(?i:\banswer{_CLOSE}(?:\s+is\b\s*:?|\s*:){_OPEN}(?:(?:option|choice)\b{_OPEN})?)([A-Za-z])(?![^\W_]|['-]\w)"
+)
+_LEADING = re.compile(rf"{_OPEN}([A-Z]){_CLOSE}(?:(?<=\))|[.:](?!\w)|[ \t\r]*(?:\n|$))|{_OPEN}([a-z]){_CLOSE}\.?\s*$")
+_SET_APART = re.compile(r"\(([A-Z])\)|\*\*([A-Z])[.)]?\*\*|\\boxed\{([A-Z])\}")
+_ALTERNATIVE = re.compile(rf"{_CLOSE}\s*(?:,|/|or\b|and\b){_OPEN}(?!I [a-z])[A-Z](?![^\W_]|')")
+_AS_A_WORD = re.compile(r" +(?!(?:is|as|because|since)\b)\w")
+_LIST_ITEM = re.compile(r"^\s*\(?([A-Z])[.):]\s", re.MULTILINE)
+
+
+def find_choice(text: str, letters: str) -> str | None:
+    """Return the letter last declared as the answer, or else the only one that leads or stands out."""
+    for declared in reversed(list(_DECLARED.finditer(text))):
+        letter, rest = declared[1], text[declared.end() :]
+        could_be_a_word = letter in "AI" or letter.islower()
+        if letter.upper() in letters and not (could_be_a_word and _AS_A_WORD.match(rest)):
+            return None if _ALTERNATIVE.match(rest) else letter.upper()
+    if leading := _LEADING.match(text):
+        # A text that goes on to list the other options has picked none.
+        found = {(leading[1] or leading[2]).upper(), *_LIST_ITEM.findall(text)}
+        if _ALTERNATIVE.match(text, leading.end()):
+            return None
+    else:
+        found = {"".join(groups) for groups in _SET_APART.findall(text)}
+    found &= set(letters)
+    return found.pop() if len(found) == 1 else None

@@ -1,0 +1,115 @@
+"""Read a spec from wherever it is, anchor its paths, and explain what is wrong with it."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.nodes import MappingNode
+
+from prefect_evals.errors import InputError
+from prefect_evals.locations import absolute, filesystem, is_url, redact
+from prefect_evals.spec.schema import HubData, Spec
+
+Keys = Sequence[str | int]
+_LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "data", "hub")
+_QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
+
+
+def load_spec(source: str | os.PathLike[str] | Mapping[str, Any] | Spec) -> Spec:
+    """Return a valid spec whose paths are absolute."""
+    if isinstance(source, Spec):
+        source = source.model_dump()
+    if isinstance(source, Mapping):
+        return validate(source)
+    location = absolute(os.fspath(source))
+    shown = redact(os.fspath(source))
+    fs, path = filesystem(location)
+    try:
+        text = fs.cat_file(path).decode("utf-8-sig")
+        content = YAML(typ="safe").load(text)
+    except FileNotFoundError:
+        raise InputError(f"There is no spec at {shown}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{shown} is not UTF-8 text. Save it as UTF-8.") from None
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{shown}, line {mark.line + 1}" if mark else shown
+        problem = getattr(error, "problem", None) or error
+        raise InputError(f"{place}: not valid YAML: {problem}. Check the indentation. {_QUOTING_HINT}") from None
+    except Exception as error:  # Each kind of file system raises its own.
+        raise InputError(redact(f"Cannot read the spec {shown}: {error}")) from None
+    return validate(content, location, lambda keys: f"{shown}, line {_line_of(text, keys)}: {_dotted(keys)}")
+
+
+def without_secrets(content: Any, key: str = "") -> Any:
+    """Plain data from a spec, or a flow's parameters, with no credentials left in the URLs that it reads."""
+    if isinstance(content, Mapping):
+        return {name: without_secrets(value, name) for name, value in content.items()}
+    return redact(content) if isinstance(content, str) and key in _LOCATION_KEYS else content
+
+
+def _dotted(keys: Keys) -> str:
+    return ".".join(map(str, keys)) or "spec"
+
+
+def validate(content: Any, base: str | None = None, place: Callable[[Keys], str] = _dotted) -> Spec:
+    """Check plain data as a spec. `place` words where a key is, for messages."""
+    try:
+        spec = Spec.model_validate(content)
+    except ValidationError as error:
+        problems = [_explain(detail, place) for detail in error.errors()]
+        raise InputError("\n".join(problems[:10])) from None
+    return _with_absolute_paths(spec, base)
+
+
+def _explain(detail: ErrorDetails, place: Callable[[Keys], str]) -> str:
+    keys = [key for key in detail["loc"] if key not in ("[key]", "constrained-str")]
+    problem = detail["msg"].removeprefix("Value error, ")
+    match detail["type"]:
+        case "unknown_key":
+            keys.append(detail["ctx"]["key"])
+        case "missing":
+            problem = "this key is required. Add it"
+        case "model_type" | "dict_type":
+            problem = "expected `key: value` pairs here"
+        case "string_type":
+            problem = f"expected text, not {type(detail['input']).__name__.removesuffix('Type')}. {_QUOTING_HINT}"
+    return f"{place(keys)}: {problem}{'' if problem.endswith(('.', '?')) else '.'}"
+
+
+def _line_of(text: str, keys: Keys) -> int:
+    node, line = YAML(typ="safe").compose(text), 0
+    for key in keys:
+        entries = node.value if isinstance(node, MappingNode) else []
+        for name, value in entries:
+            if name.value == key:
+                node, line = value, name.start_mark.line
+    return line + 1
+
+
+def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
+    def folder_or_hub_id(name: str) -> str:
+        location = absolute(name, base)
+        fs, path = filesystem(location)
+        is_path = is_url(name) or name.startswith((".", "/", "~")) or name.endswith("/") or name.count("/") > 1
+        return location if is_path or fs.exists(path) else name
+
+    def source(data: Any) -> Any:
+        return (
+            absolute(data, base) if isinstance(data, str) else HubData(**data | {"hub": folder_or_hub_id(data["hub"])})
+        )
+
+    content = spec.model_dump()
+    content["store"] = spec.store and absolute(spec.store, base)
+    for candidate in content["candidates"].values():
+        for key in ("model", "tokenizer"):
+            candidate[key] = candidate[key] and folder_or_hub_id(candidate[key])
+        if (engine := candidate["engine"]) and "/" in (engine["python"] or ""):
+            engine["python"] = absolute(engine["python"], base)
+    for benchmark in content["benchmarks"].values():
+        for section in filter(None, (benchmark, benchmark["shots"])):
+            section["data"] = source(section["data"])
+    return Spec.model_validate(content)

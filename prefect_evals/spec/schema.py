@@ -1,0 +1,137 @@
+"""The keys of a spec. `docs/spec.md` is their reference."""
+
+import datetime
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, SerializeAsAny, model_validator
+
+from prefect_evals.engines.options import ENGINES, EngineOptions
+from prefect_evals.errors import suggest
+from prefect_evals.prompts.templates import check_syntax
+from prefect_evals.scoring.scorers import SCORERS, Scorer
+from prefect_evals.section import Section, Text, chosen_by_name, one_or_many
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _data_source(value: Any) -> Any:
+    return HubData.model_validate(value) if isinstance(value, Mapping) else _path_as_text(value)
+
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Location = Annotated[Text, BeforeValidator(_path_as_text)]
+TemplateText = Annotated[str, AfterValidator(check_syntax)]
+
+
+class HubData(Section):
+    hub: Location
+    config: Text | None = None
+    split: Text | None = None
+    revision: Text | None = None
+
+
+DataSource = Annotated[Text | HubData, BeforeValidator(_data_source)]
+
+
+class Generation(Section):
+    """Settings as written. `None` leaves one to the benchmark, or to its default."""
+
+    max_tokens: Count | None = None
+    stop: Annotated[list[Text], one_or_many] | None = None
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, gt=0, le=1)
+    top_k: Count | None = None
+    repetition_penalty: float | None = Field(None, gt=0)
+    keep_special_tokens: bool | None = None
+
+    def overridden_by(self, other: "Generation") -> "Generation":
+        return self.model_copy(update=other.model_dump(exclude_none=True))
+
+
+class Shots(Section):
+    data: DataSource
+    count: int = Field(ge=0, strict=True)
+    pick: Literal["first", "random", "lm-eval"] = "first"
+
+
+class Candidate(Section):
+    model: Location | None = None
+    column: Text | None = None
+    revision: Text | None = None
+    engine: Annotated[SerializeAsAny[EngineOptions], chosen_by_name("engine", ENGINES)] | None = None
+    tokenizer: Location | None = None
+    chat_template: Text | None = None
+    template_args: dict[str, JsonValue] = Field(default_factory=dict)
+    # The date that Llama 3's templates fall back to, so that their prompts match other harnesses'.
+    date: datetime.date = datetime.date(2024, 7, 26)
+    fold_system: bool = False
+    context: Count | None = None
+    system: TemplateText | None = None
+    prompt: TemplateText | None = None
+    generation: Generation = Generation()
+
+    @model_validator(mode="after")
+    def _has_one_source_of_answers(self) -> Self:
+        if (self.model is None) == (self.column is None):
+            raise ValueError("give either `model`, to generate answers, or `column`, for answers already in the data")
+        if self.column and (unused := self.model_dump(exclude_defaults=True, exclude={"column"})):
+            raise ValueError(f"a `column` candidate generates nothing, so remove {', '.join(unused)}")
+        return self
+
+
+class Benchmark(Section):
+    data: DataSource
+    id: Text | None = None
+    prompt: TemplateText | None = None
+    system: TemplateText | None = None
+    chat: bool | None = None
+    shots: Shots | None = None
+    target: TemplateText | None = None
+    generation: Generation = Generation()
+    truncate: Literal["left"] | None = None
+    scorers: Annotated[list[Annotated[SerializeAsAny[Scorer], chosen_by_name("scorer", SCORERS)]], one_or_many] = Field(
+        default_factory=list
+    )
+    limit: Count | None = None
+    candidates: Annotated[list[str], Field(min_length=1), one_or_many] | None = None
+
+    @model_validator(mode="after")
+    def _can_be_scored(self) -> Self:
+        if self.target is None and (self.scorers or self.shots):
+            needs = "scorers" if self.scorers else "shots"
+            raise ValueError(f'`{needs}` need the expected answer. Add one, such as target: "{{{{ label }}}}"')
+        metrics = [scorer.metric_name for scorer in self.scorers]
+        if repeated := [metric for metric in metrics if metrics.count(metric) > 1]:
+            raise ValueError(f"two scorers report the metric {repeated[0]!r}. Rename one with `metric`")
+        return self
+
+
+class Spec(Section):
+    """An evaluation: candidates, benchmarks, and the store that keeps its results."""
+
+    name: Text = Field(max_length=200)
+    store: Location | None = None
+    seed: int = Field(0, strict=True)
+    max_failed: float = Field(0, ge=0, lt=1)
+    candidates: dict[Text, Candidate] = Field(min_length=1)
+    benchmarks: dict[Text, Benchmark] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _names_fit_together(self) -> Self:
+        if "@" in self.name:
+            raise ValueError("`name` cannot hold '@', which sets a name apart from its version. Choose another")
+        for name, benchmark in self.benchmarks.items():
+            for unknown in set(benchmark.candidates or ()) - set(self.candidates):
+                hint = suggest(unknown, self.candidates)
+                raise ValueError(f"benchmarks.{name}.candidates: there is no candidate {unknown!r}. {hint}")
+        used = {name for benchmark in self.benchmarks.values() for name in self.candidates_of(benchmark)}
+        for idle in set(self.candidates) - used:
+            raise ValueError(f"candidates.{idle} is in no benchmark's `candidates`. List it in one, or remove it")
+        return self
+
+    def candidates_of(self, benchmark: Benchmark) -> list[str]:
+        return [name for name in self.candidates if benchmark.candidates is None or name in benchmark.candidates]

@@ -1,0 +1,32 @@
+"""Copy a version's rows to one file."""
+
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from prefect_evals.data.writers import TEXT_SUFFIXES, check_output, suffix_of, write_records
+from prefect_evals.jsontext import loads
+from prefect_evals.locations import whole_file
+from prefect_evals.store.store import Store
+from prefect_evals.store.versions import Manifest, read_rows, row_groups, row_schema
+
+_BY_METRIC = ("scores", "extracted")
+
+
+def export_rows(store: Store, manifest: Manifest, location: str) -> None:
+    check_output(location, (*TEXT_SUFFIXES, ".parquet"))
+    metrics = list(dict.fromkeys(entry["metric"] for entry in manifest["metrics"]))
+    schema, rows = row_schema(metrics), read_rows(store, manifest)
+    if suffix_of(location) == ".parquet":
+        with whole_file(location) as scratch, pq.ParquetWriter(scratch, schema, compression="zstd") as writer:
+            for group in row_groups(rows, schema):
+                writer.write_table(group)
+    else:
+        write_records(location, map(_with_objects, rows), schema.names)
+
+
+def _with_objects(row: dict[str, Any]) -> dict[str, Any]:
+    # A null score belongs to another benchmark's metric.
+    own = [metric for metric, score in (row["scores"] or {}).items() if score is not None]
+    by_metric = {column: {metric: row[column][metric] for metric in own} for column in _BY_METRIC}
+    return row | {"input": loads(row["input"])} | by_metric

@@ -1,0 +1,62 @@
+"""Run records, one new file a run, and the history that they tell."""
+
+import logging
+import uuid
+from typing import Any
+
+from prefect_evals.errors import InputError, suggest
+from prefect_evals.store.store import Store, slug
+from prefect_evals.store.versions import Manifest, read_manifest, version_ids
+
+logger = logging.getLogger(__name__)
+
+RunRecord = dict[str, Any]
+
+
+def record_run(store: Store, record: RunRecord) -> None:
+    moment = "".join(filter(str.isdigit, record["finished"].partition("+")[0]))
+    store.write_json(f"runs/{slug(record['name'])}/{moment}-{uuid.uuid4().hex[:8]}.json", record)
+
+
+def read_runs(store: Store, name: str) -> list[RunRecord]:
+    """The runs of a name whose versions exist, newest first."""
+    versions = set(version_ids(store, name))
+    folder = f"runs/{slug(name)}"
+    runs = [store.read_json(f"{folder}/{file}") for file in reversed(store.names_in(folder))]
+    if runs := [run for run in runs if run["version"] in versions]:
+        return runs
+    others = [
+        store.read_json(f"runs/{other}/{file}")["name"]
+        for other in store.names_in("runs")
+        for file in store.names_in(f"runs/{other}")[:1]
+    ]
+    hint = suggest(name, others) if others else "If the spec sets `store`, name that with --store."
+    raise InputError(f"The store {store} has no version of {name!r}. {hint}")
+
+
+def history(store: Store, name: str) -> list[dict[str, Any]]:
+    """One entry a version, the most recently run first."""
+    by_version: dict[str, list[RunRecord]] = {}
+    for run in read_runs(store, name):
+        by_version.setdefault(run["version"], []).append(run)
+    return [
+        {key: runs[0][key] for key in ("version", "finished", "complete", "rows", "metrics")}
+        | {"runs": len(runs), "limited": all(run["limit"] is not None for run in runs)}
+        for runs in by_version.values()
+    ]
+
+
+def find_version(store: Store, reference: str) -> Manifest:
+    """Resolve NAME or NAME@VERSION, where the start of a version is enough."""
+    name, at, wanted = reference.partition("@")
+    runs = read_runs(store, name)
+    if at:
+        matches = [version for version in version_ids(store, name) if wanted and version.startswith(wanted)]
+        if len(matches) != 1:
+            raise InputError(f"{len(matches) or 'No'} versions match {reference}. `prefect-evals versions` lists them.")
+        return read_manifest(store, name, matches[0])
+    full = next((run for run in runs if run["complete"] and run["limit"] is None), None)
+    if not full:
+        kind = "limited" if runs[0]["complete"] else "incomplete"
+        logger.warning("%s has no complete run without --limit. This is its latest version, which is %s.", name, kind)
+    return read_manifest(store, name, (full or runs[0])["version"])

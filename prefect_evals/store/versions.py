@@ -1,0 +1,106 @@
+"""Versions: Parquet rows, a dataset card, and a manifest whose presence says that the rest is whole."""
+
+import hashlib
+import itertools
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from prefect_evals.errors import InputError
+from prefect_evals.locations import redact
+from prefect_evals.store.store import Store, slug
+
+Manifest = dict[str, Any]
+
+_ROWS_PER_GROUP = 2_000
+_GROUPS_PER_FILE = 100
+
+
+def version_folder(name: str, version: str) -> str:
+    return f"versions/{slug(name)}/{version}"
+
+
+def row_schema(metrics: Sequence[str]) -> pa.Schema:
+    def by_metric(kind: pa.DataType) -> pa.DataType:
+        # Parquet cannot hold a struct with no fields.
+        return pa.struct(dict.fromkeys(metrics, kind)) if metrics else pa.null()
+
+    return pa.schema(
+        {
+            **dict.fromkeys(("benchmark", "candidate", "sample_id"), pa.string()),
+            "repeat": pa.int32(),
+            **dict.fromkeys(("input", "prompt", "output", "target", "finish_reason", "stop", "error"), pa.string()),
+            **dict.fromkeys(("prompt_tokens", "output_tokens"), pa.int32()),
+            "truncated": pa.bool_(),
+            "scores": by_metric(pa.float64()),
+            "extracted": by_metric(pa.string()),
+            "loglikelihoods": pa.list_(pa.float64()),
+        }
+    )
+
+
+def row_groups(rows: Iterable[dict[str, Any]], schema: pa.Schema) -> Iterator[pa.Table]:
+    remaining = iter(rows)
+    while group := list(itertools.islice(remaining, _ROWS_PER_GROUP)):
+        yield pa.Table.from_pylist(group, schema)
+
+
+def write_row_files(rows: Iterable[dict[str, Any]], schema: pa.Schema, folder: Path) -> list[Path]:
+    files = []
+    numbered = enumerate(row_groups(rows, schema))
+    for part, groups in itertools.groupby(numbered, key=lambda item: item[0] // _GROUPS_PER_FILE):
+        files.append(folder / f"part-{part:05}.parquet")
+        with pq.ParquetWriter(files[-1], schema, compression="zstd", write_page_checksum=True) as writer:
+            for _, group in groups:
+                writer.write_table(group)
+    return files
+
+
+def store_version(store: Store, manifest: Manifest, card: str, row_files: list[Path]) -> None:
+    """Publish a version, unless it is there already."""
+    folder = version_folder(manifest["name"], manifest["version"])
+    digests = {}
+    if all(store.has(f"{folder}/{path}") for path in ("manifest.json", *(f"rows/{file.name}" for file in row_files))):
+        return
+    for file in row_files:
+        with store.writing(f"{folder}/rows/{file.name}") as scratch, file.open("rb") as content:
+            shutil.copyfile(file, scratch)
+            digests[f"rows/{file.name}"] = hashlib.file_digest(content, "sha256").hexdigest()
+    with store.writing(f"{folder}/README.md") as scratch:
+        scratch.write_text(card, encoding="utf-8")
+    store.write_json(f"{folder}/manifest.json", manifest | {"files": digests})
+
+
+def version_ids(store: Store, name: str) -> list[str]:
+    found = store.names_in(f"versions/{slug(name)}")
+    return [version for version in found if store.has(f"{version_folder(name, version)}/manifest.json")]
+
+
+def read_manifest(store: Store, name: str, version: str) -> Manifest:
+    manifest: Manifest = store.read_json(f"{version_folder(name, version)}/manifest.json")
+    return manifest
+
+
+def summarise(store: Store, manifest: Manifest) -> dict[str, Any]:
+    return {
+        "name": manifest["name"],
+        "version": manifest["version"],
+        "uri": redact(store.uri(version_folder(manifest["name"], manifest["version"]))),
+        **{key: manifest[key] for key in ("complete", "metrics", "rows")},
+    }
+
+
+def read_rows(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
+    folder = version_folder(manifest["name"], manifest["version"])
+    for path in manifest["files"]:
+        try:
+            with store.open(f"{folder}/{path}") as file:
+                for batch in pq.ParquetFile(file, page_checksum_verification=True).iter_batches(_ROWS_PER_GROUP):
+                    yield from batch.to_pylist()
+        except (OSError, pa.ArrowException) as error:
+            advice = "Restore it, or remove it and run the spec again."
+            raise InputError(f"Cannot read {store}/{folder}/{path} ({error}). {advice}") from None

@@ -1,0 +1,79 @@
+"""A version's scores for people: as plain text, as Markdown, and as the dataset card."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+Table = list[list[str]]
+"""The header, then the rows."""
+
+
+def score_table(summary: Mapping[str, Any]) -> Table:
+    """A line for each metric, and for each candidate that has none."""
+    table = [["benchmark", "candidate", "metric", "value", "stderr", "rows", "failed", "no answer", "cut off"]]
+    for counts in summary["rows"]:
+        names = [counts["benchmark"], counts["candidate"]]
+        own = [entry for entry in summary["metrics"] if [entry["benchmark"], entry["candidate"]] == names]
+        for entry in own or [{}]:
+            numbers = ["-" if entry.get(key) is None else f"{entry[key]:.4f}" for key in ("value", "stderr")]
+            rest = [rows_of(counts), counts["failed"], entry.get("no_answer", "-"), counts["cut_off"]]
+            table.append([*names, entry.get("metric", "-"), *numbers, *map(str, rest)])
+    return table
+
+
+def history_table(entries: Sequence[Mapping[str, Any]]) -> Table:
+    table = [["version", "last run (UTC)", "runs", "rows", "failed", "state"]]
+    for entry in entries:
+        totals = {key: sum(counts[key] for counts in entry["rows"]) for key in ("expected", "available", "failed")}
+        state = ("complete" if entry["complete"] else "incomplete") + (", limited" if entry["limited"] else "")
+        when = entry["finished"][:19].replace("T", " ")
+        table.append([entry["version"], when, str(entry["runs"]), rows_of(totals), str(totals["failed"]), state])
+    return table
+
+
+def rows_of(counts: Mapping[str, Any]) -> str:
+    return f"{counts['expected']} of {counts['available']}"
+
+
+def notices(summary: Mapping[str, Any]) -> list[str]:
+    """What a reader must know before trusting the numbers."""
+    lines = [] if summary["complete"] else ["INCOMPLETE: more rows failed than `max_failed` allows."]
+    for counts in summary["rows"]:
+        who = f"{counts['benchmark']}, {counts['candidate']}"
+        if counts["failed"]:
+            lines.append(f"{who}: {counts['failed']} failed, and count as wrong. The first: {counts['first_error']}")
+        if counts["truncated"]:
+            lines.append(f"{who}: {counts['truncated']} prompts were cut to fit the context.")
+    return lines
+
+
+def as_plain_text(table: Sequence[Sequence[str]]) -> str:
+    """Never narrowed to the terminal, which would cut names and numbers."""
+    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
+    padded = ([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in table)
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+def scores_as_text(summary: Mapping[str, Any]) -> str:
+    lines = [as_plain_text(score_table(summary)), "", *notices(summary)]
+    return "\n".join([*lines, f"{summary['name']}@{summary['version']}", summary["uri"]])
+
+
+def escape_markdown(text: str) -> str:
+    return re.sub(r"[\\`*_{}\[\]<>()#!|&~$:]", r"\\\g<0>", " ".join(text.split()))
+
+
+def dataset_card(manifest: Mapping[str, Any]) -> str:
+    header, *rows = ([escape_markdown(cell) for cell in row] for row in score_table(manifest))
+    table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+    paragraphs = [
+        "---\nconfigs:\n- config_name: default\n  data_files:\n  - split: train\n    path: rows/*.parquet\n---",
+        f"# {escape_markdown(manifest['name'])}, version {manifest['version']}",
+        "Evaluation results from prefect-evals, one row for each candidate and sample. `manifest.json` records "
+        "the models, engines and settings. The `input` column keeps the licence of its source data.",
+        table,
+        *map(escape_markdown, notices(manifest)),
+    ]
+    return "\n\n".join(paragraphs) + "\n"

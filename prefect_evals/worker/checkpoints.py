@@ -1,0 +1,47 @@
+"""Open a Hugging Face folder with transformers, refusing what it would otherwise make up."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from prefect_evals.errors import EngineError
+
+
+def load_checkpoint(folder: str, dtype: str) -> Any:
+    from transformers import AutoModelForCausalLM
+
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise EngineError(
+            f"the checkpoint lacks {len(missing)} of the model's tensors, such as {missing[0]}, which would be filled "
+            "at random. Name a complete causal language model"
+        )
+    return model
+
+
+def save_tokenizer(source: str, out: str) -> None:
+    # Hidden, torch is not imported, which saves several seconds.
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise EngineError(f"{type(tokenizer).__name__} has no form in the `tokenizers` library")
+    # Given only a config.json, transformers builds a tokenizer with an empty vocabulary.
+    if not any(Path(source, name).exists() for name in ("tokenizer.json", *tokenizer.vocab_files_names.values())):
+        raise EngineError("it has no vocabulary file")
+    backend = tokenizer.backend_tokenizer
+    backend.no_padding()
+    backend.no_truncation()
+    backend.save(str(Path(out, "tokenizer.json")))
+    template = tokenizer.chat_template
+    facts = {
+        "chat_template": template.get("default") if isinstance(template, dict) else template,
+        "special_tokens": {name: token for name, token in tokenizer.special_tokens_map.items() if token},
+        "bos_id": tokenizer.bos_token_id,
+        "eos_id": tokenizer.eos_token_id,
+    }
+    Path(out, "facts.json").write_text(json.dumps(facts))

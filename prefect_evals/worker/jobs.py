@@ -1,0 +1,69 @@
+"""The child's jobs. Arguments come on standard input, and messages leave on what was standard output."""
+
+import importlib
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from prefect_evals.errors import EngineError
+
+Options = dict[str, Any]
+
+
+def main(job: str) -> None:
+    # Libraries print, so the messages get a descriptor of their own.
+    channel = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+
+    def send(message: dict[str, Any]) -> None:
+        print(json.dumps(message), file=channel, flush=True)
+
+    try:
+        arguments = json.loads(sys.stdin.readline())
+        send({"result": _serve(send, **arguments) if job == "serve" else _JOBS[job](**arguments)})
+    except EngineError as error:
+        send({"failure": str(error), "lasting": True})
+    except Exception as error:
+        traceback.print_exc()
+        send({"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}", "lasting": False})
+
+
+def _engine(options: Options) -> ModuleType:
+    return importlib.import_module(f"prefect_evals.worker.{options['name']}_engine")
+
+
+def _describe(options: Options, is_export: bool) -> Any:
+    return _engine(options).describe(options, is_export)
+
+
+def _build(options: Options, source: str, out: str) -> None:
+    _engine(options).build(options, source, out)
+
+
+def _save_tokenizer(source: str, out: str) -> None:
+    from prefect_evals.worker.checkpoints import save_tokenizer
+
+    save_tokenizer(source, out)
+
+
+def _serve(
+    send: Callable[[dict[str, Any]], None], options: Options, folder: str, tokenizer_file: str, eos_ids: list[int]
+) -> None:
+    from prefect_evals.worker.decoding import Decoder
+    from prefect_evals.worker.protocol import Request
+    from prefect_evals.worker.serving import serve
+
+    def next_shard() -> list[Request]:
+        send({"wants": "shard"})
+        return [Request(**request) for request in json.loads(sys.stdin.readline())]
+
+    decoder = Decoder(tokenizer_file)
+    for answers, failures in serve(_engine(options).load(options, folder), decoder, set(eos_ids), next_shard):
+        send({"answers": answers, "failures": failures})
+
+
+_JOBS: dict[str, Callable[..., Any]] = {"describe": _describe, "build": _build, "save_tokenizer": _save_tokenizer}

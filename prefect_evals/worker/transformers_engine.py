@@ -1,0 +1,50 @@
+"""transformers, the reference: its description, and loading it."""
+
+import ctypes
+from typing import Any
+
+from prefect_evals.errors import EngineError
+from prefect_evals.worker.installed import versions
+from prefect_evals.worker.protocol import Runner
+
+
+def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
+    if is_export:
+        raise EngineError("the model is an OpenVINO export. Use `engine: openvino`, or name the original model")
+    libraries = versions("transformers", "transformers", "torch")
+    device, dtype = _placement(options)
+    if device != "cpu":
+        import torch
+
+        device = torch.cuda.get_device_name(device)
+    return {
+        "identity": {"name": "transformers", "device": device, "dtype": dtype, "versions": libraries},
+        "recipe": None,
+    }
+
+
+def load(options: dict[str, Any], folder: str) -> Runner:
+    from prefect_evals.worker.checkpoints import load_checkpoint
+    from prefect_evals.worker.transformers_runner import TransformersRunner
+
+    device, dtype = _placement(options)
+    return TransformersRunner(load_checkpoint(folder, dtype).to(device), options["batch_size"], options["batch_tokens"])
+
+
+def _placement(options: dict[str, Any]) -> tuple[str, str]:
+    """The device and the dtype, which on a GPU is by default the checkpoint's own."""
+    device = options["device"] or ("cuda" if _gpu_count() else "cpu")
+    if device != "cpu" and int(device.partition(":")[2] or 0) >= _gpu_count():
+        raise EngineError(f"there is no device {device}: torch sees {_gpu_count()} CUDA devices. Use `device: cpu`")
+    return device, options["dtype"] or ("float32" if device == "cpu" else "auto")
+
+
+def _gpu_count() -> int:
+    # Without a driver there is no GPU, and importing torch to ask would take seconds.
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    import torch
+
+    return int(torch.cuda.device_count())

@@ -1,0 +1,1 @@
+"""The Prefect tasks of the `evaluate` flow. They add orchestration only, and pass references, never rows."""

@@ -1,0 +1,49 @@
+"""What a run leaves in Prefect. The results are in the store, so an artifact that fails costs only a warning."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from prefect import artifacts
+
+from prefect_evals.locations import is_url
+from prefect_evals.publishing import Summary
+from prefect_evals.store.store import slug
+from prefect_evals.tables import escape_markdown, notices, score_table
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def _optional(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        logger.warning("Prefect did not take the %s artifact: %s", kind, error)
+
+
+class ProgressArtifact:
+    def __init__(self, name: str) -> None:
+        self._key = f"{slug(name)}-progress"
+        self._id: Any = None
+
+    def update(self, percent: float, description: str) -> None:
+        with _optional("progress"):
+            if self._id is None:
+                self._id = artifacts.create_progress_artifact(percent, self._key, description)
+            else:
+                artifacts.update_progress_artifact(self._id, percent, description)
+
+
+def leave_result_artifacts(summary: Summary) -> None:
+    key, uri = slug(summary["name"]), summary["uri"]
+    title = escape_markdown(f"{summary['name']}@{summary['version']}")
+    description = "\n\n".join([title, *map(escape_markdown, notices(summary))])
+    header, *rows = score_table(summary)
+    with _optional("scores"):
+        table = [dict(zip(header, row, strict=True)) for row in rows]
+        artifacts.create_table_artifact(table, f"{key}-scores", description)
+    with _optional("version"):
+        artifacts.create_link_artifact(uri if is_url(uri) else Path(uri).as_uri(), title, f"{key}-version", description)
