@@ -1,0 +1,112 @@
+"""The peers, each run as a command of its own: `peers.py PEER WORKLOAD FOLDER SETTING`.
+
+The last line of output is JSON, with the seconds spent generating and the texts.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+from workloads import MAX_TOKENS, MODEL, SHOTS, STOP, Workload
+
+
+def lm_eval_hf(workload: Workload, batch_size: str) -> tuple[float, list[str]]:
+    import lm_eval
+    from lm_eval.models.huggingface import HFLM
+    from lm_eval.tasks import TaskManager
+
+    class TimedModel(HFLM):
+        def generate_until(self, *args, **kwargs):
+            start = time.perf_counter()
+            texts = super().generate_until(*args, **kwargs)
+            self.timed = time.perf_counter() - start, texts
+            return texts
+
+    task = {
+        "task": "gsm8k_fixed_shots",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {name: str(workload.folder / f"{name}.jsonl") for name in ("train", "test")}},
+        "test_split": "test",
+        "fewshot_split": "train",
+        "fewshot_config": {"sampler": "first_n"},
+        "num_fewshot": SHOTS,
+        "output_type": "generate_until",
+        "doc_to_text": "Question: {{question}}\nAnswer:",
+        "doc_to_target": "{{answer}}",
+        "generation_kwargs": {"until": [STOP], "do_sample": False, "max_gen_toks": MAX_TOKENS},
+        "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+    }
+    model = TimedModel(MODEL, dtype="float32", device="cpu", batch_size=int(batch_size))
+    # An index of its built-in tasks would add seconds that this task does not need.
+    tasks = TaskManager(include_defaults=False)
+    lm_eval.simple_evaluate(model=model, tasks=[task], task_manager=tasks, bootstrap_iters=0)
+    return model.timed
+
+
+def transformers_generate(workload: Workload, batch_size: str) -> tuple[float, list[str]]:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32")
+    prompts = workload.token_ids(tokenizer)
+    by_length = sorted(range(len(prompts)), key=lambda index: len(prompts[index]))
+    texts = {}
+    start = time.perf_counter()
+    for first in range(0, len(prompts), int(batch_size)):
+        indices = by_length[first : first + int(batch_size)]
+        batch = tokenizer.pad({"input_ids": [prompts[index] for index in indices]}, return_tensors="pt")
+        new = model.generate(**batch, do_sample=False, max_new_tokens=MAX_TOKENS)[:, batch["input_ids"].shape[1] :]
+        texts.update(zip(indices, tokenizer.batch_decode(new, skip_special_tokens=True), strict=True))
+    return time.perf_counter() - start, [texts[index] for index in range(len(prompts))]
+
+
+def bare_openvino(workload: Workload, export: str) -> tuple[float, list[str]]:
+    """The shortest loop with the engine's own settings: a primed prefix cache, and an end at the stop."""
+    import numpy as np
+    import openvino
+    import openvino_genai as genai
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    prompts = workload.token_ids(tokenizer)
+    few_shot = workload.name == "few-shot"
+    scheduler = genai.SchedulerConfig()
+    scheduler.enable_prefix_caching, scheduler.cache_size, scheduler.max_num_batched_tokens = True, 4, 1024
+    precision = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+    pipeline = genai.ContinuousBatchingPipeline(export, scheduler, "CPU", precision)
+    config = genai.GenerationConfig(max_new_tokens=MAX_TOKENS, stop_token_ids={tokenizer.eos_token_id})
+    outputs, handles = [[] for _ in prompts], {}
+
+    def admit(indices):
+        for index in indices:
+            handles[index] = pipeline.add_request(index, openvino.Tensor(np.array([prompts[index]])), config)
+
+    start = time.perf_counter()
+    if few_shot:
+        admit([0])
+        pipeline.step()
+    admit(range(len(handles), len(prompts)))
+    while handles:
+        pipeline.step()
+        for index, handle in list(handles.items()):
+            while handle.can_read():
+                outputs[index] += handle.read()[0].generated_ids
+            stopped = few_shot and STOP in tokenizer.backend_tokenizer.decode(outputs[index][-8:])
+            if stopped or handle.get_status() != genai.GenerationStatus.RUNNING:
+                handles.pop(index).stop()
+    texts = tokenizer.batch_decode(outputs, skip_special_tokens=True)
+    return time.perf_counter() - start, [text.partition(STOP)[0] if few_shot else text for text in texts]
+
+
+def empty_flow(workload: Workload, setting: str) -> tuple[float, list[str]]:
+    from prefect import flow
+
+    flow(lambda: None, name="empty")()
+    return 0.0, []
+
+
+if __name__ == "__main__":
+    peer, name, folder, setting = sys.argv[1:]
+    seconds, texts = globals()[peer](Workload(name, Path(folder)), setting)
+    print(json.dumps({"seconds": {"generate": seconds}, "texts": texts}))

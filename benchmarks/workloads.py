@@ -1,0 +1,64 @@
+"""The two workloads, as files that prefect-evals and every peer read."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MAX_TOKENS = 128
+SHOTS = 5
+STOP = "Question:"
+
+
+def read_jsonl(path: Path) -> list[dict]:
+    with path.open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    """`few-shot` or `chat`."""
+    folder: Path
+
+    @property
+    def spec(self) -> Path:
+        return self.folder / f"{self.name}.json"
+
+    def write(self, data: Path | None, rows: int) -> None:
+        for split, count in (("test", rows), ("train", SHOTS)):
+            if data:
+                records = read_jsonl(data / "gsm8k" / f"{split}.jsonl")[:count]
+            else:
+                import datasets
+
+                records = list(datasets.load_dataset("openai/gsm8k", "main", split=f"{split}[:{count}]"))
+            (self.folder / f"{split}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+        benchmark = {
+            "data": "test.jsonl",
+            "prompt": "{{ question }}",
+            "target": "{{ answer }}",
+            "scorers": ["number"],
+            "generation": {"max_tokens": MAX_TOKENS},
+        }
+        if self.name == "few-shot":
+            benchmark |= {
+                "prompt": "Question: {{ question }}\nAnswer:",
+                "chat": False,
+                "shots": {"data": "train.jsonl", "count": SHOTS},
+                "generation": {"max_tokens": MAX_TOKENS, "stop": [STOP]},
+            }
+        candidates = {"smol": {"model": MODEL, "engine": "openvino"}}
+        self.spec.write_text(
+            json.dumps({"name": self.name, "candidates": candidates, "benchmarks": {"gsm8k": benchmark}})
+        )
+
+    def token_ids(self, tokenizer) -> list[list[int]]:
+        """The prompts as a peer's own script would make them."""
+        questions = [record["question"] for record in read_jsonl(self.folder / "test.jsonl")]
+        if self.name == "chat":
+            chats = [[{"role": "user", "content": question}] for question in questions]
+            return tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+        solved = read_jsonl(self.folder / "train.jsonl")
+        shots = "".join(f"Question: {shot['question']}\nAnswer: {shot['answer']}\n\n" for shot in solved)
+        return tokenizer([f"{shots}Question: {question}\nAnswer:" for question in questions])["input_ids"]
