@@ -1,5 +1,6 @@
 """Flows that run with no Prefect server configured, on a temporary one that ends with this process."""
 
+import atexit
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -82,7 +83,7 @@ def _tether_temporary_server() -> None:
 
     def start() -> subprocess.Popen:
         tether = Tether(lambda: SubprocessASGIServer._run_uvicorn_command(server))
-        server.tether = tether
+        atexit.register(tether.end)
         return tether.process
 
     server._run_uvicorn_command = start

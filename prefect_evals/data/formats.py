@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
@@ -53,7 +54,7 @@ def read_jsonl(opener: Opener, name: str) -> Iterator[tuple[str, Fields]]:
 
 def read_json(opener: Opener, name: str) -> Iterator[tuple[str, Fields]]:
     text = "".join(_lines(opener, name))
-    if not text.lstrip().startswith("[") and "}\n{" in text.replace("\r", ""):
+    if not text.lstrip().startswith("[") and re.search(r"}\s*\n{", text):
         # `datasets` writes JSON Lines under this suffix.
         yield from read_jsonl(opener, name)
         return

@@ -22,6 +22,8 @@ from prefect_evals.spec import Spec
 from prefect_evals.store.generations import stored_answers
 from prefect_evals.store.store import Store
 
+_CHAT_SETTINGS = {"chat_template", "template_args", "date", "fold_system"}
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -69,6 +71,7 @@ def make_plan(spec: Spec, store: str, limit: int | None, scratch: Path) -> Plan:
                 with within(_place(name, candidate)):
                     plan.resolved[name][candidate] = planner.bind(generator)
                     planner.refuse_if_none_works(record for _, record in ledger.samples(name))
+        _refuse_idle_chat_settings(plan)
         for name, sampler in samplers.items():
             with within(f"benchmark {name!r}"):
                 _add_rows(plan, name, sampler, planners, ledger)
@@ -101,6 +104,13 @@ def _resolve_generators(spec: Spec) -> Iterator[tuple[str, Generator]]:
             with within(f"candidate {name!r}"):
                 model = resolve_model(candidate)
                 yield name, Generator(model, choose_engine(candidate.engine, model))
+
+
+def _refuse_idle_chat_settings(plan: Plan) -> None:
+    for name in plan.generators:
+        given = plan.spec.candidates[name].model_dump(include=_CHAT_SETTINGS, exclude_defaults=True)
+        if given and not any(each[name]["chat_template"] for each in plan.resolved.values() if name in each):
+            raise InputError(f"candidate {name!r}: no chat template is applied to it, so remove {', '.join(given)}.")
 
 
 def _add_rows(

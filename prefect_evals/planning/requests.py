@@ -1,5 +1,6 @@
 """The one place where settings are resolved, and where a request gets the key that covers all its content."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +12,8 @@ from prefect_evals.models.model import Model
 from prefect_evals.prompts.prompter import Encoded
 from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.worker.protocol import Request
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ def resolve_settings(benchmark: Benchmark, candidate: Candidate) -> dict[str, An
     given = benchmark.generation.overridden_by(candidate.generation)
     if given.temperature is None and ((given.top_p or 1) < 1 or (given.top_k or 1) > 1):
         raise InputError("`top_p` and `top_k` shape sampling, but generation is greedy. Set `temperature` too.")
+    if any("\\n" in stop for stop in given.stop or ()):
+        logger.warning('A stop holds a backslash and an n. For a newline in YAML, write "\\n" in double quotes.')
     return {
         "max_tokens": given.max_tokens,
         "stop": sorted(set(given.stop or ())),

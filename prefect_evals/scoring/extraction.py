@@ -5,12 +5,14 @@ from fractions import Fraction
 
 # All the digits that belong together, readable or not, so that "1,25" or "3:30" never yields its tail.
 _NUMERAL = re.compile(
-    r"""(?<![A-Za-z0-9_.])
+    r"""(?<![A-Za-z0-9_.^])
     (?P<sign>(?<![)%-])-)? (?P<currency>[$€£¥]-?)?
-    (?P<digits>(?:[0-9]+|(?=\.[0-9])) (?:[.,:/^-][0-9]+)* (?:[eE][+-]?[0-9]+)?)""",
+    (?P<digits>(?:[0-9]+|(?=\.[0-9])) (?:[.,:/^-][0-9]+ | [ ][0-9]+/[0-9]+)* (?:[eE][+-]?[0-9]+)?)""",
     re.VERBOSE,
 )
 _READABLE = re.compile(r"([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d+)?([eE][+-]?\d{1,3})?|\d+/0*[1-9]\d*")
+# A marked number ends its line, which that of a Markdown heading such as "#### 1. Add" does not.
+_FINAL_MARK = re.compile(r"#### *(?=\S+[ \r]*$)", re.MULTILINE)
 _LONGEST_NUMERAL = 1000
 _TYPESET = [
     (re.compile("\N{MINUS SIGN}"), "-"),
@@ -18,6 +20,7 @@ _TYPESET = [
     (re.compile(r"(?<=[A-Za-z)])\."), ". "),
     (re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}"), r"\1/\2"),
     (re.compile(r"(?<=\d)(\{,\}|\\,|[\u00a0\u2009\u202f])(?=\d{3})"), ","),
+    (re.compile(r"(?:(?<=\b\d)|(?<=\b\d\d)|(?<=\b\d{3})) (?=\d{3}\b)"), ","),
 ]
 
 
@@ -26,12 +29,8 @@ def find_number(text: str, *, first: bool = False) -> tuple[str, Fraction] | Non
     for pattern, plain in _TYPESET:
         text = pattern.sub(plain, text)
     numerals = list(_NUMERAL.finditer(text))
-    # A marked number ends its line, which a Markdown heading such as "#### 1. Add" does not.
-    marked = [
-        numeral
-        for numeral in numerals
-        if text[: numeral.start()].rstrip(" ").endswith("####") and re.match(r"\.?[ \r]*(\n|$)", text[numeral.end() :])
-    ]
+    marks = {mark.end() for mark in _FINAL_MARK.finditer(text)}
+    marked = [numeral for numeral in numerals if numeral.start() in marks]
     if not numerals:
         return None
     numeral = (marked or numerals)[0 if first else -1]

@@ -66,7 +66,7 @@ def validate(content: Any, base: str | None = None, place: Callable[[Keys], str]
 
 
 def _explain(detail: ErrorDetails, place: Callable[[Keys], str]) -> str:
-    keys = [key for key in detail["loc"] if key not in ("[key]", "constrained-str")]
+    keys = [key for key in detail["loc"] if key != "[key]"]
     problem = detail["msg"].removeprefix("Value error, ")
     match detail["type"]:
         case "unknown_key":

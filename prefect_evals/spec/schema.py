@@ -19,7 +19,11 @@ def _path_as_text(value: Any) -> Any:
 
 
 def _data_source(value: Any) -> Any:
-    return HubData.model_validate(value) if isinstance(value, Mapping) else _path_as_text(value)
+    if isinstance(value, Mapping | HubData):
+        return HubData.model_validate(value)
+    if not value or not isinstance(value, str | os.PathLike):
+        raise ValueError("expected a path, URL or glob, or {hub: ID, split: NAME}")
+    return os.fspath(value)
 
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -34,7 +38,7 @@ class HubData(Section):
     revision: Text | None = None
 
 
-DataSource = Annotated[Text | HubData, BeforeValidator(_data_source)]
+DataSource = Annotated[str | HubData, BeforeValidator(_data_source)]
 
 
 class Generation(Section):

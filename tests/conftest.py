@@ -1,0 +1,41 @@
+import atexit
+import functools
+import http.server
+import os
+import shutil
+import tempfile
+import threading
+
+import pytest
+
+# Prefect reads its settings on import. The tests get a home and a cache of their own, and never a real server.
+_HOME = tempfile.mkdtemp(prefix="prefect-evals-tests-")
+atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
+os.environ.update(
+    PREFECT_HOME=f"{_HOME}/prefect",
+    PREFECT_API_URL="",
+    PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
+    PREFECT_EVALS_CACHE=f"{_HOME}/cache",
+    HF_DATASETS_CACHE=f"{_HOME}/datasets",
+)
+pytest.register_assert_rewrite("project")
+
+from project import Project  # noqa: E402
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path, capsys)
+
+
+@pytest.fixture
+def web_root(tmp_path):
+    """A folder, and the loopback URL that serves it."""
+    folder = tmp_path / "web"
+    folder.mkdir()
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield folder, f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()

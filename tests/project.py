@@ -1,0 +1,109 @@
+"""A user's folder, with data, a spec and a store, and the commands that they would run in it."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from prefect_evals.flows import evaluate
+from tiny import save_tokenizer
+
+from prefect_evals import EvaluationFailed
+from prefect_evals.cli import main
+
+COMMAND = str(Path(sys.executable).with_name("prefect-evals"))
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def write_jsonl(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def read_jsonl(path):
+    with path.open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def rows_of(summary):
+    return pq.read_table(Path(summary["uri"], "rows")).to_pylist()
+
+
+def summary_of(spec, **arguments):
+    """The summary, whether or not the run is complete."""
+    try:
+        return evaluate(spec, **arguments)
+    except EvaluationFailed as failure:
+        return failure.summary
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.1)
+
+
+def questions(count):
+    return [{"q": f"question {index}", "a": "ok"} for index in range(count)]
+
+
+class Project:
+    def __init__(self, folder, capsys):
+        self.folder = folder
+        self.store = folder / "evals-store"
+        self._capsys = capsys
+        self.python = folder / "python"
+        self.python.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name("standin.py")}" "$@"\n')
+        self.python.chmod(0o755)
+        self.engine = {"name": "transformers", "python": str(self.python)}
+        self.model()
+
+    def model(self, name="model", **script):
+        folder = save_tokenizer(self.folder / name)
+        (folder / "config.json").write_text(json.dumps({"max_position_embeddings": 2048, "vocab_size": 320}))
+        (folder / "model.safetensors").write_text(json.dumps(script | {"pids": str(self.folder / "pids")}))
+        return folder
+
+    @property
+    def engine_pids(self):
+        pids = self.folder / "pids"
+        return [int(pid) for pid in pids.read_text().split()] if pids.exists() else []
+
+    def spec(self, records=None, *, candidate=None, top=None, **benchmark):
+        """Write a spec with one stand-in candidate and one benchmark, changed by the arguments."""
+        if records is not None:
+            write_jsonl(self.folder / "data.jsonl", records)
+        defaults = {"data": "data.jsonl", "prompt": "{{ q }}", "target": "{{ a }}", "scorers": ["exact"]}
+        content = {
+            "name": "demo",
+            "candidates": {"tiny": {"model": "model", "engine": self.engine} | (candidate or {})},
+            "benchmarks": {"quiz": {key: value for key, value in (defaults | benchmark).items() if value is not None}},
+        }
+        path = self.folder / "spec.yaml"
+        path.write_text(json.dumps(content | (top or {}), indent=1, ensure_ascii=False), encoding="utf-8")
+        return path
+
+    def run(self, *arguments, limit=None, **keys):
+        return summary_of(self.spec(*arguments, **keys), limit=limit)
+
+    def rows(self, *arguments, **keys):
+        return rows_of(self.run(*arguments, **keys))
+
+    def cli(self, *arguments):
+        """The status, standard output and standard error of a command."""
+        self._capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return status, *self._capsys.readouterr()
+
+    def json(self, *arguments):
+        status, output, log = self.cli(*arguments, "--json")
+        assert status == 0, log
+        return json.loads(output)
+
+    def refusal(self, *arguments, **keys):
+        """The message for a spec that must be refused before any engine loads."""
+        status, output, log = self.cli("check", self.spec(*arguments, **keys))
+        assert (status, output, self.engine_pids) == (2, "", [])
+        return log

@@ -1,0 +1,217 @@
+"""The conformance suite: every real engine, in its child process, must give these results."""
+
+import itertools
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import pytest
+import tiny
+from project import SMOL, rows_of, summary_of, write_jsonl
+
+from prefect_evals.cache import cache_root
+from prefect_evals.engines.options import ENGINES
+
+pytestmark = pytest.mark.engines
+
+TOKENIZER = tiny.byte_tokenizer()
+LONG = "ABCEFGHIJKLMOPQRSTUVWXYZ0356789+-*/=@^_"
+# The last character of a prompt, and the tokens that then follow.
+SCRIPTS = {
+    "1": ["12", ".)", " so"],
+    "2": ["ok-E", "N", "Ds"],
+    "#": ["#4", " it", " is"],
+    "!": ["yes", "<sep>", "no"],
+    "o": ["🦉"],
+    "$": ["ls", " .", " ;", " echo", " 'm", "'"],
+    "%": ["v", "<end>", "w"],
+    "&": [LONG, "."],
+}
+ODDS = {"?": {"a": 0.5, "b": 0.3, "c": 0.15, "d": 0.05}, "p": {"p": 0.6, "q": 0.4}}
+DRAWS = ["?"] * 400
+CASES = {
+    "stop": (["1", "&"], {"stop": "."}),
+    "across": (["2"], {"stop": "END"}),
+    "prompt": (["## Sum #"], {"stop": "##"}),
+    "special": (["!"], {"stop": "<sep>"}),
+    "kept": (["!"], {"keep_special_tokens": True}),
+    "owl": (["o"], {"stop": "🦉"}),
+    "plain": (["o", "$", "!", "%"], {}),
+    "greedy": (["p", "?"], {"max_tokens": 5}),
+    "penalty": (["p"], {"max_tokens": 5, "repetition_penalty": 1.3}),
+    "sampled": (DRAWS, {"temperature": 1}),
+    "cool": (DRAWS, {"temperature": 0.5}),
+    "top_k": (DRAWS, {"temperature": 1, "top_k": 2}),
+    "top_p": (DRAWS, {"temperature": 1, "top_p": 0.9}),
+    "top_k_then_top_p": (DRAWS, {"temperature": 1, "top_k": 2, "top_p": 0.6}),
+    "cool_then_top_p": (DRAWS, {"temperature": 0.5, "top_p": 0.6}),
+}
+
+
+def run_cases(folder, candidate, cases, seed=0):
+    """Run all cases in one load of the engine, with an empty store, and return the rows by case."""
+    folder.mkdir(exist_ok=True)
+    benchmarks = {
+        name: {
+            "data": write_jsonl(folder / f"{name}.jsonl", [{"prompt": prompt} for prompt in prompts]),
+            "chat": name == "chat",
+            "generation": generation,
+        }
+        for name, (prompts, generation) in cases.items()
+    }
+    spec = {"name": "conformance", "seed": seed, "candidates": {"it": candidate}, "benchmarks": benchmarks}
+    rows = defaultdict(list)
+    for row in rows_of(summary_of(spec, store=folder / "store")):
+        rows[row["benchmark"]].append(row)
+    return rows
+
+
+def outputs(rows):
+    return [row["error"] or row["output"] for row in rows]
+
+
+@pytest.fixture(scope="module", params=ENGINES)
+def engine(request):
+    # Exactness is promised for float32, which on a GPU is not the default.
+    return {"name": request.param} | ({"dtype": "float32"} if request.param == "transformers" else {})
+
+
+@pytest.fixture(scope="module")
+def scripted_model(tmp_path_factory):
+    follows = {}
+    for cue, pieces in SCRIPTS.items():
+        for last, following in itertools.pairwise(tiny.ids_of(TOKENIZER, cue, *pieces)):
+            assert follows.setdefault(last, {following: 1}) == {following: 1}
+    for cue, odds in ODDS.items():
+        follows[TOKENIZER.token_to_id(cue)] = {TOKENIZER.token_to_id(token): odd for token, odd in odds.items()}
+    return tiny.save_scripted_llama(tmp_path_factory.mktemp("scripted"), follows)
+
+
+@pytest.fixture(scope="module")
+def results(engine, scripted_model, tmp_path_factory):
+    return run_cases(tmp_path_factory.mktemp("cases"), {"model": scripted_model, "engine": engine}, CASES)
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        pytest.param("stop", [("12", "stop", 2), (LONG, "stop", 40)], id="S1-S5"),
+        pytest.param("across", [("ok-", "stop", 3)], id="S2"),
+        pytest.param("prompt", [("#4 it is", "eos", 4)], id="S4"),
+        pytest.param("special", [("yes", "stop", 2)], id="S6"),
+        pytest.param("kept", [("yes<sep>no", "eos", 4)], id="keep_special_tokens"),
+        pytest.param("owl", [("", "stop", 4)], id="U1"),
+        pytest.param(
+            "plain",
+            [("🦉", "eos", 5), ("ls . ; echo 'm'", "eos", 7), ("yesno", "eos", 4), ("v", "eos", 2)],
+            id="U1-U3-G1-end-tokens",
+        ),
+        pytest.param("greedy", [("ppppp", "length", 5), ("a", "eos", 2)], id="G1-greedy-with-no-penalty"),
+        pytest.param("penalty", [("q", "eos", 2)], id="the-penalty-covers-the-prompt"),
+    ],
+)
+def test_texts(results, case, expected):
+    assert [
+        (row["error"] or row["output"], row["finish_reason"], row["output_tokens"]) for row in results[case]
+    ] == expected
+
+
+@pytest.mark.parametrize(
+    ("case", "weights"),
+    [
+        ("sampled", {"a": 50, "b": 30, "c": 15, "d": 5}),
+        ("cool", {"a": 50**2, "b": 30**2, "c": 15**2, "d": 5**2}),
+        ("top_k", {"a": 50, "b": 30}),
+        ("top_p", {"a": 50, "b": 30, "c": 15}),
+        ("top_k_then_top_p", {"a": 1}),
+        ("cool_then_top_p", {"a": 1}),
+    ],
+)
+def test_sampling_follows_the_settings(results, case, weights):
+    counts = Counter(outputs(results[case]))
+    assert set(counts) <= set(weights)
+    for token, weight in weights.items():
+        assert counts[token] / len(DRAWS) == pytest.approx(weight / sum(weights.values()), abs=0.08)
+
+
+def test_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
+    candidate = {"model": scripted_model, "engine": engine | {"batch_size": 3}}
+    case = {"sampled": (DRAWS[:40], {"temperature": 1})}
+    same, other = (outputs(run_cases(tmp_path / str(seed), candidate, case, seed)["sampled"]) for seed in (0, 1))
+    assert same == outputs(results["sampled"][:40]) != other
+
+
+def reference_texts(model_name, rows, max_tokens):
+    """What transformers' own `generate` says to each stored prompt, alone."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model_name, clean_up_tokenization_spaces=False)
+    model = AutoModelForCausalLM.from_pretrained(model_name, dtype="float32")
+    texts = []
+    for row in rows:
+        ids = tokenizer(row["prompt"], return_tensors="pt")["input_ids"]
+        assert ids.shape[1] == row["prompt_tokens"]
+        said = model.generate(ids, do_sample=False, max_new_tokens=max_tokens(row))[0, ids.shape[1] :]
+        texts.append(tokenizer.decode(said, skip_special_tokens=True))
+    return texts
+
+
+def test_u4_uneven_prompts_up_to_the_last_position(engine, tmp_path):
+    model = tiny.save_random_gpt2(tmp_path / "model")
+    prompts = ["hi", "a</s>b", ("the quick brown fox " * 3)[:59]]
+    rows = run_cases(tmp_path, {"model": model, "engine": engine}, {"uneven": (prompts, {})})["uneven"]
+    assert [row["prompt_tokens"] for row in rows] == [3, 4, 60]
+    assert outputs(rows) == reference_texts(model, rows, lambda row: 64 - row["prompt_tokens"])
+
+
+def test_a_real_model_gives_the_references_texts(engine, tmp_path):
+    facts = "".join(f"Question: What is {n} plus {n}?\nAnswer: {n} plus {n} is {2 * n}.\n\n" for n in range(2, 9))
+    asked = ["Name a colour.", "What is the capital of France?", "Why is the sea salty?", "Count to five."]
+    cases = {
+        "shots": ([f"{facts}Question: {question}\nAnswer:" for question in asked], {"max_tokens": 16}),
+        "chat": (asked, {"max_tokens": 16}),
+    }
+    rows = run_cases(tmp_path, {"model": SMOL, "engine": engine}, cases)
+    assert rows["chat"][0]["prompt"].endswith("user\nName a colour.<|im_end|>\n<|im_start|>assistant\n")
+    rows = rows["shots"] + rows["chat"]
+    assert outputs(rows) == reference_texts(SMOL, rows, lambda row: 16)
+    (manifest,) = tmp_path.glob("store/versions/*/*/manifest.json")
+    assert len(json.loads(manifest.read_text())["commits"]["it"]) == 40
+
+
+def test_a_checkpoint_that_lacks_a_tensor_is_not_filled_at_random(engine, scripted_model, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    model = shutil.copytree(scripted_model, tmp_path / "model")
+    tensors = load_file(scripted_model / "model.safetensors")
+    del tensors["lm_head.weight"]
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
+    (row,) = run_cases(tmp_path, {"model": model, "engine": engine}, {"one": (["1"], {})})["one"]
+    assert "such as lm_head.weight" in row["error"]
+
+
+def test_openvino_quantises_on_request_and_takes_an_export(scripted_model, tmp_path, web_root):
+    case = {"one": (["$"], {})}
+    before = set(cache_root().glob("builds/*/openvino_model.xml"))
+    quantised = {"model": scripted_model, "engine": {"name": "openvino", "weights": "int8"}}
+    assert outputs(run_cases(tmp_path / "a", quantised, case)["one"]) == ["ls . ; echo 'm'"]
+    (export,) = set(cache_root().glob("builds/*/openvino_model.xml")) - before
+    assert 'element_type="u8"' in export.read_text()
+    folder, url = web_root
+    shutil.copytree(export.parent, folder / "export")
+    for name, model in (("folder", export.parent), ("url", f"{url}/export")):
+        assert outputs(run_cases(tmp_path / name, {"model": model}, case)["one"]) == ["ls . ; echo 'm'"]
+
+
+def test_an_engine_under_an_interpreter_without_this_package(project, scripted_model):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    candidate = {"model": str(scripted_model), "engine": {"name": "openvino", "python": "bare/bin/python"}}
+    records = [{"q": "$", "a": "x"}]
+    assert "openvino-genai is not installed for" in project.refusal(records, candidate=candidate)
+    # It now sees our libraries, but runs none of their .pth files, so an editable install stays out of sight.
+    (site,) = project.folder.glob("bare/lib/*/site-packages")
+    (site / "libraries.pth").write_text(str(Path(pytest.__file__).parent.parent))
+    assert project.rows(candidate=candidate, chat=False)[0]["output"] == "ls . ; echo 'm'"

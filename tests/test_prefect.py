@@ -1,0 +1,100 @@
+"""What Prefect is given, and what it is not."""
+
+import json
+import pickle
+import re
+
+import httpx
+import pytest
+from prefect import flow
+from prefect.server.api.server import SubprocessASGIServer
+from prefect_evals.flows import evaluate
+from project import questions, wait_for, write_jsonl
+
+from prefect_evals.planning.planner import make_plan
+from prefect_evals.spec import load_spec
+
+
+def ask_prefect(path, **body):
+    return httpx.post(SubprocessASGIServer().api_url + path, json=body).raise_for_status().json()
+
+
+def flow_run_of(project):
+    return json.loads(max(project.store.glob("runs/*/*.json"), key=lambda path: path.name).read_text())["flow_run_id"]
+
+
+def artifacts_of(project):
+    found = ask_prefect("/artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run_of(project)]}})
+    return {artifact["type"]: artifact for artifact in found}
+
+
+def test_artifacts(project):
+    summary = project.run(questions(2))
+    artifacts = artifacts_of(project)
+    assert artifacts["progress"]["data"] == 100
+    assert json.loads(artifacts["table"]["data"])[0]["value"] == "1.0000"
+    assert summary["uri"] in artifacts["markdown"]["data"]
+
+
+def test_p4_distinct_names_get_distinct_keys(project):
+    keys = []
+    for name in ("Org/Tiny_1.5B (v2)", "org-tiny-1-5b-v2", "評価"):
+        summary = project.run(questions(1), top={"name": name})
+        keys += [artifact["key"] for artifact in artifacts_of(project).values()]
+        assert project.json("show", name)["uri"] == summary["uri"]
+    assert len(set(keys)) == 9
+    assert all(re.fullmatch("[a-z0-9-]+", key) for key in keys)
+
+
+def test_p4_a_failed_artifact_loses_no_result(project, monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("the server is away")
+
+    for kind in ("progress", "table", "link"):
+        monkeypatch.setattr(f"prefect.artifacts.create_{kind}_artifact", refuse)
+    assert project.run(questions(1))["metrics"][0]["value"] == 1
+
+
+def test_p1_fifty_thousand_rows_are_three_task_runs_and_one_load(project):
+    summary = project.run(questions(50_000), chat=False)
+    assert (summary["requests"]["generated"], summary["metrics"][0]["value"]) == (50_000, 1)
+    assert len(project.engine_pids) == 1
+    only_ours = {"flow_runs": {"id": {"any_": [flow_run_of(project)]}}}
+    wait_for(lambda: ask_prefect("/task_runs/count", **only_ours) >= 3)
+    assert ask_prefect("/task_runs/count", **only_ours) == 3
+
+
+def test_p2_tasks_pass_references_not_rows(project):
+    spec = project.spec([record | {"notes": "x" * 20_000} for record in questions(1000)])
+    assert len(pickle.dumps(make_plan(load_spec(spec), str(project.store), None, project.folder))) < 5000
+    assert len(json.dumps(evaluate(spec))) < 5000
+
+
+def test_an_incomplete_run_fails_the_flow_run(project):
+    state = evaluate(project.spec([*questions(1), {"q": "x", "a": ""}]), return_state=True)
+    assert state.is_failed()
+    assert state.result(raise_on_failure=False).summary["requests"]["failed"] == 1
+
+
+def test_evaluate_inside_a_teams_own_flow(project):
+    spec = project.spec(questions(1))
+    assert evaluate(spec)["complete"]
+
+    @flow
+    def nightly():
+        return evaluate(spec)["requests"]["reused"]
+
+    assert nightly() == 1
+
+
+@pytest.mark.parametrize("file", ["data.jsonl", "gone.jsonl"])
+def test_credentials_in_a_url_reach_no_log_parameter_or_file(project, web_root, file):
+    folder, url = web_root
+    write_jsonl(folder / "data.jsonl", questions(1))
+    spec = project.spec(data=f"{url.replace('//', '//me:hunter2@')}/{file}?token=hunter2")
+    state = evaluate(json.loads(spec.read_text()), return_state=True)
+    assert state.is_completed() == (file == "data.jsonl")
+    flow_runs = ask_prefect("/flow_runs/filter", flow_runs={"id": {"any_": [str(state.state_details.flow_run_id)]}})
+    stored = [path.read_text(errors="replace") for path in project.store.rglob("*.*")]
+    assert file in json.dumps(flow_runs)
+    assert "hunter2" not in json.dumps([flow_runs, stored])
