@@ -11,6 +11,7 @@ from prefect import Flow
 from prefect.context import FlowRunContext
 from prefect.exceptions import TerminationSignal
 from prefect.settings import (
+    PREFECT_API_URL,
     PREFECT_SERVER_ANALYTICS_ENABLED,
     PREFECT_SERVER_EPHEMERAL_ENABLED,
     PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS,
@@ -64,6 +65,8 @@ def _server() -> Iterator[None]:
     patience = max(_STARTUP_SECONDS, settings.server.ephemeral.startup_timeout_seconds)
     with temporary_settings(
         {
+            # Prefect takes an empty URL for a server when it sends events, and then records no task run.
+            PREFECT_API_URL: None,
             PREFECT_SERVER_ANALYTICS_ENABLED: False,
             PREFECT_SERVER_EPHEMERAL_ENABLED: True,
             PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS: patience,

@@ -1,6 +1,7 @@
 import atexit
 import functools
 import http.server
+import logging
 import os
 import shutil
 import tempfile
@@ -26,6 +27,8 @@ from project import Project  # noqa: E402
 @pytest.fixture
 def project(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    # A command's log handler must not outlive the standard error that this test gave it.
+    monkeypatch.setattr(logging.getLogger("prefect_evals"), "handlers", [])
     return Project(tmp_path, capsys)
 
 

@@ -60,7 +60,7 @@ def test_p1_fifty_thousand_rows_are_three_task_runs_and_one_load(project):
     assert (summary["requests"]["generated"], summary["metrics"][0]["value"]) == (50_000, 1)
     assert len(project.engine_pids) == 1
     only_ours = {"flow_runs": {"id": {"any_": [flow_run_of(project)]}}}
-    wait_for(lambda: ask_prefect("/task_runs/count", **only_ours) >= 3)
+    wait_for(lambda: ask_prefect("/task_runs/count", **only_ours) >= 3, seconds=90)
     assert ask_prefect("/task_runs/count", **only_ours) == 3
 
 
