@@ -73,7 +73,7 @@ def bare_openvino(workload: Workload, export: str) -> tuple[float, list[str]]:
     few_shot = workload.name == "few-shot"
     scheduler = genai.SchedulerConfig()
     scheduler.enable_prefix_caching, scheduler.cache_size, scheduler.max_num_batched_tokens = True, 4, 1024
-    precision = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"}
+    precision = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f16"}
     pipeline = genai.ContinuousBatchingPipeline(export, scheduler, "CPU", precision)
     config = genai.GenerationConfig(max_new_tokens=MAX_TOKENS, stop_token_ids={tokenizer.eos_token_id})
     outputs, handles = [[] for _ in prompts], {}

@@ -17,6 +17,7 @@ class OpenVinoOptions(EngineOptions):
     device: Literal["CPU"] = "CPU"
     weights: Literal["fp32", "fp16", "int8", "int4"] | None = None
     precision: Literal["f32", "bf16"] = "f32"
+    cache_precision: Literal["f16", "f32"] | None = None
     batch_size: int = Field(256, ge=1)
     batch_tokens: int = Field(1024, ge=1)
     cache_gb: int = Field(4, ge=1)

@@ -22,7 +22,16 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
         exporters = versions("openvino", "optimum-intel", "openvino", "nncf", "transformers")
         recipe = {"weights": options["weights"] or _LOSSLESS, "versions": exporters}
     shaping = {key: options[key] for key in ("name", "device", "precision")}
+    shaping["cache_precision"] = _cache_precision(options)
     return {"identity": shaping | {"versions": runtime, "export": recipe}, "recipe": recipe}
+
+
+def _cache_precision(options: dict[str, Any]) -> str:
+    if options["precision"] != "bf16":
+        return str(options["cache_precision"] or "f16")
+    if options["cache_precision"]:
+        raise EngineError("with `precision: bf16` the cache is bf16 too. Remove `cache_precision`")
+    return "bf16"
 
 
 def build(options: dict[str, Any], source: str, out: str) -> None:
@@ -40,4 +49,4 @@ def build(options: dict[str, Any], source: str, out: str) -> None:
 def load(options: dict[str, Any], folder: str) -> Runner:
     from prefect_evals.worker.openvino_runner import OpenVinoRunner
 
-    return OpenVinoRunner(options, folder)
+    return OpenVinoRunner(options | {"cache_precision": _cache_precision(options)}, folder)

@@ -32,7 +32,7 @@ class OpenVinoRunner:
         scheduler.max_num_seqs = options["batch_size"]
         scheduler.max_num_batched_tokens = options["batch_tokens"]
         # Left alone, OpenVINO computes in bf16 where it can and may quantise the cache, and the texts change.
-        properties = {"INFERENCE_PRECISION_HINT": precision, "KV_CACHE_PRECISION": precision}
+        properties = {"INFERENCE_PRECISION_HINT": precision, "KV_CACHE_PRECISION": options["cache_precision"]}
         self._pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, device, properties)
         self._batch_size = options["batch_size"]
         self._request_ids = itertools.count()
