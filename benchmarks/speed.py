@@ -16,8 +16,8 @@ COMMAND = Path(sys.executable).with_name("prefect-evals")
 PEERS = Path(__file__).with_name("peers.py")
 ROWS = 64
 EQUAL_TEXTS = 62
-# By workload: the peer, the batch sizes to try, and how many times as fast we must generate.
-CONTESTS = {"few-shot": ("lm_eval_hf", (1, 2, 4), 9.0), "chat": ("transformers_generate", (16, 32, 64), 3.2)}
+# By workload: the peer, the batch sizes to try (the best so far first), and how many times as fast we must generate.
+CONTESTS = {"few-shot": ("lm_eval_hf", (1, 2, 4), 9.0), "chat": ("transformers_generate", (32, 16, 64), 3.2)}
 
 
 def median(measurements: list[Measurement], by: str) -> Measurement:
@@ -30,7 +30,7 @@ def report(label: str, measurement: Measurement) -> Measurement:
     return measurement
 
 
-def contest(workload: Workload, export: Path, repeats: int) -> list[tuple[str, bool]]:
+def contest(workload: Workload, export: Path, repeats: int, sweep: bool) -> list[tuple[str, bool]]:
     def peer(name: str, setting: object) -> Measurement:
         return measure(sys.executable, PEERS, name, workload.name, workload.folder, setting)
 
@@ -42,7 +42,10 @@ def contest(workload: Workload, export: Path, repeats: int) -> list[tuple[str, b
         bare_runs.append(report(f"{workload.name}: bare OpenVINO loop", peer("bare_openvino", export)))
         reruns.append(measure(*run))
         empty_runs.append(peer("empty_flow", ""))
-    tried = [report(f"{workload.name}: {name}, batch {size}", peer(name, size)) for size in batch_sizes]
+    tried = [
+        report(f"{workload.name}: {name}, batch {size}", peer(name, size))
+        for size in batch_sizes[: None if sweep else 1]
+    ]
 
     ours, bare = median(our_runs, "generate"), median(bare_runs, "generate")
     rerun, empty = median(reruns, "whole"), median(empty_runs, "whole")
@@ -72,6 +75,7 @@ def main() -> int:
     parser.add_argument("--data", type=Path, help="a folder with gsm8k/test.jsonl and train.jsonl (default: the Hub)")
     parser.add_argument("--repeats", type=int, default=3, help="runs of each short command; the median counts")
     parser.add_argument("--workload", choices=CONTESTS, action="append", help="default: both")
+    parser.add_argument("--no-sweep", action="store_true", help="run each peer only at its best batch size so far")
     arguments = parser.parse_args()
     turn_off_usage_reports()
     with tempfile.TemporaryDirectory() as scratch:
@@ -89,7 +93,11 @@ def main() -> int:
         first = measure(COMMAND, "run", workloads[0].spec, "--store", folder / "first", "--limit", 1, "--json")
         report("first run, of one row: exports the model, creates Prefect's database", first)
         export = next(folder.glob("cache/builds/*/openvino_model.xml")).parent
-        checks = [check for workload in workloads for check in contest(workload, export, arguments.repeats)]
+        checks = [
+            check
+            for workload in workloads
+            for check in contest(workload, export, arguments.repeats, not arguments.no_sweep)
+        ]
         help_seconds = median([measure(COMMAND, "--help") for _ in range(arguments.repeats)], "whole").whole
     checks.append((f"first run: peak memory {first.peak_gb:.1f} GB", first.peak_gb < 8))
     checks.append((f"--help takes {help_seconds:.2f} s", help_seconds < 1))

@@ -9,7 +9,6 @@ from typing import Any, ParamSpec, TypeVar
 import httpx
 from prefect import Flow
 from prefect.context import FlowRunContext
-from prefect.exceptions import TerminationSignal
 from prefect.settings import (
     PREFECT_API_URL,
     PREFECT_SERVER_ANALYTICS_ENABLED,
@@ -43,11 +42,9 @@ class SelfServingFlow(Flow[P, R]):
 
 @contextmanager
 def explaining_server_faults() -> Iterator[None]:
-    """For the command line: a server that is away is wrong input, and SIGTERM is an interruption like Ctrl-C."""
+    """For the command line: a server that is away is wrong input."""
     try:
         yield
-    except TerminationSignal:
-        raise KeyboardInterrupt from None
     except (RuntimeError, httpx.HTTPError) as error:
         url = get_current_settings().api.url
         if not url or not isinstance(error.__cause__ if isinstance(error, RuntimeError) else error, httpx.HTTPError):

@@ -102,12 +102,11 @@ class _Lane:
                     self._enter("generate")
                     self._progress.start_clock()
                 child.send([vars(request) for request in itertools.islice(requests, _SHARD_SIZE)])
-            answers = [Answer(*answer) for answer in message.get("answers", ())]
-            failures = message.get("failures", {})
-            self._unsaved += answers
-            self._ledger.add_failures(failures)
-            if self._phase == "generate":
-                self._progress.advance(len(answers) + len(failures), sum(len(answer.token_ids) for answer in answers))
+            elif "answers" in message:
+                self._unsaved += [Answer(*answer) for answer in message["answers"]]
+                self._ledger.add_failures(message["failures"])
+                finished = len(message["answers"]) + len(message["failures"])
+                self._progress.advance(finished, message["tokens"], message["under_way"])
             if time.monotonic() - saved_at >= _SAVE_EVERY_SECONDS or len(self._unsaved) >= _SAVE_EVERY_ANSWERS:
                 self._save()
                 saved_at = time.monotonic()

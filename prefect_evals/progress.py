@@ -24,8 +24,11 @@ class Progress:
         """Measure the rate from now on, so that loading an engine does not count against it."""
         self._started = self._reported = self._drawn = time.monotonic()
         self._rows = self._tokens = 0
+        self._under_way = 0.0
 
-    def advance(self, rows: int, tokens: int) -> None:
+    def advance(self, rows: int, tokens: int, under_way: float) -> None:
+        """`under_way` counts running rows by their share done: a batch can run for long with none finished."""
+        self._under_way = under_way
         self._done += rows
         self._rows += rows
         self._tokens += tokens
@@ -55,8 +58,9 @@ class Progress:
 
     def _line(self) -> str:
         line = f"{self._done} of {self._total} rows ({int(self.percent)}%)"
-        if not self._rows:
+        under_way = min(self._under_way, self._total - self._done)
+        if not (worked := self._rows + under_way):
             return line
         elapsed = time.monotonic() - self._started
-        left = datetime.timedelta(seconds=round((self._total - self._done) * elapsed / self._rows))
-        return f"{line}, {self._rows / elapsed:.2f} rows/s, {self._tokens / elapsed:.0f} tokens/s, {left} left"
+        left = datetime.timedelta(seconds=round((self._total - self._done - under_way) * elapsed / worked))
+        return f"{line}, {worked / elapsed:.2f} rows/s, {self._tokens / elapsed:.0f} tokens/s, {left} left"

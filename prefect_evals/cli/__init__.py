@@ -24,6 +24,8 @@ for command in (evaluating.run, evaluating.check, generating.generate, reading.v
 
 def main(arguments: Sequence[str] | None = None) -> int:
     turn_off_usage_reports()
+    # SIGTERM then saves finished work as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return app(arguments, exit_on_error=False) or 0
     except CycloptsError:  # Already printed.

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import signal
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -105,7 +104,6 @@ def generate(
     }
     content = {"name": "generate", "store": store, "seed": seed}
     spec = validate(content | {"candidates": {"model": candidate}, "benchmarks": {"input": benchmark}}, place=_flag)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         counts = answer_records(spec, absolute(output), answer_field, error_field)
     except InputError as error:

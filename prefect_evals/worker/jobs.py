@@ -62,8 +62,8 @@ def _serve(
         return [Request(**request) for request in json.loads(sys.stdin.readline())]
 
     decoder = Decoder(tokenizer_file)
-    for answers, failures in serve(_engine(options).load(options, folder), decoder, set(eos_ids), next_shard):
-        send({"answers": answers, "failures": failures})
+    for report in serve(_engine(options).load(options, folder), decoder, set(eos_ids), next_shard):
+        send(report)
 
 
 _JOBS: dict[str, Callable[..., Any]] = {"describe": _describe, "build": _build, "save_tokenizer": _save_tokenizer}

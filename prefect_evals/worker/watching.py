@@ -17,6 +17,11 @@ class Watcher:
         # A token is at least a byte, so a stop that has just finished lies within this many.
         self._window = max((len(stop.encode()) for stop in request.stop), default=0) + 1
 
+    @property
+    def share_done(self) -> float:
+        """A low estimate, since most answers end before their limit."""
+        return (len(self._ids) - len(self._context)) / self._request.max_tokens
+
     def feed(self, token_ids: list[int]) -> Answer | None:
         for token in token_ids:
             self._ids.append(token)
