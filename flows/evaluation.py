@@ -1,7 +1,6 @@
 """The `evaluate` flow."""
 
 import datetime
-import functools
 import os
 from collections import Counter
 from pathlib import Path
@@ -20,7 +19,7 @@ from prefect_evals.spec import Spec
 from prefect_evals.tables import notices, scores_as_text
 
 
-@functools.partial(SelfServingFlow, name="evaluate")
+@SelfServingFlow
 def evaluate(
     spec: str | Path | dict[str, Any] | Spec, store: str | Path | None = None, limit: int | None = None
 ) -> dict[str, Any]:

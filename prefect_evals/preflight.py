@@ -20,8 +20,9 @@ def preflight(
     spec = load_spec(source)
     for name, benchmark in spec.benchmarks.items():
         with within(f"benchmark {name!r}"):
-            for section in filter(None, (benchmark, benchmark.shots)):
-                require_data(section.data)
+            require_data(benchmark.data)
+            if benchmark.shots:
+                require_data(benchmark.shots.data)
     location = Store(store or spec.store).location
     require_writable(location, "store")
     return spec, location

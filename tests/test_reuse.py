@@ -1,7 +1,9 @@
 """What is generated again and what is not, and what a partial run shows."""
 
+import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 from prefect_evals.flows import evaluate
@@ -82,6 +84,15 @@ def test_c2_a_model_at_a_url_is_fetched_again_when_it_changes(project, web_root)
         shutil.copytree(project.model(replies={"": reply}), folder / "model", dirs_exist_ok=True)
         os.utime(folder / "model" / "model.safetensors", (0, day * 86_400))
         assert project.rows(questions(1), candidate={"model": f"{url}/model"})[0]["output"] == reply
+
+
+def test_c2_a_moved_hub_branch_is_generated_afresh_and_its_commit_recorded(project, monkeypatch):
+    for commit, reply in (("a" * 40, "ok"), ("b" * 40, "no")):
+        snapshot = project.model(f"snapshots/{commit}", replies={"": reply})
+        monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, found=snapshot, **__: found)
+        summary = project.run(questions(1), candidate={"model": "team/tiny", "revision": "main"})
+        assert rows_of(summary)[0]["output"] == reply
+        assert json.loads(Path(summary["uri"], "manifest.json").read_text())["commits"] == {"tiny": commit}
 
 
 def test_each_sample_has_its_own_seed_wherever_it_stands(project):

@@ -58,5 +58,5 @@ def resolve_settings(benchmark: Benchmark, candidate: Candidate) -> dict[str, An
 def make_request(generator: Generator, prompt: Encoded, settings: dict[str, Any], seed: int, sample_id: str) -> Request:
     repeat = 0
     own_seed = int(digest(seed, sample_id, repeat)[:8], 16) if settings["temperature"] else None
-    resolved = settings | {"max_tokens": prompt.max_tokens, "seed": own_seed}
+    resolved: dict[str, Any] = settings | {"max_tokens": prompt.max_tokens, "seed": own_seed}
     return Request(digest(generator.key, prompt.token_ids, resolved), prompt.token_ids, **resolved)

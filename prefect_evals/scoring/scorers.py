@@ -85,7 +85,7 @@ class Regex(_TextScorer):
 class Number(Scorer):
     name: Literal["number"] = "number"
     pick: Literal["first", "last"] = "last"
-    tolerance: float = Field(0.0, ge=0)
+    tolerance: float = Field(default=0.0, ge=0)
 
     def _expected(self, target: str) -> Fraction:
         if number := find_number(target):
@@ -104,7 +104,7 @@ class Number(Scorer):
 
 class Choice(Scorer):
     name: Literal["choice"] = "choice"
-    letters: str = Field("ABCDEFGHIJ", pattern="^[A-Z]+$")
+    letters: str = Field(default="ABCDEFGHIJ", pattern="^[A-Z]+$")
 
     def _expected(self, target: str) -> str:
         letter = target.strip().strip("().").upper()

@@ -46,10 +46,10 @@ class Generation(Section):
 
     max_tokens: Count | None = None
     stop: Annotated[list[Text], one_or_many] | None = None
-    temperature: float | None = Field(None, ge=0)
-    top_p: float | None = Field(None, gt=0, le=1)
+    temperature: float | None = Field(default=None, ge=0)
+    top_p: float | None = Field(default=None, gt=0, le=1)
     top_k: Count | None = None
-    repetition_penalty: float | None = Field(None, gt=0)
+    repetition_penalty: float | None = Field(default=None, gt=0)
     keep_special_tokens: bool | None = None
 
     def overridden_by(self, other: "Generation") -> "Generation":
@@ -119,8 +119,8 @@ class Spec(Section):
 
     name: Text = Field(max_length=200)
     store: Location | None = None
-    seed: int = Field(0, strict=True)
-    max_failed: float = Field(0, ge=0, lt=1)
+    seed: int = Field(default=0, strict=True)
+    max_failed: float = Field(default=0, ge=0, lt=1)
     candidates: dict[Text, Candidate] = Field(min_length=1)
     benchmarks: dict[Text, Benchmark] = Field(min_length=1)
 

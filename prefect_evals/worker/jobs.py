@@ -1,5 +1,6 @@
 """The child's jobs. Arguments come on standard input, and messages leave on what was standard output."""
 
+import functools
 import importlib
 import json
 import os
@@ -24,7 +25,13 @@ def main(job: str) -> None:
 
     try:
         arguments = json.loads(sys.stdin.readline())
-        send({"result": _serve(send, **arguments) if job == "serve" else _JOBS[job](**arguments)})
+        jobs: dict[str, Callable[..., Any]] = {
+            "describe": _describe,
+            "build": _build,
+            "save_tokenizer": _save_tokenizer,
+            "serve": functools.partial(_serve, send),
+        }
+        send({"result": jobs[job](**arguments)})
     except EngineError as error:
         send({"failure": str(error), "lasting": True})
     except Exception as error:
@@ -64,6 +71,3 @@ def _serve(
     decoder = Decoder(tokenizer_file)
     for report in serve(_engine(options).load(options, folder), decoder, set(eos_ids), next_shard):
         send(report)
-
-
-_JOBS: dict[str, Callable[..., Any]] = {"describe": _describe, "build": _build, "save_tokenizer": _save_tokenizer}
