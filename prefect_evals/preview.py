@@ -13,7 +13,9 @@ def preview(spec: Spec, store: str, limit: int | None) -> dict[str, Any]:
         plan = make_plan(spec, store, limit, scratch)
         with open_ledger(plan.ledger) as ledger:
             rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
-            return {"name": spec.name, "requests": _forecast(ledger.request_counts()), "rows": rows}
+            complete = all(spec.tolerates(pair["fail"], pair["expected"]) for pair in rows)
+            requests = _forecast(ledger.request_counts())
+            return {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows}
 
 
 def _forecast(counts: dict[str, int]) -> dict[str, int]:
@@ -50,4 +52,6 @@ def preview_as_text(forecast: dict[str, Any]) -> str:
         counts = [str(pair[key]) for key in ("generate", "reuse", "fail")]
         table.append([*names, pair["engine"] or "-", rows_of(pair), *counts])
     total = "A run would generate {generate}, reuse {reuse} and fail {fail}.".format(**forecast["requests"])
+    if not forecast["can_complete"]:
+        total += " It would be incomplete: mend the failing rows, or raise `max_failed`."
     return "\n".join([*lines, "", as_plain_text(table), "", total])

@@ -83,7 +83,7 @@ def _manifest(plan: Plan, tallies: list[Tally], rows_digest: str) -> Manifest:
         "name": plan.spec.name,
         "version": digest(resolved, rows_digest)[:12],
         # Judged for each candidate on each benchmark, so that many good rows cannot hide one that mostly failed.
-        "complete": all(each["failed"] / each["expected"] <= plan.spec.max_failed for each in counts),
+        "complete": all(plan.spec.tolerates(each["failed"], each["expected"]) for each in counts),
         "metrics": [metric for tally in tallies for metric in tally.metrics()],
         "rows": [each | {"first_error": tally.first_error} for each, tally in zip(counts, tallies, strict=True)],
         "resolved": resolved,

@@ -175,3 +175,23 @@ def test_sample_ids_survive_new_columns_and_another_order(project):
     changed = [record | {"note": "new", "a": "other"} for record in random.Random(0).sample(records, 6)]
     assert len(set(ids)) == 6
     assert {row["sample_id"] for row in project.rows(changed)} == set(ids)
+
+
+def test_a_target_that_nearly_names_a_field_is_refused(project):
+    records = [{"q": "hi", "Gold label": "ok"}]
+    assert '{{ record["Gold label"] }}' in project.refusal(records, target="gold lable")
+    assert project.rows(records, target="{{ 'gold lable' }}")[0]["target"] == "gold lable"
+
+
+@pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        ({"target": "yes"}, "`target` reads no field"),
+        ({"prompt": "{{ q }} {a}"}, "For the field, write {{ a }}"),
+        ({"prompt": r"{{ q }}\nAnswer:"}, "a backslash and an n"),
+    ],
+)
+def test_a_doubtful_template_gets_one_warning(project, keys, warning):
+    status, _, log = project.cli("check", project.spec([{"q": "hi", "a": "ok"}] * 2, **keys))
+    assert (status, log.count(warning)) == (0, 1)
+    assert project.cli("check", project.spec())[2] == ""

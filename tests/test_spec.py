@@ -111,3 +111,7 @@ def test_a_path_a_url_a_dict_and_an_object_give_one_version(project, web_root):
 def test_python_callers_get_input_errors(project):
     with pytest.raises(InputError, match="Did you mean 'name'"):
         evaluate({"nme": "x"})
+
+
+def test_a_backspace_in_a_pattern_is_refused(project):
+    assert "single quotes" in project.refusal(questions(1), scorers=[{"name": "regex", "pattern": "\bok\b"}])

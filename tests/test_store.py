@@ -144,3 +144,16 @@ def test_check_shows_a_prompt_and_writes_nothing(project):
     assert "<s>[user]question 0[assistant]" in output
     assert "generate 3, reuse 0" in output
     assert (project.store.exists(), project.engine_pids) == (False, [])
+
+
+def test_export_never_replaces_the_data(project):
+    project.run(questions(2), data="data*.jsonl")
+    status, _, log = project.cli("export", "demo", "--output", "data.jsonl")
+    assert (status, read_jsonl(project.folder / "data.jsonl")) == (2, questions(2))
+    assert "would replace" in log
+
+
+def test_an_unreadable_target_is_forecast_and_kept(project):
+    spec = project.spec([{"q": "x", "a": "1"}, {"q": "y", "a": "many"}], scorers=["number"])
+    assert "It would be incomplete" in project.cli("check", spec)[1]
+    assert [row["target"] for row in project.rows(scorers=["number"])] == ["1", "many"]

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ for command in (evaluating.run, evaluating.check, generating.generate, reading.v
 
 def main(arguments: Sequence[str] | None = None) -> int:
     turn_off_usage_reports()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # SIGTERM then saves finished work as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -69,7 +69,7 @@ def generate(
         tokenizer: Another folder, Hub id or URL for the tokenizer.
         context: The most tokens in a prompt and its answer. Default: the model's.
         engine: `openvino` or `transformers`. Default: the best one installed.
-        engine_option: KEY=VALUE for the engine; repeatable.
+        engine_option: KEY=VALUE for the engine that --engine names; repeatable.
     """
     set_up_logs(verbose)
     from prefect_evals.batch import answer_records

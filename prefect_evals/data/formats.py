@@ -48,13 +48,15 @@ def _record(value: Any, place: str) -> tuple[str, Fields]:
 def read_jsonl(opener: Opener, name: str) -> Iterator[tuple[str, Fields]]:
     advice = "Each line must hold one whole object: correct or remove this one."
     for number, line in enumerate(_lines(opener, name, newline=None), 1):
+        if number == 1 and re.match(r"\s*\[\s*(\{|$)", line):
+            raise InputError(f"{name} holds one JSON list, not an object a line. Rename it to end in .json.")
         if line.strip():
             yield _record(_parse_json(line.rstrip(), name, number, advice), f"{name}, line {number}")
 
 
 def read_json(opener: Opener, name: str) -> Iterator[tuple[str, Fields]]:
     text = "".join(_lines(opener, name))
-    if not text.lstrip().startswith("[") and re.search(r"}\s*\n{", text):
+    if not text.strip() or (not text.lstrip().startswith("[") and re.search(r"}\s*\n{", text)):
         # `datasets` writes JSON Lines under this suffix.
         yield from read_jsonl(opener, name)
         return
@@ -94,18 +96,28 @@ def _records(rows: Iterator[tuple[str, list[str]]]) -> Iterator[tuple[str, Field
         yield place, dict(zip(header, cells, strict=False))
 
 
+def _header_line(opener: Opener, name: str) -> str:
+    return next((line for line in _lines(opener, name) if line.strip(" ,;\t\r\n")), "")
+
+
 def read_csv(opener: Opener, name: str) -> Iterator[tuple[str, Fields]]:
     lines = _lines(opener, name)
-    header = next((line for line in _lines(opener, name) if line.strip(" ,;\r\n")), "")
+    header = _header_line(opener, name)
+    unquoted = '""'.join(header.rstrip().split('"')[::2])
     if header.lower().startswith("sep=") and len(header.rstrip("\r\n")) == 5:  # Excel's way to name the separator
         separator = header[4]
         lines = itertools.chain(["\n"], itertools.islice(lines, 1, None))
     else:
-        separator = max(",;", key="".join(header.split('"')[::2]).count)
-    return _records(_rows(lines, name, delimiter=separator))
+        separator = max(",;\t", key=unquoted.count)
+    # Typed by hand as `a, b`, the space belongs to the separator.
+    is_spaced = 0 < unquoted.count(separator) == unquoted.count(f"{separator} ")
+    return _records(_rows(lines, name, delimiter=separator, skipinitialspace=is_spaced))
 
 
 def read_tsv(opener: Opener, name: str) -> Iterator[tuple[str, Fields]]:
+    header = _header_line(opener, name)
+    if "\t" not in header and re.search("[,;]", header):
+        raise InputError(f"{name}: its header has no tab. If commas or semicolons separate it, rename it to .csv.")
     # Spreadsheets and pandas quote cells as in CSV. To other writers a quote is text, and shows by breaking that rule.
     try:
         for _ in _rows(_lines(opener, name), name, delimiter="\t"):

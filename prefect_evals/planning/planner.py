@@ -3,6 +3,7 @@
 Whatever is wrong with the input shows here, the cheapest check first, before any engine loads.
 """
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,10 +18,13 @@ from prefect_evals.models.model import resolve_model
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.requests import Generator
 from prefect_evals.planning.rows import RowPlanner
+from prefect_evals.prompts.doubts import doubts_about
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.spec import Spec
 from prefect_evals.store.generations import stored_answers
 from prefect_evals.store.store import Store
+
+logger = logging.getLogger(__name__)
 
 _CHAT_SETTINGS = {"chat_template", "template_args", "date", "fold_system"}
 
@@ -65,6 +69,7 @@ def make_plan(spec: Spec, store: str, limit: int | None, scratch: Path) -> Plan:
             with within(_place(name, candidate)):
                 planners[name, candidate] = RowPlanner(spec.benchmarks[name], spec.candidates[candidate], spec.seed)
                 planners[name, candidate].refuse_if_none_works(record for _, record in ledger.samples(name))
+        _warn_of_doubtful_templates(plan, ledger)
         plan.generators.update(_resolve_generators(spec))
         for (name, candidate), planner in planners.items():
             if generator := plan.generators.get(candidate):
@@ -96,6 +101,18 @@ def _add_samples(plan: Plan, name: str, sampler: Sampler, ledger: Ledger) -> int
                 raise InputError(f"{record.place}: the id {identity!r} is also at {first_place}. Make the ids unique.")
             ledger.add_sample(name, position, f"{identity}-{earlier}" if earlier else identity, record)
     return position + 1
+
+
+def _warn_of_doubtful_templates(plan: Plan, ledger: Ledger) -> None:
+    warnings = []
+    for name, candidate in plan.pairs():
+        _, first = next(ledger.samples(name))
+        templates = plan.spec.benchmarks[name].model_dump(include={"prompt", "system", "target"})
+        templates |= plan.spec.candidates[candidate].model_dump(include={"prompt", "system"}, exclude_none=True)
+        with within(f"benchmark {name!r}"):
+            warnings += [f"Benchmark {name!r}: {doubt}" for doubt in doubts_about(templates, first.fields)]
+    for warning in dict.fromkeys(warnings):
+        logger.warning(warning)
 
 
 def _resolve_generators(spec: Spec) -> Iterator[tuple[str, Generator]]:

@@ -42,7 +42,7 @@ class RowPlanner:
         first_fault = None
         for record in records:
             try:
-                self._checked_target(record.fields)
+                self._check_target(self._target.of(record.fields))
                 if self._candidate.column:
                     self._stored_answer(record.fields)
                 elif self._bound:
@@ -57,7 +57,8 @@ class RowPlanner:
     def plan(self, sample: Sample) -> tuple[PlannedRow, Request | None]:
         row = PlannedRow()
         try:
-            row = row._replace(target=self._checked_target(sample.record.fields))
+            row = row._replace(target=self._target.of(sample.record.fields))
+            self._check_target(row.target)
             if not self._bound:
                 return row._replace(output=self._stored_answer(sample.record.fields)), None
             generator, prompter = self._bound
@@ -69,11 +70,9 @@ class RowPlanner:
         request = make_request(generator, encoded, self._settings, self._seed, sample.id)
         return row._replace(prompt_tokens=len(encoded.token_ids), truncated=encoded.truncated, key=request.key), request
 
-    def _checked_target(self, fields: Fields) -> str | None:
-        target = self._target.of(fields)
+    def _check_target(self, target: str | None) -> None:
         for scorer in self._benchmark.scorers:
             scorer.check_target(target or "")
-        return target
 
     def _stored_answer(self, fields: Fields) -> str:
         column = str(self._candidate.column)

@@ -60,6 +60,11 @@ def literal(text: str) -> str:
     return "{{ " + ascii(text) + " }}"
 
 
+def reading(field: str) -> str:
+    """A template that gives this field."""
+    return "{{ " + (field if field.isidentifier() else f"{_WHOLE_RECORD}[{dumps(field)}]") + " }}"
+
+
 class Template:
     def __init__(self, key: str, source: str, *, one_value: bool = False) -> None:
         sandbox = _Sandbox(one_value=one_value)
@@ -69,6 +74,8 @@ class Template:
         self._names = meta.find_undeclared_variables(tree)
         self._subscripts = _constant_subscripts(tree)
         self._template = sandbox.from_string(source)
+        self.is_constant = not self._names
+        self.plain_text = " ".join(node.data for node in tree.find_all(nodes.TemplateData))
 
     def fields_read(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         names = self._names | (set(fields) if self._subscripts is None else self._subscripts)
@@ -76,7 +83,7 @@ class Template:
 
     def render(self, fields: Mapping[str, Any]) -> str:
         try:
-            if not self._names:
+            if self.is_constant:
                 self._refuse_bare_field_name(fields)
             return self._template.render({_WHOLE_RECORD: fields, **fields})
         except UndefinedError as error:
@@ -89,8 +96,8 @@ class Template:
 
     def _refuse_bare_field_name(self, fields: Mapping[str, Any]) -> None:
         for name in fields:
-            if name and (self._source == name or f"{{{name}}}" in self._source):
-                raise RowError(f"it names the field {name!r} but does not read it. Write {{{{ {name} }}}}")
+            if name and (self._source == name or f"{{{name}}}" in self.plain_text):
+                raise RowError(f"it names the field {name!r} but does not read it. Write {reading(name)}")
 
 
 def _constant_subscripts(tree: nodes.Template) -> set[str] | None:

@@ -5,20 +5,28 @@ from fractions import Fraction
 
 # All the digits that belong together, readable or not, so that "1,25" or "3:30" never yields its tail.
 _NUMERAL = re.compile(
-    r"""(?<![A-Za-z0-9_.^])
+    r"""(?<![A-Za-z0-9_.^]) (?<!\^-)
     (?P<sign>(?<![)%-])-)? (?P<currency>[$€£¥]-?)?
-    (?P<digits>(?:[0-9]+|(?=\.[0-9])) (?:[.,:/^-][0-9]+ | [ ][0-9]+/[0-9]+)* (?:[eE][+-]?[0-9]+)?)""",
+    (?P<digits>(?:[0-9]+|(?=\.[0-9])) (?:(?:[.,:/^-]|\^-)[0-9]+ | [ ][0-9]+/[0-9]+)* (?:[eE][+-]?[0-9]+)?)""",
     re.VERBOSE,
 )
 _READABLE = re.compile(r"([1-9]\d{0,2}(,\d{3})+|\d*)(\.\d+)?([eE][+-]?\d{1,3})?|\d+/0*[1-9]\d*")
 # A marked number ends its line, which that of a Markdown heading such as "#### 1. Add" does not.
 _FINAL_MARK = re.compile(r"#### *(?=\S+[ \r]*$)", re.MULTILINE)
 _LONGEST_NUMERAL = 1000
+_GROUP = r"\{(?:[^{}]|\{[^{}]*\})*\}"
+# An expression whose digits are not its value stands in the text as a numeral that cannot be read.
+_UNREADABLE = " 0:0 "
 _TYPESET = [
     (re.compile("\N{MINUS SIGN}"), "-"),
     (re.compile(r"\.{2,}"), " "),
     (re.compile(r"(?<=[A-Za-z)])\."), ". "),
-    (re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}"), r"\1/\2"),
+    (re.compile(r"\\!|\\(?=\$)|(?<=-)\*\*?(?=[$\d])"), ""),
+    (re.compile(r"\^\{(-?\d+)\}"), r"^\1"),
+    (re.compile(r"(?<=\d)(?=\\[dt]?frac)"), " "),
+    (re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}"), r"\1/\2"),
+    (re.compile(rf"\\[dt]?frac(?:{_GROUP}{_GROUP}|\d+)"), _UNREADABLE),
+    (re.compile(rf"(?<![\d.])[\d.]* ?(?:\\sqrt(?:\[\d\])?{_GROUP}|√\(?[\d.]+\)?|\\pi\b|π)(?:/\d+)?"), _UNREADABLE),
     (re.compile(r"(?<=\d)(\{,\}|\\,|[\u00a0\u2009\u202f])(?=\d{3})"), ","),
     (re.compile(r"(?:(?<=\b\d)|(?<=\b\d\d)|(?<=\b\d{3})) (?=\d{3}\b)"), ","),
 ]
@@ -44,7 +52,8 @@ def find_number(text: str, *, first: bool = False) -> tuple[str, Fraction] | Non
 _OPEN = r"[\s*_(\[\"'`$]*"
 _CLOSE = r"[*_)\]\"'`$]*"
 _DECLARED = re.compile(
-    rf"(?i:\banswer{_CLOSE}(?:\s+is\b\s*:?|\s*:){_OPEN}(?:(?:option|choice)\b{_OPEN})?)([A-Za-z])(?![^\W_]|['-]\w)"
+    r"(?i:\b(?:(?<!wrong )(?<!incorrect )answer|(?:correct|right|best) (?:option|choice))"
+    rf"{_CLOSE}(?:\s+is\b\s*:?|\s*:){_OPEN}(?:(?:option|choice)\b{_OPEN})?)([A-Za-z])(?![^\W_]|['-]\w)"
 )
 _LEADING = re.compile(rf"{_OPEN}([A-Z]){_CLOSE}(?:(?<=\))|[.:](?!\w)|[ \t\r]*(?:\n|$))|{_OPEN}([a-z]){_CLOSE}\.?\s*$")
 _SET_APART = re.compile(r"\(([A-Z])\)|\*\*([A-Z])[.)]?\*\*|\\boxed\{([A-Z])\}")

@@ -69,6 +69,8 @@ class Regex(_TextScorer):
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str) -> str:
+        if "\b" in pattern:
+            raise ValueError(r"in double quotes, \b is a backspace. Put the pattern in single quotes")
         try:
             groups = re.compile(pattern).groups
         except re.error as error:

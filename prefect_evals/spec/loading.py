@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.nodes import MappingNode
 
 from prefect_evals.errors import InputError
@@ -38,7 +39,8 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any] | Spec) -> Spec
         mark = getattr(error, "problem_mark", None)
         place = f"{shown}, line {mark.line + 1}" if mark else shown
         problem = getattr(error, "problem", None) or error
-        raise InputError(f"{place}: not valid YAML: {problem}. Check the indentation. {_QUOTING_HINT}") from None
+        advice = "Keep one." if isinstance(error, DuplicateKeyError) else f"Check the indentation. {_QUOTING_HINT}"
+        raise InputError(redact(f"{place}: not valid YAML: {problem}. {advice}")) from None
     except Exception as error:  # Each kind of file system raises its own.
         raise InputError(redact(f"Cannot read the spec {shown}: {error}")) from None
     return validate(content, location, lambda keys: f"{shown}, line {_line_of(text, keys)}: {_dotted(keys)}")

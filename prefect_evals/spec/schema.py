@@ -137,5 +137,8 @@ class Spec(Section):
             raise ValueError(f"candidates.{idle} is in no benchmark's `candidates`. List it in one, or remove it")
         return self
 
+    def tolerates(self, failed: int, expected: int) -> bool:
+        return failed / expected <= self.max_failed
+
     def candidates_of(self, benchmark: Benchmark) -> list[str]:
         return [name for name in self.candidates if benchmark.candidates is None or name in benchmark.candidates]

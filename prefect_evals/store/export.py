@@ -1,12 +1,14 @@
 """Copy a version's rows to one file."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow.parquet as pq
 
 from prefect_evals.data.writers import TEXT_SUFFIXES, check_output, suffix_of, write_records
+from prefect_evals.errors import InputError
 from prefect_evals.jsontext import loads
-from prefect_evals.locations import whole_file
+from prefect_evals.locations import is_url, matching_files, whole_file
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import Manifest, read_rows, row_groups, row_schema
 
@@ -15,6 +17,8 @@ _BY_METRIC = ("scores", "extracted")
 
 def export_rows(store: Store, manifest: Manifest, location: str) -> None:
     check_output(location, (*TEXT_SUFFIXES, ".parquet"))
+    if location in _inputs(manifest):
+        raise InputError("--output is this evaluation's data, which it would replace. Name another file.")
     metrics = list(dict.fromkeys(entry["metric"] for entry in manifest["metrics"]))
     schema, rows = row_schema(metrics), read_rows(store, manifest)
     if suffix_of(location) == ".parquet":
@@ -23,6 +27,14 @@ def export_rows(store: Store, manifest: Manifest, location: str) -> None:
                 writer.write_table(group)
     else:
         write_records(location, map(_with_objects, rows), schema.names)
+
+
+def _inputs(manifest: Manifest) -> Iterator[str]:
+    """The files that the version's spec reads."""
+    for benchmark in manifest["spec"]["benchmarks"].values():
+        for source in (benchmark["data"], benchmark.get("shots", {}).get("data")):
+            if isinstance(source, str):
+                yield from [source] if is_url(source) else matching_files(source)
 
 
 def _with_objects(row: dict[str, Any]) -> dict[str, Any]:

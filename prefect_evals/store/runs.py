@@ -1,6 +1,7 @@
 """Run records, one new file a run, and the history that they tell."""
 
 import logging
+import shlex
 import uuid
 from typing import Any
 
@@ -53,7 +54,8 @@ def find_version(store: Store, reference: str) -> Manifest:
     if at:
         matches = [version for version in version_ids(store, name) if wanted and version.startswith(wanted)]
         if len(matches) != 1:
-            raise InputError(f"{len(matches) or 'No'} versions match {reference}. `prefect-evals versions` lists them.")
+            command = shlex.join(["prefect-evals", "versions", name])
+            raise InputError(f"{len(matches) or 'No'} versions match {reference}. `{command}` lists them.")
         return read_manifest(store, name, matches[0])
     full = next((run for run in runs if run["complete"] and run["limit"] is None), None)
     if not full:

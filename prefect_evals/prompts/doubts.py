@@ -1,0 +1,32 @@
+"""Templates that render, but are probably not what their author meant."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prefect_evals.errors import InputError
+from prefect_evals.prompts.templates import Template, reading
+
+_NEARLY_A_FIELD = 0.8
+
+
+def doubts_about(templates: Mapping[str, str | None], fields: Mapping[str, Any]) -> Iterator[str]:
+    """Yield warnings about templates, by their keys. A misspelt target would score 0 on every row, so it is refused."""
+    for key, source in templates.items():
+        if not source:
+            continue
+        template = Template(key, source)
+        if key == "target" and "{" not in source:
+            names = {name.lower(): name for name in fields}
+            for near in difflib.get_close_matches(source.lower(), names, n=1, cutoff=_NEARLY_A_FIELD):
+                raise InputError(
+                    f"`target` is the text {source!r}, not the field {names[near]!r}. Write {reading(names[near])} "
+                    f"for the field, or {{{{ {source!r} }}}} for the text."
+                )
+        if key != "system" and template.is_constant:
+            yield f"`{key}` reads no field, so it is the same for every record. A field is written {{{{ name }}}}."
+        for name in fields:
+            if f"{{{name}}}" in template.plain_text:
+                yield f"`{key}` holds {{{name}}}, which stays as it is. For the field, write {reading(name)}."
+        if "\\n" in template.plain_text and "\n" not in source:
+            yield f'`{key}` holds a backslash and an n. For a newline in YAML, write "\\n" in double quotes.'
