@@ -2,7 +2,6 @@
 
 import datetime
 import os
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from prefect_evals.tasks.artifacts import ProgressArtifact, leave_result_artifac
 from prefect_evals.tasks.stages import generate_task, plan_task, publish_task
 
 from prefect_evals.errors import EvaluationFailed
-from prefect_evals.lane import has_missing_requests, start_progress
+from prefect_evals.lane import lanes_with_work, start_progress
 from prefect_evals.planning.planner import scratch_folder
 from prefect_evals.preflight import preflight
 from prefect_evals.spec import Spec
@@ -21,7 +20,10 @@ from prefect_evals.tables import notices, scores_as_text
 
 @SelfServingFlow
 def evaluate(
-    spec: str | Path | dict[str, Any] | Spec, store: str | Path | None = None, limit: int | None = None
+    spec: str | Path | dict[str, Any] | Spec,
+    store: str | Path | None = None,
+    limit: int | None = None,
+    fresh: bool = False,
 ) -> dict[str, Any]:
     """Generate what the store lacks, score it, and publish a version.
 
@@ -29,6 +31,7 @@ def evaluate(
         spec: A spec, or the path or URL of one.
         store: The store's folder or URL, in place of the spec's.
         limit: Evaluate only this many samples of each benchmark.
+        fresh: Generate anew what the store has, to time it.
 
     Returns:
         The summary that `prefect-evals run --json` prints.
@@ -39,16 +42,13 @@ def evaluate(
     """
     started = datetime.datetime.now(datetime.UTC)
     spec, location = preflight(spec, os.fspath(store) if store else None, limit)
-    seconds: Counter[str] = Counter()
     with scratch_folder() as scratch:
-        plan = plan_task(spec, location, limit, scratch)
+        plan = plan_task(spec, location, limit, scratch, fresh=fresh)
         artifact = ProgressArtifact(spec.name)
         progress = start_progress(plan, artifact.update)
         artifact.update(progress.percent, "Rows answered")
-        for candidate in plan.generators:
-            if has_missing_requests(plan, candidate):
-                seconds.update(generate_task(plan, candidate, progress))
-        summary = publish_task(plan, started, dict(seconds))
+        timing = [generate_task(plan, candidates, progress) for candidates in lanes_with_work(plan)]
+        summary = publish_task(plan, started, timing)
     leave_result_artifacts(summary)
     get_run_logger().info("Scores:\n%s", scores_as_text(summary))
     if not summary["complete"]:

@@ -1,6 +1,6 @@
 """Offline evaluation of language models with Prefect.
 
-The public interface is the names below, `prefect_evals.flows.evaluate` and the command line.
+The public interface is the names below, the flows in `prefect_evals.flows` and the command line.
 """
 
 # Engine processes and `--help` import this module, so it must need nothing but the standard library.

@@ -1,54 +1,88 @@
-"""Batch inference: a plan with one candidate and no scores, written back into the input's records."""
+"""Batch inference: a plan with no scores, in which each record has one candidate, written back into the records."""
 
+import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefect_evals.data.formats import Fields
 from prefect_evals.data.sources import find_files, read_records
 from prefect_evals.data.writers import TEXT_SUFFIXES, check_output, write_records
-from prefect_evals.errors import InputError
-from prefect_evals.jsontext import loads
-from prefect_evals.lane import has_missing_requests, run_lane, start_progress
+from prefect_evals.errors import InputError, suggest
+from prefect_evals.jsontext import as_text, loads
+from prefect_evals.lane import lanes_with_work, run_lane, start_progress
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import make_plan, scratch_folder
+from prefect_evals.publishing import adapter_reports
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
 
+_LOGPROB_FIELDS = ("token_ids", "logprobs")
 
-def answer_records(spec: Spec, output: str, answer_field: str, error_field: str) -> dict[str, int]:
-    """Write every record of the spec's one benchmark, with its one candidate's answer. Return the request counts."""
-    (candidate,), ((name, benchmark),) = spec.candidates, spec.benchmarks.items()
+
+class FieldNames(NamedTuple):
+    answer: str
+    error: str
+    adapter: str | None
+    """The field in which a record names its candidate. A record that names none gets the spec's first."""
+
+
+def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -> dict[str, Any]:
+    """Write every record of the spec's one benchmark with its answer. Return the counts, timing and probes."""
+    ((name, benchmark),) = spec.benchmarks.items()
     assert isinstance(benchmark.data, str)
     check_output(output, TEXT_SUFFIXES)
     if output in find_files(benchmark.data):
         raise InputError("--output is also the input, which it would replace. Name another file.")
-    if answer_field == error_field or not answer_field or not error_field:
-        raise InputError("--answer-field and --error-field must be two different names.")
-    columns = _columns(benchmark.data, {answer_field: "--answer-field", error_field: "--error-field"})
+    extras = _LOGPROB_FIELDS if benchmark.generation.logprobs else ()
+    if len({names.answer, names.error, *extras} - {""}) < 2 + len(extras):
+        raise InputError("--answer-field and --error-field must be two different names, which nothing else takes.")
+    reserved = dict.fromkeys(extras, "Rename it, or leave out --logprobs")
+    reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
+    columns = _columns(spec, benchmark.data, reserved, names.adapter)
     store = Store(spec.store)
     with scratch_folder() as scratch:
-        plan = make_plan(spec, store.location, None, scratch)
+        plan = make_plan(
+            spec,
+            store.location,
+            None,
+            scratch,
+            fresh=fresh,
+            route=lambda fields: _candidate(spec, fields, names.adapter),
+        )
         store.prepare_for_writing()
         progress = start_progress(plan)
-        if has_missing_requests(plan, candidate):
-            run_lane(plan, candidate, progress)
+        timing = [run_lane(plan, candidates, progress) for candidates in lanes_with_work(plan)]
         with open_ledger(plan.ledger) as ledger:
             counts = ledger.request_counts()
-            added = [answer_field, error_field] if counts["failed"] else [answer_field]
-            write_records(output, _answered(ledger, name, candidate, answer_field, error_field), columns + added)
-    return counts
+            added = {names.answer: "output"} | {extra: extra for extra in extras}
+            columns += [*added, *([names.error] if counts["failed"] else [])]
+            write_records(output, _answered(ledger, name, added, names.error), columns)
+    return {"requests": counts, "timing": timing, "adapters": adapter_reports(plan)}
 
 
-def _columns(source: str, reserved: dict[str, str]) -> list[str]:
+def _candidate(spec: Spec, fields: Fields, adapter_field: str | None) -> str:
+    named = fields.get(adapter_field) if adapter_field else None
+    return next(iter(spec.candidates)) if named in (None, "") else as_text(named).strip()
+
+
+def _columns(spec: Spec, source: str, reserved: dict[str, str], adapter_field: str | None) -> list[str]:
     columns: dict[str, Any] = {}
     for place, fields in read_records(source):
         for taken in reserved.keys() & fields.keys():
-            raise InputError(f"{place}: the field {taken!r} exists already. Name another with {reserved[taken]}.")
+            raise InputError(f"{place}: the field {taken!r} exists already. {reserved[taken]}.")
+        if (named := _candidate(spec, fields, adapter_field)) not in spec.candidates:
+            hint = suggest(named, list(spec.candidates)[1:])
+            raise InputError(f"{place}: no --adapter is named {named!r}. {hint} Leave it empty for the base model.")
         columns |= fields
+    if adapter_field and adapter_field not in columns:
+        raise InputError(f"--adapter-field: no record has {adapter_field!r}. {suggest(adapter_field, columns)}")
     return list(columns)
 
 
-def _answered(ledger: Ledger, benchmark: str, candidate: str, answer_field: str, error_field: str) -> Iterator[Fields]:
-    for row in ledger.rows(benchmark, candidate):
-        error = {error_field: row["error"]} if row["error"] else {}
-        yield loads(row["input"]) | {answer_field: row["output"]} | error
+def _answered(ledger: Ledger, benchmark: str, added: dict[str, str], error_field: str) -> Iterator[Fields]:
+    for _, group in itertools.groupby(ledger.rows(benchmark), key=lambda row: row["sample_id"]):
+        repeats = list(group)
+        values = {field: [row[column] for row in repeats] for field, column in added.items()}
+        errors = [{error_field: row["error"]} for row in repeats if row["error"]]
+        answer = values if len(repeats) > 1 else {field: value for field, (value,) in values.items()}
+        yield loads(repeats[0]["input"]) | answer | (errors[0] if errors else {})

@@ -1,19 +1,27 @@
-"""A lane: one loaded engine working through a generator's missing requests, storing answers as they come."""
+"""A lane: one loaded engine working through its generators' missing requests, storing answers as they come."""
 
 import itertools
 import logging
+import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from prefect_evals.building import Build, build
 from prefect_evals.engines.child import Child
-from prefect_evals.engines.engine import build, require_unchanged
 from prefect_evals.errors import EngineCrash, EngineError
+from prefect_evals.loading import Seat, load_engine, seat
+from prefect_evals.models.model import require_unchanged
+from prefect_evals.planning.generators import Generator
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import Plan
 from prefect_evals.progress import Listener, Progress
-from prefect_evals.store.generations import store_answers
+from prefect_evals.store.generations import store_answers, store_probe
 from prefect_evals.store.store import Store
+from prefect_evals.timing import Stopwatch
+from prefect_evals.worker.probing import CHANGES_NOTHING
 from prefect_evals.worker.protocol import Answer
 
 logger = logging.getLogger(__name__)
@@ -31,88 +39,142 @@ def start_progress(plan: Plan, listener: Listener | None = None) -> Progress:
     return Progress(counts["reused"], counts["reused"] + counts["missing"], listener)
 
 
-def has_missing_requests(plan: Plan, candidate: str) -> bool:
-    with open_ledger(plan.ledger) as ledger:
-        return ledger.count_unanswered(plan.generators[candidate].key) > 0
+def lanes_with_work(plan: Plan) -> Iterator[list[str]]:
+    """Each lane's candidates that have missing requests when its turn comes."""
+    for candidates in plan.lanes():
+        with open_ledger(plan.ledger) as ledger:
+            busy = [name for name in candidates if ledger.count_unanswered(plan.generators[name].key)]
+        if busy:
+            yield busy
 
 
-def run_lane(plan: Plan, candidate: str, progress: Progress) -> dict[str, float]:
-    """Give every missing request an answer or an error. Return the seconds spent to build, load and generate."""
-    with open_ledger(plan.ledger) as ledger:
-        return _Lane(plan, candidate, ledger, progress).run()
+def run_lane(plan: Plan, candidates: list[str], progress: Progress) -> dict[str, Any]:
+    """Give every missing request an answer or an error. Return the lane's timing."""
+    with open_ledger(plan.ledger) as ledger, tempfile.TemporaryDirectory(dir=plan.ledger.parent) as scratch:
+        return _Lane(plan, candidates, ledger, progress).run(Path(scratch))
 
 
 class _Lane:
-    def __init__(self, plan: Plan, candidate: str, ledger: Ledger, progress: Progress) -> None:
-        self._candidate = candidate
-        self._generator = plan.generators[candidate]
+    def __init__(self, plan: Plan, candidates: list[str], ledger: Ledger, progress: Progress) -> None:
+        self._generators = {name: plan.generators[name] for name in candidates}
+        self._first = self._generators[candidates[0]]
         self._store = Store(plan.store)
         self._ledger = ledger
         self._progress = progress
+        self._stopwatch = Stopwatch()
+        self._seats: list[Seat] = []
+        self._probing: str | None = None
         self._unsaved: list[Answer] = []
-        self._seconds = {"build": 0.0, "load": 0.0, "generate": 0.0}
-        self._phase, self._since = "build", time.monotonic()
 
-    def run(self) -> dict[str, float]:
+    def run(self, scratch: Path) -> dict[str, Any]:
         try:
-            self._serve_until_done(build(self._generator.engine, self._generator.model))
+            built = self._build()
+            self._stopwatch.enter("load")
+            self._seat_generators(scratch)
+            self._serve_until_done(built)
         except EngineError as error:
-            logger.error("Candidate %r failed to %s: %s", self._candidate, self._phase, error)
-            self._ledger.fail_unanswered(self._generator.key, f"failed to {self._phase}: {error}")
-        self._enter(self._phase)
+            self._fail(list(self._generators.values()), error)
         self._progress.finish_lane()
-        return self._seconds
+        return {"candidates": list(self._generators), **self._stopwatch.read()}
 
-    def _enter(self, phase: str) -> None:
-        now = time.monotonic()
-        self._seconds[self._phase] += now - self._since
-        self._phase, self._since = phase, now
+    def _build(self) -> Build:
+        acts = None
+        try:
+            built, acts = build(self._first, self._store), True
+            return built
+        except EngineError as error:
+            acts = False if str(error) == CHANGES_NOTHING else None
+            raise
+        finally:
+            # A merge is built only if its own probe passes.
+            for generator in self._generators.values():
+                if generator.merged_adapter and acts is not None:
+                    store_probe(self._store, generator.key, {"compared": "log-probabilities", "acts": acts})
 
-    def _serve_until_done(self, folder: Path) -> None:
-        crashes_by_work_left: Counter[int] = Counter()
-        while self._ledger.count_unanswered(self._generator.key):
+    def _seat_generators(self, scratch: Path) -> None:
+        distinct = {generator.key: generator for generator in self._generators.values()}
+        # The base model is loaded first in any case, for the probe.
+        for generator in sorted(distinct.values(), key=lambda generator: generator.adapter is not None):
             try:
-                self._serve(folder)
+                self._seats.append(seat(generator, scratch))
+            except EngineError as error:
+                self._fail([generator], error)
+
+    def _fail(self, generators: list[Generator], error: EngineError) -> None:
+        cause = f"failed to {self._stopwatch.phase.replace('_', ' ')}: {error}"
+        names = [name for name, generator in self._generators.items() if generator in generators]
+        logger.error("Candidate %s %s", ", ".join(map(repr, names)), cause)
+        for generator in generators:
+            self._ledger.fail_unanswered(generator.key, cause)
+
+    def _work_left(self) -> int:
+        counts = [self._ledger.count_unanswered(each.generator.key) for each in self._seats]
+        self._seats = list(itertools.compress(self._seats, counts))
+        return sum(counts)
+
+    def _serve_until_done(self, built: Build) -> None:
+        crashes_by_work_left: Counter[int] = Counter()
+        while self._work_left():
+            try:
+                self._serve(built)
                 return
             except EngineCrash as crash:
-                left = self._ledger.count_unanswered(self._generator.key)
+                left = self._work_left()
                 crashes_by_work_left[left] += 1
-                if crashes_by_work_left[left] == _FRUITLESS_TRIES:
+                if crashes_by_work_left[left] < _FRUITLESS_TRIES:
+                    logger.warning("The engine broke, and is started again: %s", crash)
+                elif self._probing:
+                    self._fail(self._probed_generators(), crash)
+                else:
                     raise
-                logger.warning("Candidate %r: %s. Starting the engine again.", self._candidate, crash)
 
-    def _serve(self, folder: Path) -> None:
-        model, engine = self._generator.model, self._generator.engine
-        self._enter("load")
-        logger.info("Loading %s on %s.", self._candidate, engine.options.name)
-        arguments = {"options": engine.options.model_dump(), "tokenizer_file": model.tokenizer.file}
-        with Child(engine.python, "serve", folder=folder, eos_ids=model.eos_ids, **arguments) as child:
+    def _serve(self, built: Build) -> None:
+        self._stopwatch.enter("load")
+        self._probing = None
+        logger.info("Loading %s on %s.", ", ".join(self._generators), self._first.engine.options.name)
+        extent = self._ledger.extent([generator.key for generator in self._generators.values()])
+        with load_engine(built, self._seats, extent) as child:
             try:
                 self._converse(child)
             finally:
                 self._save()
 
+    def _shards(self) -> Iterator[dict[str, Any]]:
+        self._progress.start_clock()
+        for each in self._seats:
+            requests = self._ledger.unanswered(each.generator.key)
+            while shard := list(itertools.islice(requests, _SHARD_SIZE)):
+                yield each.shard(shard)
+
     def _converse(self, child: Child) -> None:
-        requests = self._ledger.unanswered(self._generator.key)
+        shards = self._shards()
         saved_at = time.monotonic()
         while "result" not in (message := child.receive(timeout=1)):
             if "wants" in message:
-                if self._phase == "load":
-                    require_unchanged(self._generator.model)
-                    self._enter("generate")
-                    self._progress.start_clock()
-                child.send([vars(request) for request in itertools.islice(requests, _SHARD_SIZE)])
+                child.send(next(shards, None))
+            elif "phase" in message:
+                if self._stopwatch.phase == "load":
+                    require_unchanged(self._first.model)
+                self._stopwatch.enter(message["phase"])
+                self._probing = message.get("adapter")
+            elif "probe" in message:
+                for generator in self._probed_generators():
+                    store_probe(self._store, generator.key, message["probe"])
             elif "answers" in message:
                 self._unsaved += [Answer(*answer) for answer in message["answers"]]
                 self._ledger.add_failures(message["failures"])
+                self._stopwatch.count(message["tokens"], message["first_token_waits"])
                 finished = len(message["answers"]) + len(message["failures"])
                 self._progress.advance(finished, message["tokens"], message["under_way"])
             if time.monotonic() - saved_at >= _SAVE_EVERY_SECONDS or len(self._unsaved) >= _SAVE_EVERY_ANSWERS:
                 self._save()
                 saved_at = time.monotonic()
 
+    def _probed_generators(self) -> list[Generator]:
+        return [each.generator for each in self._seats if each.adapter == self._probing]
+
     def _save(self) -> None:
-        if self._unsaved:
-            store_answers(self._store, self._generator.key, self._unsaved)
-            self._ledger.add_answers(self._unsaved, fresh=True)
-            self._unsaved = []
+        for generator, answers in self._ledger.new_to_the_store(self._unsaved).items():
+            store_answers(self._store, generator, answers)
+        self._ledger.add_answers(self._unsaved, fresh=True)
+        self._unsaved = []

@@ -6,7 +6,7 @@ import posixpath
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urljoin
@@ -60,17 +60,21 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
 
 
 def matching_files(pattern: str) -> list[str]:
+    return matching_paths(pattern, filesystem(pattern)[0].isfile)
+
+
+def matching_paths(pattern: str, is_wanted: Callable[[str], bool]) -> list[str]:
     """List what a path, URL or glob names, in name order. A name that exists is never taken as a glob."""
     fs, path = filesystem(pattern)
     if fs.exists(path):
         return [pattern]
     if is_url(pattern):
         matches = fs.glob(path) if glob.has_magic(without_query(pattern)) else []
-        return sorted(fs.unstrip_protocol(match) for match in matches if fs.isfile(match))
+        return sorted(fs.unstrip_protocol(match) for match in matches if is_wanted(match))
     # Folders that exist are literal, whatever their names hold.
     folder = next(parent for parent in Path(path).parents if parent.is_dir())
     matches = glob.glob(os.path.relpath(path, folder), root_dir=folder, recursive=True)
-    return sorted(str(folder / match) for match in matches if (folder / match).is_file())
+    return sorted(str(folder / match) for match in matches if is_wanted(str(folder / match)))
 
 
 @contextmanager

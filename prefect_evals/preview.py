@@ -35,6 +35,7 @@ def _pair(plan: Plan, ledger: Ledger, benchmark: str, candidate: str) -> dict[st
         "engine": generator.engine.options.name if generator else None,
         "expected": expected,
         "available": plan.available[benchmark],
+        "repeats": plan.settings(benchmark, candidate).get("repeats", 1),
         **_forecast(ledger.request_counts(benchmark, candidate)),
         "first_error": first_error,
         **{key: example and example[key] for key in ("prompt", "target")},
@@ -42,12 +43,14 @@ def _pair(plan: Plan, ledger: Ledger, benchmark: str, candidate: str) -> dict[st
 
 
 def preview_as_text(forecast: dict[str, Any]) -> str:
-    lines = []
+    lines, shown = [], set()
     table = [["benchmark", "candidate", "engine", "rows", "generate", "reuse", "fail"]]
     for pair in forecast["rows"]:
         names = [pair["benchmark"], pair["candidate"]]
         for part in ("prompt", "target", "first_error"):
-            if pair[part] is not None:
+            # Twenty checkpoints would show one prompt twenty times.
+            if pair[part] is not None and (pair["benchmark"], part, pair[part]) not in shown:
+                shown.add((pair["benchmark"], part, pair[part]))
                 lines += [f"--- {', '.join(names)}: {part.replace('_', ' ')} ---", pair[part]]
         counts = [str(pair[key]) for key in ("generate", "reuse", "fail")]
         table.append([*names, pair["engine"] or "-", rows_of(pair), *counts])

@@ -12,6 +12,7 @@ NO_USAGE_REPORTS = {
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "VLLM_NO_USAGE_STATS": "1",
 }
 
 # A process of its own, because a child that is deep in native code cannot notice that its parent has gone.

@@ -14,28 +14,33 @@ from prefect_evals.planning.planner import Plan
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.scoring.scorers import NO_ANSWER
 from prefect_evals.spec import without_secrets
+from prefect_evals.store.generations import stored_probe
 from prefect_evals.store.runs import record_run
 from prefect_evals.store.store import FORMAT, Store
 from prefect_evals.store.versions import Manifest, row_schema, store_version, summarise, write_row_files
 from prefect_evals.tables import dataset_card
+from prefect_evals.timing import PHASES
 
 Summary = dict[str, Any]
 
 # Where things lay, and how much ran at once, are recorded but are no part of a result.
-_CANDIDATE_CIRCUMSTANCES = {"model", "revision", "tokenizer", "engine", "generation"}
+_CANDIDATE_CIRCUMSTANCES = {"model", "revision", "adapter", "tokenizer", "engine", "generation"}
 _BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {"data": True, "limit": True, "generation": True, "shots": {"data"}}
 
 
 def publish(
-    plan: Plan, started: datetime.datetime, seconds: dict[str, float], flow_run_id: str | None = None
+    plan: Plan, started: datetime.datetime, timing: list[dict[str, Any]], flow_run_id: str | None = None
 ) -> Summary:
     store = Store(plan.store)
-    tallies = [Tally(benchmark, candidate, plan.available[benchmark]) for benchmark, candidate in plan.pairs()]
+    tallies = [Tally(*pair, plan.available[pair[0]], plan.settings(*pair).get("repeats", 1)) for pair in plan.pairs()]
     metrics = dict.fromkeys(scorer.metric_name for each in plan.spec.benchmarks.values() for scorer in each.scorers)
     rows_hash = hashlib.sha256()
 
     def hashed(row: dict[str, Any]) -> dict[str, Any]:
-        rows_hash.update(json.dumps(row, sort_keys=True).encode())
+        # Nulls stay out, so that a new column changes no version's id.
+        rows_hash.update(
+            json.dumps({column: value for column, value in row.items() if value is not None}, sort_keys=True).encode()
+        )
         return row
 
     with open_ledger(plan.ledger) as ledger:
@@ -45,11 +50,13 @@ def publish(
     manifest = _manifest(plan, tallies, rows_hash.hexdigest())
     store_version(store, manifest, dataset_card(manifest), files)
     finished = datetime.datetime.now(datetime.UTC)
-    seconds = {"build": 0.0, "load": 0.0, "generate": 0.0, **seconds, "total": (finished - started).total_seconds()}
+    seconds = {phase: sum((lane["seconds"][phase] for lane in timing), 0.0) for phase in PHASES}
+    seconds["total"] = (finished - started).total_seconds()
     summary = summarise(store, manifest) | {
         "limit": plan.limit,
         "requests": {key: requests[key] for key in ("generated", "reused", "failed")},
         "seconds": {phase: round(value, 3) for phase, value in seconds.items()},
+        "timing": timing,
         "gate": None,
     }
     circumstances = {
@@ -60,6 +67,16 @@ def publish(
     }
     record_run(store, summary | circumstances | {key: manifest[key] for key in ("spec", "commits")})
     return summary
+
+
+def adapter_reports(plan: Plan) -> list[dict[str, Any]]:
+    store = Store(plan.store)
+    return [
+        {"candidate": name, "digest": adapter.digest, "commit": adapter.files.commit, "merged": adapter.merge}
+        | {"probe": stored_probe(store, generator.key)}
+        for name, generator in plan.generators.items()
+        if (adapter := generator.adapter)
+    ]
 
 
 def _scored_rows(plan: Plan, ledger: Ledger, tally: Tally) -> Iterator[dict[str, Any]]:
@@ -86,6 +103,7 @@ def _manifest(plan: Plan, tallies: list[Tally], rows_digest: str) -> Manifest:
         "complete": all(plan.spec.tolerates(each["failed"], each["expected"]) for each in counts),
         "metrics": [metric for tally in tallies for metric in tally.metrics()],
         "rows": [each | {"first_error": tally.first_error} for each, tally in zip(counts, tallies, strict=True)],
+        "adapters": adapter_reports(plan),
         "resolved": resolved,
         "spec": without_secrets(plan.spec.model_dump(mode="json", exclude_none=True)),
         "commits": {name: generator.model.commit for name, generator in plan.generators.items()},

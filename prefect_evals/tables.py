@@ -6,6 +6,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from prefect_evals.worker.probing import PROVES_NOTHING
+
 Table = list[list[str]]
 """The header, then the rows."""
 
@@ -26,7 +28,8 @@ def score_table(summary: Mapping[str, Any]) -> Table:
 def history_table(entries: Sequence[Mapping[str, Any]]) -> Table:
     table = [["version", "last run (UTC)", "runs", "rows", "failed", "state"]]
     for entry in entries:
-        totals = {key: sum(counts[key] for counts in entry["rows"]) for key in ("expected", "available", "failed")}
+        totals = {key: sum(counts[key] for counts in entry["rows"]) for key in ("expected", "failed")}
+        totals |= {"available": sum(counts["available"] * counts["repeats"] for counts in entry["rows"]), "repeats": 1}
         state = ("complete" if entry["complete"] else "incomplete") + (", limited" if entry["limited"] else "")
         when = entry["finished"][:19].replace("T", " ")
         table.append([entry["version"], when, str(entry["runs"]), rows_of(totals), str(totals["failed"]), state])
@@ -34,7 +37,7 @@ def history_table(entries: Sequence[Mapping[str, Any]]) -> Table:
 
 
 def rows_of(counts: Mapping[str, Any]) -> str:
-    return f"{counts['expected']} of {counts['available']}"
+    return f"{counts['expected']} of {counts['available'] * counts['repeats']}"
 
 
 def notices(summary: Mapping[str, Any]) -> list[str]:
@@ -46,7 +49,20 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
             lines.append(f"{who}: {counts['failed']} failed, and count as wrong. The first: {counts['first_error']}")
         if counts["truncated"]:
             lines.append(f"{who}: {counts['truncated']} prompts were cut to fit the context.")
-    return lines
+    return lines + probe_notices(summary)
+
+
+def probe_notices(summary: Mapping[str, Any]) -> list[str]:
+    unproven = [each for each in summary["adapters"] if each["probe"] and each["probe"]["acts"] is None]
+    return [f"{each['candidate']}: {PROVES_NOTHING}." for each in unproven]
+
+
+def timing_lines(summary: Mapping[str, Any]) -> list[str]:
+    line = (
+        "{}: load {seconds[load]:.1f} s, warm-up {seconds[warm_up]:.1f} s, {tokens_per_second} tokens/s, "
+        "median time to first token {time_to_first_token[median]:.2f} s"
+    )
+    return [line.format(", ".join(lane["candidates"]), **lane) for lane in summary["timing"] if lane["output_tokens"]]
 
 
 def as_plain_text(table: Sequence[Sequence[str]]) -> str:

@@ -1,1 +1,1 @@
-"""The Prefect tasks of the `evaluate` flow. They add orchestration only, and pass references, never rows."""
+"""The Prefect tasks. They add orchestration only, and pass references, never rows."""

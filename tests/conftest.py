@@ -19,8 +19,9 @@ os.environ.update(
     PREFECT_EVALS_CACHE=f"{_HOME}/cache",
     HF_DATASETS_CACHE=f"{_HOME}/datasets",
 )
-pytest.register_assert_rewrite("project")
+pytest.register_assert_rewrite("conformance", "project")
 
+from conformance import EVERY_ENGINE, installed  # noqa: E402
 from project import Project  # noqa: E402
 
 
@@ -30,6 +31,11 @@ def project(tmp_path, monkeypatch, capsys):
     # A command's log handler must not outlive the standard error that this test gave it.
     monkeypatch.setattr(logging.getLogger("prefect_evals"), "handlers", [])
     return Project(tmp_path, capsys)
+
+
+@pytest.fixture(scope="module", params=EVERY_ENGINE)
+def engine(request):
+    return installed(request.param)
 
 
 @pytest.fixture

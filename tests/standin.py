@@ -6,10 +6,14 @@ The rest of the child is the real one. A model's weights file holds its script, 
     delay      seconds a request
     pids       a file that gets the process id at each load
 
+Under an adapter, a reply ends in the mean of its first layer's update, which shows the adapter and its scale.
+
 Files beside the weights inject faults, and leave the model's identity alone:
 
     refuse     fail the requests whose prompts hold this text
     crash      die after this many requests; the file is then removed, unless the number is 0
+    poison     die on loading an adapter whose mean update is this
+    mute       give no log-probabilities
 """
 
 import json
@@ -24,14 +28,28 @@ from tiny import EOS, byte_tokenizer, ids_of
 
 
 class ScriptedRunner:
-    def __init__(self, options, folder):
+    mixes_adapters = False
+
+    def __init__(self, options, folder, needs):
         self.folder = Path(folder)
         self.script = json.loads((self.folder / "model.safetensors").read_text())
         self.tokenizer = byte_tokenizer()
         self.waiting = []
         self.served = 0
+        self.update = 0.0
+        self.gives_logprobs = not (self.folder / "mute").exists()
         with open(self.script["pids"], "a") as pids:
             print(os.getpid(), file=pids)
+
+    def use(self, adapter):
+        self.update = 0.0
+        if adapter:
+            from safetensors.numpy import load_file
+
+            down, up, *_ = (value for _, value in sorted(load_file(Path(adapter, "adapter_model.safetensors")).items()))
+            self.update = round(float((up @ down).mean()), 4)
+            if (self.folder / "poison").exists() and float((self.folder / "poison").read_text()) == self.update:
+                os.kill(os.getpid(), 9)
 
     def wants_requests(self):
         return not self.waiting
@@ -43,6 +61,9 @@ class ScriptedRunner:
         pass
 
     def step(self):
+        if self.waiting[0].key == "probe":
+            count = self.waiting.pop(0).max_tokens
+            return [("probe", [EOS] * count, None, [-1 - abs(self.update)] * count if self.gives_logprobs else None)]
         crash, refuse = self.folder / "crash", self.folder / "refuse"
         if crash.exists() and self.served == int(crash.read_text()):
             if self.served:
@@ -53,11 +74,14 @@ class ScriptedRunner:
         request = self.waiting.pop(0)
         prompt = self.tokenizer.decode(request.token_ids)
         if refuse.exists() and refuse.read_text() in prompt:
-            return [(request.key, [], "refused by the script")]
+            return [(request.key, [], "refused by the script", None)]
         reply = next((reply for cue, reply in self.script.get("replies", {}).items() if cue in prompt), "ok")
         if request.seed is not None:
             reply += f" {request.seed}"
-        return [(request.key, [*ids_of(self.tokenizer, reply), EOS], None)]
+        if self.update:
+            reply += f" {self.update:g}"
+        ids = [*ids_of(self.tokenizer, reply), EOS]
+        return [(request.key, ids, None, [-0.5] * len(ids))]
 
 
 def describe(options, is_export):

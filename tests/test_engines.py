@@ -2,18 +2,19 @@
 
 import itertools
 import json
+import math
 import shutil
 import subprocess
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 import pytest
 import tiny
-from project import SMOL, rows_of, summary_of, write_jsonl
+from conformance import honours, outputs, run_cases
+from project import SMOL
 
 from prefect_evals.cache import cache_root
-from prefect_evals.engines.options import ENGINES
 
 pytestmark = pytest.mark.engines
 
@@ -30,7 +31,17 @@ SCRIPTS = {
     "%": ["v", "<end>", "w"],
     "&": [LONG, "."],
 }
-ODDS = {"?": {"a": 0.5, "b": 0.3, "c": 0.15, "d": 0.05}, "p": {"p": 0.6, "q": 0.4}}
+ODDS = {
+    "?": {"a": 0.5, "b": 0.3, "c": 0.15, "d": 0.05},
+    "p": {"p": 0.6, "q": 0.4},
+    "n": {"</s>": 0.6, "n": 0.4},
+    "r": {"s": 1},
+    "s": {"t": 0.6, "u": 0.4},
+    "e": {"f": 0.6, "g": 0.4},
+    "f": {"h": 0.55, "i": 0.45},
+    "g": {"j": 1},
+}
+SCHEMA = {"type": "object", "properties": {"k": {"enum": ["zz"]}}, "required": ["k"], "additionalProperties": False}
 DRAWS = ["?"] * 400
 CASES = {
     "stop": (["1", "&"], {"stop": "."}),
@@ -48,35 +59,27 @@ CASES = {
     "top_p": (DRAWS, {"temperature": 1, "top_p": 0.9}),
     "top_k_then_top_p": (DRAWS, {"temperature": 1, "top_k": 2, "top_p": 0.6}),
     "cool_then_top_p": (DRAWS, {"temperature": 0.5, "top_p": 0.6}),
+    "min_p": (DRAWS, {"temperature": 1, "min_p": 0.5}),
+    "cool_then_min_p": (DRAWS, {"temperature": 0.5, "min_p": 0.2}),
+    "min_p_then_top_p": (DRAWS, {"temperature": 1, "min_p": 0.5, "top_p": 0.6}),
+    "repeats": (["?"], {"temperature": 1, "repeats": len(DRAWS)}),
+    "min_tokens": (["n"], {"min_tokens": 3}),
+    "ignore_eos": (["?"], {"ignore_eos": True, "max_tokens": 4}),
+    "stop_token_ids": (["$"], {"stop_token_ids": tiny.ids_of(TOKENIZER, " ;")}),
+    "bad_words": (["?", "r", "s"], {"bad_words": ["a", "st"]}),
+    "logit_bias": (["?"], {"logit_bias": {TOKENIZER.token_to_id("c"): 2}}),
+    "presence": (["p"], {"max_tokens": 5, "presence_penalty": 1}),
+    "slight_presence": (["p"], {"max_tokens": 5, "presence_penalty": 0.15}),
+    "frequency": (["p"], {"max_tokens": 5, "frequency_penalty": 0.15}),
+    "no_beams": (["e"], {}),
+    "beams": (["e", "$", "%"], {"beams": 2, "stop": ";"}),
+    "beams_to_the_limit": (["&"], {"beams": 2, "max_tokens": 3}),
+    "schema": (["?"], {"json_schema": SCHEMA, "max_tokens": 64}),
+    "logprobs": (["?", "e"], {"logprobs": True}),
+    "cool_logprobs": (DRAWS[:20], {"logprobs": True, "temperature": 0.5, "top_k": 2}),
+    "penalised_logprobs": (["p"], {"logprobs": True, "repetition_penalty": 1.3}),
+    "held_logprobs": (["n"], {"logprobs": True, "min_tokens": 1}),
 }
-
-
-def run_cases(folder, candidate, cases, seed=0):
-    """Run all cases in one load of the engine, with an empty store, and return the rows by case."""
-    folder.mkdir(exist_ok=True)
-    benchmarks = {
-        name: {
-            "data": write_jsonl(folder / f"{name}.jsonl", [{"prompt": prompt} for prompt in prompts]),
-            "chat": name == "chat",
-            "generation": generation,
-        }
-        for name, (prompts, generation) in cases.items()
-    }
-    spec = {"name": "conformance", "seed": seed, "candidates": {"it": candidate}, "benchmarks": benchmarks}
-    rows = defaultdict(list)
-    for row in rows_of(summary_of(spec, store=folder / "store")):
-        rows[row["benchmark"]].append(row)
-    return rows
-
-
-def outputs(rows):
-    return [row["error"] or row["output"] for row in rows]
-
-
-@pytest.fixture(scope="module", params=ENGINES)
-def engine(request):
-    # Exactness is promised for float32, which on a GPU is not the default.
-    return {"name": request.param} | ({"dtype": "float32"} if request.param == "transformers" else {})
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +95,16 @@ def scripted_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(engine, scripted_model, tmp_path_factory):
-    return run_cases(tmp_path_factory.mktemp("cases"), {"model": scripted_model, "engine": engine}, CASES)
+    """The rows of each case whose settings the engine does not refuse."""
+    cases = {name: case for name, case in CASES.items() if honours(engine, case[1])}
+    return dict(run_cases(tmp_path_factory.mktemp("cases"), {"model": scripted_model, "engine": engine}, cases))
+
+
+@pytest.fixture
+def rows(case, engine, results):
+    if case not in results:
+        pytest.skip("the engine refuses these settings")
+    return results[case]
 
 
 @pytest.mark.parametrize(
@@ -111,12 +123,35 @@ def results(engine, scripted_model, tmp_path_factory):
         ),
         pytest.param("greedy", [("ppppp", "length", 5), ("a", "eos", 2)], id="G1-greedy-with-no-penalty"),
         pytest.param("penalty", [("q", "eos", 2)], id="the-penalty-covers-the-prompt"),
+        ("min_tokens", [("nnn", "eos", 4)]),
+        ("ignore_eos", [("a", "length", 4)]),
+        ("stop_token_ids", [("ls .", "stop", 3)]),
+        ("bad_words", [("b", "eos", 2), ("su", "eos", 3), ("t", "eos", 2)]),
+        ("logit_bias", [("c", "eos", 2)]),
+        ("presence", [("pq", "eos", 3)]),
+        ("slight_presence", [("ppppp", "length", 5)]),
+        ("frequency", [("pppq", "eos", 5)]),
+        ("no_beams", [("fh", "eos", 3)]),
+        ("beams", [("gj", "eos", 3), ("ls . ", "stop", 3), ("v", "eos", 2)]),
+        ("beams_to_the_limit", [("ABC", "length", 3)]),
     ],
 )
-def test_texts(results, case, expected):
-    assert [
-        (row["error"] or row["output"], row["finish_reason"], row["output_tokens"]) for row in results[case]
-    ] == expected
+def test_texts(rows, expected):
+    assert [(row["error"] or row["output"], row["finish_reason"], row["output_tokens"]) for row in rows] == expected
+
+
+@pytest.mark.parametrize("case", ["schema"])
+def test_a_schema_shapes_the_answer(rows):
+    assert [(row["error"] or json.loads(row["output"]), row["finish_reason"]) for row in rows] == [({"k": "zz"}, "eos")]
+
+
+@pytest.mark.parametrize("case", ["logprobs", "cool_logprobs", "penalised_logprobs", "held_logprobs"])
+def test_logprobs_are_the_models_own_whatever_chose_the_token(rows):
+    for row in rows:
+        tokens = [row["prompt"], *map(TOKENIZER.id_to_token, row["token_ids"])]
+        odds = [ODDS.get(last, {"</s>": 1})[token] for last, token in itertools.pairwise(tokens)]
+        assert row["logprobs"] == pytest.approx(list(map(math.log, odds)), abs=0.005)
+        assert len(odds) == row["output_tokens"]
 
 
 @pytest.mark.parametrize(
@@ -128,20 +163,25 @@ def test_texts(results, case, expected):
         ("top_p", {"a": 50, "b": 30, "c": 15}),
         ("top_k_then_top_p", {"a": 1}),
         ("cool_then_top_p", {"a": 1}),
+        ("min_p", {"a": 50, "b": 30}),
+        ("cool_then_min_p", {"a": 50**2, "b": 30**2}),
+        ("min_p_then_top_p", {"a": 1}),
+        ("repeats", {"a": 50, "b": 30, "c": 15, "d": 5}),
     ],
 )
-def test_sampling_follows_the_settings(results, case, weights):
-    counts = Counter(outputs(results[case]))
+def test_sampling_follows_the_settings(rows, weights):
+    counts = Counter(outputs(rows))
     assert set(counts) <= set(weights)
     for token, weight in weights.items():
         assert counts[token] / len(DRAWS) == pytest.approx(weight / sum(weights.values()), abs=0.08)
 
 
-def test_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
-    candidate = {"model": scripted_model, "engine": engine | {"batch_size": 3}}
-    case = {"sampled": (DRAWS[:40], {"temperature": 1})}
-    same, other = (outputs(run_cases(tmp_path / str(seed), candidate, case, seed)["sampled"]) for seed in (0, 1))
-    assert same == outputs(results["sampled"][:40]) != other
+def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
+    small = {"args": {"max_num_seqs": 3}} if engine["name"] == "vllm" else {"batch_size": 3}
+    candidate = {"model": scripted_model, "engine": engine | ({} if "pipeline" in engine else small)}
+    case = {"repeats": (["?"], {"temperature": 1, "repeats": 40})}
+    same, other = (outputs(run_cases(tmp_path / str(seed), candidate, case, seed)["repeats"]) for seed in (0, 1))
+    assert same == outputs(results["repeats"][:40]) != other
 
 
 def reference_texts(model_name, rows, max_tokens):

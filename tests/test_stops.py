@@ -17,8 +17,10 @@ class Speaker:
         self.decoder = Decoder(str(folder / "tokenizer.json"))
 
     def say(self, pieces, stop=(), prompt="go", max_tokens=999, keep=False):
-        request = Request("key", ids_of(self.tokenizer, prompt), max_tokens, list(stop), 0, 1, None, 1, keep, None)
-        return Watcher(request, self.decoder, {EOS}).feed([*ids_of(self.tokenizer, *pieces), EOS])
+        request = Request(
+            "key", ids_of(self.tokenizer, prompt), max_tokens, [EOS], list(stop), keep_special_tokens=keep
+        )
+        return Watcher(request, self.decoder).feed([*ids_of(self.tokenizer, *pieces), EOS])
 
 
 @pytest.fixture

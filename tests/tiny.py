@@ -103,3 +103,32 @@ def save_random_gpt2(folder):
     config = GPT2Config(vocab_size=byte_tokenizer().get_vocab_size(), bos_token_id=BOS, eos_token_id=EOS, **shape)
     GPT2LMHeadModel(config).save_pretrained(folder)
     return save_tokenizer(folder)
+
+
+def save_random_llama(folder):
+    """Its head shares the embeddings' weights, and its layers are wide enough for int4 groups."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    shape = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+    tokens = {"vocab_size": byte_tokenizer().get_vocab_size(), "bos_token_id": BOS, "eos_token_id": EOS}
+    config = LlamaConfig(initializer_range=0.3, tie_word_embeddings=True, **shape, **tokens)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    return save_tokenizer(folder)
+
+
+def save_adapter(model, folder, strength, seed=0, **config):
+    """A PEFT adapter in which noise of this deviation stands for training."""
+    import torch
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    torch.manual_seed(seed)
+    adapted = get_peft_model(AutoModelForCausalLM.from_pretrained(model, dtype="float32"), LoraConfig(**config))
+    with torch.no_grad():
+        for name, weight in adapted.named_parameters():
+            if weight.requires_grad and "lora_A" not in name:
+                weight += strength * torch.randn_like(weight)
+    adapted.save_pretrained(folder)
+    return folder

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_evals.cli import evaluating, generating, reading
+from prefect_evals.cli import chatting, evaluating, generating, reading
 from prefect_evals.cli.common import INCOMPLETE, WRONG_INPUT
 from prefect_evals.errors import InputError
 from prefect_evals.processes import turn_off_usage_reports
@@ -19,7 +19,10 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for command in (evaluating.run, evaluating.check, generating.generate, reading.versions, reading.show, reading.export):
+for command in (
+    *(evaluating.run, evaluating.check, evaluating.build, generating.generate, chatting.chat),
+    *(reading.versions, reading.show, reading.export),
+):
     app.command(command)
 
 

@@ -1,1 +1,1 @@
-"""Our side of the engines: their options, choosing and building one, and its child process."""
+"""Our side of the engines: their options, choosing one, and its child process."""

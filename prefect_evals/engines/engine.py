@@ -1,20 +1,14 @@
-"""Choose the engine for a model, learn what would shape its answers, and build what it loads."""
+"""Choose the engine for a model, and learn what would shape its answers."""
 
-import functools
-import logging
+import importlib.util
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from prefect_evals.cache import cached_folder
 from prefect_evals.engines.child import run_job
 from prefect_evals.engines.options import ENGINES, EngineOptions
 from prefect_evals.errors import EngineError, InputError
-from prefect_evals.jsontext import digest
-from prefect_evals.models.model import Model, weights_digest
-
-logger = logging.getLogger(__name__)
+from prefect_evals.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -29,9 +23,13 @@ class Engine:
     def python(self) -> str:
         return self.options.python or sys.executable
 
+    def python_with(self, package: str) -> str:
+        """For a job that is no engine's own: our interpreter if it has the package, or else the engine's."""
+        return sys.executable if importlib.util.find_spec(package) else self.python
+
 
 def choose_engine(options: EngineOptions | None, model: Model) -> Engine:
-    """The engine named, or else the best that is installed: transformers on CUDA, OpenVINO on a CPU."""
+    """The engine named, or else the best that is installed: vLLM on CUDA, OpenVINO on a CPU, then transformers."""
     if options:
         return _describe(options, model)
     usable, refusals = [], []
@@ -42,7 +40,8 @@ def choose_engine(options: EngineOptions | None, model: Model) -> Engine:
             refusals.append(str(error))
     if not usable:
         raise InputError("no engine can run this model. " + " ".join(refusals))
-    return min(usable, key=lambda engine: engine.identity["device"].lower() == "cpu")
+    on_a_gpu = [engine for engine in usable if engine.identity["device"].lower() != "cpu"]
+    return max(on_a_gpu, key=lambda engine: engine.options.name == "vllm") if on_a_gpu else usable[0]
 
 
 def _describe(options: EngineOptions, model: Model) -> Engine:
@@ -50,25 +49,5 @@ def _describe(options: EngineOptions, model: Model) -> Engine:
     try:
         description = run_job(python, "describe", options=options.model_dump(), is_export=model.is_openvino_export)
     except EngineError as error:
-        raise InputError(f"{options.name}: {error}.") from None
+        raise InputError(f"{options.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
     return Engine(options, description["identity"], description["recipe"])
-
-
-def build(engine: Engine, model: Model) -> Path:
-    """Return the folder that the engine loads, converting the model once on this host if it has to."""
-    if engine.recipe is None:
-        return model.folder
-    job = functools.partial(run_job, engine.python, "build", options=engine.options.model_dump(), source=model.folder)
-
-    def convert(out: Path) -> None:
-        logger.info("Exporting the model for %s. This happens once.", engine.options.name)
-        job(out=out)
-        require_unchanged(model)
-
-    return cached_folder("builds", digest(engine.options.name, engine.recipe, model.digest), convert)
-
-
-def require_unchanged(model: Model) -> None:
-    """Training may overwrite a checkpoint between its hashing and its loading."""
-    if weights_digest(model.folder) != model.digest:
-        raise EngineError("the model's files changed during the run. Run it again once they are complete")

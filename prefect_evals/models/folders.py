@@ -1,18 +1,20 @@
-"""Bring a model or a tokenizer, named by path, URL or Hub id, to a local folder."""
+"""Bring a model, an adapter or a tokenizer, named by path, URL or Hub id, to a local folder."""
 
+import json
 import posixpath
 import uuid
 from collections.abc import Sequence
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from prefect_evals.cache import cached_folder
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.locations import filesystem, is_url, redact
+from prefect_evals.locations import filesystem, is_url, redact, without_query
 
 # Configuration, vocabularies and chat templates.
 SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
@@ -21,6 +23,9 @@ OPENVINO_FILES = ("openvino_model.xml", "openvino_model.bin")
 WEIGHT_FILES = (OPENVINO_FILES, ("model*.safetensors",), ("pytorch_model*.bin",))
 # What file systems report that changes when a file does.
 _CHANGE_MARKS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "mtime", "LastModified", "Last-Modified")
+
+
+Kinds = Sequence[Sequence[str]]
 
 
 class Folder(NamedTuple):
@@ -36,7 +41,28 @@ def weight_files(folder: Path) -> list[Path]:
     return next((files for patterns in WEIGHT_FILES if (files := files_like(folder, patterns))), [])
 
 
-def fetch(name: str, revision: str | None, *, weights: bool) -> Folder:
+def read_json(path: Path) -> dict[str, Any]:
+    """An object, which is empty if there is no such file."""
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is not a JSON object ({error}). Restore the file.") from None
+
+
+def fetch_file(location: str, beside: str) -> Path:
+    """Bring one file, and the one of this name beside it if there is one."""
+    fs, path = filesystem(location)
+    if not fs.isfile(path):
+        raise InputError("there is no such file. Check the path: in a spec, it starts at the spec's folder.")
+    if isinstance(fs, LocalFileSystem):
+        return Path(path)
+    folder, name = posixpath.split(without_query(path))
+    neighbour = {beside: f"{folder}/{beside}"} if fs.exists(f"{folder}/{beside}") else {}
+    return _download(fs, location, {name: path} | neighbour) / name
+
+
+def fetch(name: str, revision: str | None, weights: Kinds) -> Folder:
+    """Bring the small files, and the first kind of weights that is there."""
     on_hub = not (is_url(name) or Path(name).is_absolute())
     if revision and not on_hub:
         raise InputError(f"`revision` applies to a Hub id, but {redact(name)} is a folder. Remove it.")
@@ -54,10 +80,10 @@ def fetch(name: str, revision: str | None, *, weights: bool) -> Folder:
         raise InputError(redact(f"cannot fetch {name} ({cause}). Check that it is a folder that lists.")) from None
 
 
-def _from_hub(repository: str, revision: str | None, weights: bool) -> Folder:
+def _from_hub(repository: str, revision: str | None, weights: Kinds) -> Folder:
     from huggingface_hub import snapshot_download
 
-    for patterns in WEIGHT_FILES if weights else [()]:
+    for patterns in weights or [()]:
         allowed = [*SMALL_FILES, *patterns]
         path = Path(snapshot_download(repository, revision=revision, allow_patterns=allowed, ignore_patterns="*/*"))
         revision = path.name
@@ -66,7 +92,7 @@ def _from_hub(repository: str, revision: str | None, weights: bool) -> Folder:
     return Folder(path, revision)
 
 
-def _from_location(location: str, weights: bool) -> Path:
+def _from_location(location: str, weights: Kinds) -> Path:
     fs, path = filesystem(location)
     if isinstance(fs, LocalFileSystem):
         if not fs.isdir(path):
@@ -79,8 +105,11 @@ def _from_location(location: str, weights: bool) -> Path:
     def named_like(patterns: Sequence[str]) -> list[str]:
         return sorted(name for name in listed if any(fnmatch(name, pattern) for pattern in patterns))
 
-    names = named_like(SMALL_FILES) + (next(filter(None, map(named_like, WEIGHT_FILES)), []) if weights else [])
+    names = named_like(SMALL_FILES) + next(filter(None, map(named_like, weights)), [])
+    return _download(fs, location, {name: listed[name] for name in names})
 
+
+def _download(fs: AbstractFileSystem, location: str, listed: dict[str, str]) -> Path:
     def stamp(name: str) -> list[str]:
         info = fs.info(listed[name])
         marks = [str(info[key]) for key in _CHANGE_MARKS if info.get(key)]
@@ -88,7 +117,7 @@ def _from_location(location: str, weights: bool) -> Path:
         return [name, str(info.get("size")), *(marks or [uuid.uuid4().hex])]
 
     def download(folder: Path) -> None:
-        for name in names:
+        for name in listed:
             fs.get_file(listed[name], str(folder / name))
 
-    return cached_folder("downloads", digest(location, [stamp(name) for name in names]), download)
+    return cached_folder("downloads", digest(location, [stamp(name) for name in listed]), download)

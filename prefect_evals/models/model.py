@@ -1,16 +1,15 @@
 """The facts about a model that planning needs, read without loading its weights."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from prefect_evals.cache import file_digest
-from prefect_evals.errors import InputError
+from prefect_evals.errors import EngineError, InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.models.folders import OPENVINO_FILES, fetch, files_like, weight_files
-from prefect_evals.models.tokenizer import Tokenizer, load_tokenizer
-from prefect_evals.spec import Candidate
+from prefect_evals.models.folders import OPENVINO_FILES, Folder, files_like, read_json, weight_files
+from prefect_evals.models.tokenizer import Tokenizer, adapted_tokenizer, load_tokenizer
+from prefect_evals.worker.probing import PROBE_TEXT
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
 
@@ -24,6 +23,11 @@ class Model:
     context: int
     vocab_size: int | None
     eos_ids: list[int]
+    is_quantised: bool
+
+    @property
+    def probe(self) -> list[int]:
+        return self.tokenizer.encode(PROBE_TEXT, add_special_tokens=True)
 
     @property
     def is_openvino_export(self) -> bool:
@@ -35,37 +39,38 @@ def weights_digest(folder: Path) -> str:
     return digest({path.name: file_digest(path) for path in files})
 
 
-def resolve_model(candidate: Candidate) -> Model:
-    assert candidate.model
-    folder, commit = fetch(candidate.model, candidate.revision, weights=True)
+def require_unchanged(model: Model) -> None:
+    """Training may overwrite a checkpoint between its hashing and its loading."""
+    if weights_digest(model.folder) != model.digest:
+        raise EngineError("the model's files changed during the run. Run it again once they are complete")
+
+
+def resolve_model(fetched: Folder, context: int | None, tokenizer_folder: Path | None, adapter: Path | None) -> Model:
+    folder, commit = fetched
     if (folder / "adapter_config.json").exists():
-        raise InputError(f"{folder} holds a LoRA adapter. Merge it into its base model, and name the merged folder.")
+        raise InputError(f"{folder} holds a LoRA adapter. Name it as the `adapter`, and its base as the `model`.")
     if not (folder / "config.json").exists() or not weight_files(folder):
         raise InputError(f"{folder} lacks config.json or weights. Name a Hugging Face model or an OpenVINO export.")
-    config = _read_json(folder / "config.json")
+    config = read_json(folder / "config.json")
     if config.get("is_encoder_decoder"):
         raise InputError(f"{folder} is an encoder-decoder model. Name a causal language model.")
     config |= config.get("text_config") or {}
-    tokenizer = load_tokenizer(fetch(candidate.tokenizer, None, weights=False).path if candidate.tokenizer else folder)
+    tokenizer = load_tokenizer(tokenizer_folder or folder)
+    if adapter and not tokenizer_folder:
+        tokenizer = adapted_tokenizer(tokenizer, adapter)
     # Of generation_config.json only the end tokens apply: every other setting is the spec's.
-    declared = [_read_json(folder / "generation_config.json").get("eos_token_id"), config.get("eos_token_id")]
+    declared = [read_json(folder / "generation_config.json").get("eos_token_id"), config.get("eos_token_id")]
     ends = next((ids if isinstance(ids, list) else [ids] for ids in declared if ids is not None), [])
     return Model(
         folder=folder,
         commit=commit,
         digest=weights_digest(folder),
         tokenizer=tokenizer,
-        context=_context(config, candidate.context),
+        context=_context(config, context),
         vocab_size=config.get("vocab_size"),
         eos_ids=sorted({token for token in (*ends, tokenizer.eos_id) if token is not None}),
+        is_quantised="quantization_config" in config,
     )
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a JSON object ({error}). Restore the file.") from None
 
 
 def _context(config: dict[str, Any], wanted: int | None) -> int:

@@ -6,7 +6,7 @@
 import functools
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,7 +16,9 @@ from prefect_evals.cache import cached_folder, file_digest
 from prefect_evals.engines.child import run_job
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.models.folders import SMALL_FILES, files_like
+from prefect_evals.models.folders import SMALL_FILES, files_like, read_json
+
+_VOCABULARIES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*")
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,15 @@ def load_tokenizer(source: Path) -> Tokenizer:
     return Tokenizer(file, file_digest(file), **json.loads((saved / "facts.json").read_text()))
 
 
+def adapted_tokenizer(base: Tokenizer, adapter: Path) -> Tokenizer:
+    """An adapter's own vocabulary and chat template each win over its model's."""
+    own = load_tokenizer(adapter) if files_like(adapter, _VOCABULARIES) else None
+    saved = [path.read_text(encoding="utf-8") for path in files_like(adapter, ["chat_template.jinja"])]
+    templates = [own and own.chat_template, *saved, read_json(adapter / "tokenizer_config.json").get("chat_template")]
+    template = next((text for text in templates if isinstance(text, str)), base.chat_template)
+    return replace(own or base, chat_template=template)
+
+
 @functools.lru_cache(maxsize=4)
 def _backend(file: Path) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_file(str(file))
@@ -57,4 +68,5 @@ def _backend(file: Path) -> tokenizers.Tokenizer:
 
 def _may_shape_tokens(path: Path) -> bool:
     """Leave out what differs between checkpoints of one model, so that they share one saved tokenizer."""
-    return not path.name.endswith(("index.json", "_state.json", "_results.json", "generation_config.json"))
+    ends = ("index.json", "_state.json", "_results.json", "generation_config.json", "adapter_config.json")
+    return not path.name.endswith(ends)

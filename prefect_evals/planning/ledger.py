@@ -10,20 +10,27 @@ from typing import Any, NamedTuple
 
 from prefect_evals.data.sources import Record
 from prefect_evals.jsontext import dumps, loads, storable
-from prefect_evals.worker.protocol import Answer, Request
+from prefect_evals.worker.protocol import Answer, Extent, Request
 
 _TABLES = """
 PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS identities (benchmark, identity, place, count, PRIMARY KEY (benchmark, identity));
 CREATE TABLE IF NOT EXISTS samples (benchmark, position, id, place, input, PRIMARY KEY (benchmark, position));
 CREATE TABLE IF NOT EXISTS rows (
-    benchmark, candidate, position, target, prompt, prompt_tokens, truncated, key, output, error,
-    PRIMARY KEY (benchmark, candidate, position)
+    benchmark, candidate, position, repeat, target, prompt, prompt_tokens, truncated, key, output, error,
+    PRIMARY KEY (benchmark, candidate, position, repeat)
 );
 CREATE TABLE IF NOT EXISTS requests (key PRIMARY KEY, generator, tokens, settings);
-CREATE TABLE IF NOT EXISTS outcomes (key PRIMARY KEY, fresh, output, finish_reason, stop, output_tokens, error);
+CREATE TABLE IF NOT EXISTS outcomes (
+    key PRIMARY KEY, fresh, output, finish_reason, stop, output_tokens, logprobs, error
+);
+CREATE TABLE IF NOT EXISTS stored (key PRIMARY KEY);
+CREATE INDEX IF NOT EXISTS requests_by_generator ON requests (generator);
 """
 _UNANSWERED = "FROM requests WHERE generator = ? AND key NOT IN (SELECT key FROM outcomes)"
+
+
+_UNSET = vars(Request("", [], 0))
 
 
 class PlannedRow(NamedTuple):
@@ -60,13 +67,15 @@ class Ledger:
         for sample_id, place, fields in self._sql(select, (benchmark,)):
             yield sample_id, Record(place, loads(fields))
 
-    def add_row(self, benchmark: str, candidate: str, position: int, row: PlannedRow) -> None:
+    def add_row(self, benchmark: str, candidate: str, position: int, repeat: int, row: PlannedRow) -> None:
         values = [storable(value) if isinstance(value, str) else value for value in row]
-        self._sql("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (benchmark, candidate, position, *values))
+        identity = (benchmark, candidate, position, repeat)
+        self._sql("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*identity, *values))
 
     def add_request(self, generator: str, request: Request) -> None:
         """Equal requests share a key, so they are generated once."""
-        settings = {name: value for name, value in vars(request).items() if name not in ("key", "token_ids")}
+        settings = {name: value for name, value in vars(request).items() if value != _UNSET[name]}
+        del settings["key"], settings["token_ids"]
         # Big-endian, so that sorting the bytes brings shared prefixes together.
         tokens = struct.pack(f">{len(request.token_ids)}I", *request.token_ids)
         values = (request.key, generator, tokens, json.dumps(settings))
@@ -78,9 +87,31 @@ class Ledger:
 
     def add_answers(self, answers: Iterable[Answer], *, fresh: bool) -> None:
         self._sql_many(
-            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, NULL FROM requests WHERE key = ?",
-            ((fresh, a.text, a.finish_reason, a.stop, len(a.token_ids), a.key) for a in answers),
+            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, NULL FROM requests WHERE key = ?",
+            ((fresh, a.text, a.finish_reason, a.stop, len(a.token_ids), _logprobs(a), a.key) for a in answers),
         )
+
+    def mark_stored(self, answers: Iterable[Answer]) -> None:
+        """For a fresh run, which generates these again but must not give the store a second answer."""
+        self._sql_many("INSERT OR IGNORE INTO stored VALUES (?)", ((answer.key,) for answer in answers))
+
+    def new_to_the_store(self, answers: Iterable[Answer]) -> dict[str, list[Answer]]:
+        """By generator."""
+        grouped: dict[str, list[Answer]] = {}
+        select = "SELECT generator FROM requests WHERE key = ? AND key NOT IN (SELECT key FROM stored)"
+        for answer in answers:
+            for (generator,) in self._sql(select, (answer.key,)):
+                grouped.setdefault(generator, []).append(answer)
+        return grouped
+
+    def extent(self, generators: list[str]) -> Extent:
+        """Over all their requests, so that a resumed run finds the model that was compiled for its start."""
+        select = """SELECT max(prompt), max(new), max(prompt + new), count(schema) FROM (
+                        SELECT length(tokens) / 4 AS prompt, json_extract(settings, '$.max_tokens') AS new,
+                               json_extract(settings, '$.json_schema') AS schema
+                        FROM requests WHERE generator IN (SELECT value FROM json_each(?)))"""
+        prompt, new, total, schemas = self._sql(select, (json.dumps(generators),)).fetchone()
+        return Extent(prompt or 0, new or 0, total or 0, schemas > 0)
 
     def add_failures(self, errors: Mapping[str, str]) -> None:
         self._sql_many("INSERT INTO outcomes (key, error) VALUES (?, ?)", errors.items())
@@ -108,21 +139,28 @@ class Ledger:
         ).fetchone()
         return {"generated": generated, "missing": missing, "reused": asked - generated - missing, "failed": failed}
 
-    def rows(self, benchmark: str, candidate: str) -> Iterator[dict[str, Any]]:
-        """A candidate's rows in the order of the data, with the columns of a version but for the scores."""
+    def rows(self, benchmark: str, candidate: str | None = None) -> Iterator[dict[str, Any]]:
+        """A candidate's rows, or all, in the order of the data, with the columns of a version but for the scores."""
         cursor = self._sql(
-            """SELECT benchmark, candidate, id AS sample_id, 0 AS repeat, input, prompt,
+            f"""SELECT benchmark, candidate, id AS sample_id, repeat, input, prompt,
                       coalesce(r.output, o.output) AS output, target,
                       CASE WHEN coalesce(r.error, o.error) IS NULL THEN coalesce(finish_reason, 'unknown')
                            ELSE 'error' END AS finish_reason,
-                      stop, coalesce(r.error, o.error) AS error, prompt_tokens, output_tokens, truncated
+                      stop, coalesce(r.error, o.error) AS error, prompt_tokens, output_tokens, truncated, logprobs
                FROM rows r JOIN samples USING (benchmark, position) LEFT JOIN outcomes o USING (key)
-               WHERE benchmark = ? AND candidate = ? ORDER BY position""",
-            (benchmark, candidate),
+               WHERE benchmark = :benchmark {"AND candidate = :candidate" if candidate else ""}
+               ORDER BY position, repeat""",
+            {"benchmark": benchmark, "candidate": candidate},
         )
         columns = [column[0] for column in cursor.description]
         for values in cursor:
-            yield dict(zip(columns, values, strict=True)) | {"truncated": bool(values[-1])}
+            row = dict(zip(columns, values, strict=True))
+            token_ids, logprobs = json.loads(row["logprobs"] or "[null, null]")
+            yield row | {"truncated": bool(row["truncated"]), "token_ids": token_ids, "logprobs": logprobs}
+
+
+def _logprobs(answer: Answer) -> str | None:
+    return None if answer.logprobs is None else json.dumps([answer.token_ids, answer.logprobs])
 
 
 @contextmanager

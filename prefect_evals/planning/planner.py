@@ -5,18 +5,18 @@ Whatever is wrong with the input shows here, the cheapest check first, before an
 
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from prefect_evals.adapters.matches import with_each_match
+from prefect_evals.data.formats import Fields
 from prefect_evals.data.sources import read_records
-from prefect_evals.engines.engine import choose_engine
 from prefect_evals.errors import InputError, within
-from prefect_evals.models.model import resolve_model
+from prefect_evals.planning.generators import Generator, resolve_generators
 from prefect_evals.planning.ledger import Ledger, open_ledger
-from prefect_evals.planning.requests import Generator
 from prefect_evals.planning.rows import RowPlanner
 from prefect_evals.prompts.doubts import doubts_about
 from prefect_evals.prompts.samples import Sampler
@@ -25,6 +25,9 @@ from prefect_evals.store.generations import stored_answers
 from prefect_evals.store.store import Store
 
 logger = logging.getLogger(__name__)
+
+Route = Callable[[Fields], str]
+"""Picks the one candidate that answers a record."""
 
 _CHAT_SETTINGS = {"chat_template", "template_args", "date", "fold_system"}
 
@@ -49,6 +52,20 @@ class Plan:
         benchmarks = self.spec.benchmarks.items()
         return [(name, candidate) for name, benchmark in benchmarks for candidate in self.spec.candidates_of(benchmark)]
 
+    def settings(self, benchmark: str, candidate: str) -> dict[str, Any]:
+        return dict(self.resolved[benchmark].get(candidate, {}).get("generation", {}))
+
+    def lanes(self) -> list[list[str]]:
+        """The candidates that can share one loaded engine: a model with all its adapters."""
+        # An engine builds grammars from one vocabulary.
+        has_schemas = any("json_schema" in self.settings(*pair) for pair in self.pairs())
+        lanes: dict[tuple[object, ...], list[str]] = {}
+        for name, generator in self.generators.items():
+            model, merged = generator.model, generator.merged_adapter
+            loaded = (model.digest, merged and merged.digest, generator.engine.options.model_dump_json())
+            lanes.setdefault((*loaded, has_schemas and model.tokenizer.digest), []).append(name)
+        return list(lanes.values())
+
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
@@ -56,7 +73,10 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def make_plan(spec: Spec, store: str, limit: int | None, scratch: Path) -> Plan:
+def make_plan(
+    spec: Spec, store: str, limit: int | None, scratch: Path, *, fresh: bool = False, route: Route | None = None
+) -> Plan:
+    spec = with_each_match(spec)
     plan = Plan(spec, store, limit, scratch / "ledger.sqlite", {}, {}, {name: {} for name in spec.benchmarks})
     samplers: dict[str, Sampler] = {}
     planners: dict[tuple[str, str], RowPlanner] = {}
@@ -70,7 +90,7 @@ def make_plan(spec: Spec, store: str, limit: int | None, scratch: Path) -> Plan:
                 planners[name, candidate] = RowPlanner(spec.benchmarks[name], spec.candidates[candidate], spec.seed)
                 planners[name, candidate].refuse_if_none_works(record for _, record in ledger.samples(name))
         _warn_of_doubtful_templates(plan, ledger)
-        plan.generators.update(_resolve_generators(spec))
+        plan.generators.update(resolve_generators(spec))
         for (name, candidate), planner in planners.items():
             if generator := plan.generators.get(candidate):
                 with within(_place(name, candidate)):
@@ -79,9 +99,13 @@ def make_plan(spec: Spec, store: str, limit: int | None, scratch: Path) -> Plan:
         _refuse_idle_chat_settings(plan)
         for name, sampler in samplers.items():
             with within(f"benchmark {name!r}"):
-                _add_rows(plan, name, sampler, planners, ledger)
+                _add_rows(plan, name, sampler, planners, ledger, route)
         for key in {generator.key for generator in plan.generators.values()}:
-            ledger.add_answers(stored_answers(Store(store), key, ledger.wants_any), fresh=False)
+            stored = stored_answers(Store(store), key, ledger.wants_any)
+            if fresh:
+                ledger.mark_stored(stored)
+            else:
+                ledger.add_answers(stored, fresh=False)
     return plan
 
 
@@ -115,14 +139,6 @@ def _warn_of_doubtful_templates(plan: Plan, ledger: Ledger) -> None:
         logger.warning(warning)
 
 
-def _resolve_generators(spec: Spec) -> Iterator[tuple[str, Generator]]:
-    for name, candidate in spec.candidates.items():
-        if candidate.model:
-            with within(f"candidate {name!r}"):
-                model = resolve_model(candidate)
-                yield name, Generator(model, choose_engine(candidate.engine, model))
-
-
 def _refuse_idle_chat_settings(plan: Plan) -> None:
     for name in plan.generators:
         given = plan.spec.candidates[name].model_dump(include=_CHAT_SETTINGS, exclude_defaults=True)
@@ -131,13 +147,18 @@ def _refuse_idle_chat_settings(plan: Plan) -> None:
 
 
 def _add_rows(
-    plan: Plan, name: str, sampler: Sampler, planners: dict[tuple[str, str], RowPlanner], ledger: Ledger
+    plan: Plan,
+    name: str,
+    sampler: Sampler,
+    planners: dict[tuple[str, str], RowPlanner],
+    ledger: Ledger,
+    route: Route | None,
 ) -> None:
     candidates = plan.spec.candidates_of(plan.spec.benchmarks[name])
     for position, (sample_id, record) in enumerate(ledger.samples(name)):
         sample = sampler.sample(record, sample_id)
-        for candidate in candidates:
-            row, request = planners[name, candidate].plan(sample)
-            ledger.add_row(name, candidate, position, row)
-            if request:
-                ledger.add_request(plan.generators[candidate].key, request)
+        for candidate in [route(record.fields)] if route else candidates:
+            for repeat, (row, request) in enumerate(planners[name, candidate].plan(sample)):
+                ledger.add_row(name, candidate, position, repeat, row)
+                if request:
+                    ledger.add_request(plan.generators[candidate].key, request)

@@ -7,8 +7,10 @@ from prefect_evals.data.formats import Fields
 from prefect_evals.data.sources import Record
 from prefect_evals.errors import InputError, RowError, suggest
 from prefect_evals.jsontext import as_text
+from prefect_evals.planning.generators import Generator
 from prefect_evals.planning.ledger import PlannedRow
-from prefect_evals.planning.requests import Generator, make_request, resolve_settings
+from prefect_evals.planning.requests import make_request
+from prefect_evals.planning.settings import request_fields, resolve_settings
 from prefect_evals.prompts.messages import Conversation
 from prefect_evals.prompts.prompter import Prompter
 from prefect_evals.prompts.samples import Sample, Target
@@ -26,6 +28,7 @@ class RowPlanner:
         self._target = Target(benchmark)
         self._conversation = Conversation(benchmark, candidate)
         self._settings = {} if candidate.column else resolve_settings(benchmark, candidate)
+        self._fields: dict[str, Any] = {}
         self._bound: tuple[Generator, Prompter] | None = None
 
     def bind(self, generator: Generator) -> dict[str, Any]:
@@ -34,6 +37,7 @@ class RowPlanner:
         if (max_tokens or 1) >= context:
             raise InputError(f"`max_tokens` of {max_tokens or 1} leaves no prompt in a context of {context}. Lower it.")
         prompter = Prompter(self._benchmark, self._candidate, generator.model)
+        self._fields = request_fields(self._settings, generator)
         self._bound = generator, prompter
         return {"generation": self._settings, "chat_template": prompter.chat_template}
 
@@ -54,21 +58,24 @@ class RowPlanner:
                 first_fault = first_fault or f"no record can be used. {record.place}: {error}"
         raise InputError(first_fault)
 
-    def plan(self, sample: Sample) -> tuple[PlannedRow, Request | None]:
+    def plan(self, sample: Sample) -> list[tuple[PlannedRow, Request | None]]:
+        """A row for each repeat."""
+        repeats = range(self._settings.get("repeats", 1))
         row = PlannedRow()
         try:
             row = row._replace(target=self._target.of(sample.record.fields))
             self._check_target(row.target)
             if not self._bound:
-                return row._replace(output=self._stored_answer(sample.record.fields)), None
+                return [(row._replace(output=self._stored_answer(sample.record.fields)), None)]
             generator, prompter = self._bound
             prompt = prompter.render(sample)
             row = row._replace(prompt=prompt)
             encoded = prompter.encode(prompt, self._settings["max_tokens"])
         except RowError as error:
-            return row._replace(error=f"{sample.record.place}: {error}"), None
-        request = make_request(generator, encoded, self._settings, self._seed, sample.id)
-        return row._replace(prompt_tokens=len(encoded.token_ids), truncated=encoded.truncated, key=request.key), request
+            return [(row._replace(error=f"{sample.record.place}: {error}"), None) for _ in repeats]
+        row = row._replace(prompt_tokens=len(encoded.token_ids), truncated=encoded.truncated)
+        requests = [make_request(generator, encoded, self._fields, (self._seed, sample.id, each)) for each in repeats]
+        return [(row._replace(key=request.key), request) for request in requests]
 
     def _check_target(self, target: str | None) -> None:
         for scorer in self._benchmark.scorers:

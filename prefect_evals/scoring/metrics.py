@@ -13,6 +13,8 @@ from prefect_evals.scoring.scorers import Score
 class _Sums:
     values: float = 0.0
     squares: float = 0.0
+    """Of the samples' means: a sample's repeats are not independent evidence."""
+    this_sample: float = 0.0
     no_answer: int = 0
 
 
@@ -22,6 +24,7 @@ class Tally:
     candidate: str
     available: int
     """Records in the data, of which a limit may take fewer."""
+    repeats: int = 1
     truncated: int = 0
     first_error: str | None = None
     finishes: Counter[str] = field(default_factory=Counter)
@@ -34,7 +37,9 @@ class Tally:
         for metric, score in scores.items():
             sums = self.sums.setdefault(metric, _Sums())
             sums.values += score.value
-            sums.squares += score.value**2
+            sums.this_sample += score.value / self.repeats
+            if self.finishes.total() % self.repeats == 0:
+                sums.squares, sums.this_sample = sums.squares + sums.this_sample**2, 0.0
             sums.no_answer += score.extracted is None and not error
 
     def counts(self) -> dict[str, Any]:
@@ -42,11 +47,17 @@ class Tally:
             "benchmark": self.benchmark,
             "candidate": self.candidate,
             "available": self.available,
+            "repeats": self.repeats,
             "expected": self.finishes.total(),
             "failed": self.finishes["error"],
             "cut_off": self.finishes["length"],
             "truncated": self.truncated,
         }
+
+    def _stderr(self, sums: _Sums) -> float | None:
+        samples = self.finishes.total() // self.repeats
+        spread = max(sums.squares - (sums.values / self.repeats) ** 2 / samples, 0)
+        return math.sqrt(spread / (samples - 1) / samples) if samples > 1 else None
 
     def metrics(self) -> list[dict[str, Any]]:
         n = self.finishes.total()
@@ -55,7 +66,7 @@ class Tally:
             | {
                 "metric": metric,
                 "value": sums.values / n,
-                "stderr": math.sqrt(max(sums.squares - sums.values**2 / n, 0) / (n - 1) / n) if n > 1 else None,
+                "stderr": self._stderr(sums),
                 "n": n,
                 "scored": n - self.finishes["error"],
                 "no_answer": sums.no_answer,

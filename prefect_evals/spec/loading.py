@@ -1,5 +1,6 @@
 """Read a spec from wherever it is, anchor its paths, and explain what is wrong with it."""
 
+import glob
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from prefect_evals.locations import absolute, filesystem, is_url, redact
 from prefect_evals.spec.schema import HubData, Spec
 
 Keys = Sequence[str | int]
-_LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "data", "hub")
+_LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "adapter", "path", "data", "hub")
 _QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
 
 
@@ -97,7 +98,11 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
         location = absolute(name, base)
         fs, path = filesystem(location)
         is_path = is_url(name) or name.startswith((".", "/", "~")) or name.endswith("/") or name.count("/") > 1
-        return location if is_path or fs.exists(path) else name
+        return (
+            location
+            if is_path or glob.has_magic(name) or name.lower().endswith(".safetensors") or fs.exists(path)
+            else name
+        )
 
     def source(data: Any) -> Any:
         return (
@@ -109,6 +114,11 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
     for candidate in content["candidates"].values():
         for key in ("model", "tokenizer"):
             candidate[key] = candidate[key] and folder_or_hub_id(candidate[key])
+        if adapter := candidate["adapter"]:
+            adapter["path"] = folder_or_hub_id(adapter["path"])
+            if not (is_url(adapter["path"]) or os.path.isabs(adapter["path"]) or adapter["revision"]):
+                adapter["path"], _, revision = adapter["path"].partition("@")
+                adapter["revision"] = revision or None
         if (engine := candidate["engine"]) and "/" in (engine["python"] or ""):
             engine["python"] = absolute(engine["python"], base)
     for benchmark in content["benchmarks"].values():

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, Serializ
 
 from prefect_evals.engines.options import ENGINES, EngineOptions
 from prefect_evals.errors import suggest
+from prefect_evals.locations import without_query
 from prefect_evals.prompts.templates import check_syntax
 from prefect_evals.scoring.scorers import SCORERS, Scorer
 from prefect_evals.section import Section, Text, chosen_by_name, one_or_many
@@ -26,6 +27,21 @@ def _data_source(value: Any) -> Any:
     return os.fspath(value)
 
 
+def _valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    import jsonschema
+
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"not a valid JSON schema, at {error.json_path}: {error.message}") from None
+    return schema
+
+
+def _adapter_source(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str | os.PathLike) else value
+
+
+TokenId = Annotated[int, Field(ge=0)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Location = Annotated[Text, BeforeValidator(_path_as_text)]
 TemplateText = Annotated[str, AfterValidator(check_syntax)]
@@ -45,11 +61,23 @@ class Generation(Section):
     """Settings as written. `None` leaves one to the benchmark, or to its default."""
 
     max_tokens: Count | None = None
+    min_tokens: int | None = Field(default=None, ge=0, strict=True)
     stop: Annotated[list[Text], one_or_many] | None = None
+    stop_token_ids: list[TokenId] | None = None
+    ignore_eos: bool | None = None
     temperature: float | None = Field(default=None, ge=0)
     top_p: float | None = Field(default=None, gt=0, le=1)
     top_k: Count | None = None
+    min_p: float | None = Field(default=None, ge=0, lt=1)
+    repeats: Count | None = None
+    beams: Count | None = None
     repetition_penalty: float | None = Field(default=None, gt=0)
+    presence_penalty: float | None = Field(default=None, ge=-2, le=2)
+    frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
+    bad_words: Annotated[list[Text], one_or_many] | None = None
+    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] | None = None
+    json_schema: Annotated[dict[str, JsonValue], Field(min_length=1), AfterValidator(_valid_schema)] | None = None
+    logprobs: bool | None = None
     keep_special_tokens: bool | None = None
 
     def overridden_by(self, other: "Generation") -> "Generation":
@@ -62,10 +90,22 @@ class Shots(Section):
     pick: Literal["first", "random", "lm-eval"] = "first"
 
 
+class AdapterSource(Section):
+    path: Location
+    revision: Text | None = None
+    scale: float | None = Field(default=None, gt=0)
+
+    @property
+    def is_one_file(self) -> bool:
+        return without_query(self.path).lower().endswith(".safetensors")
+
+
 class Candidate(Section):
     model: Location | None = None
     column: Text | None = None
     revision: Text | None = None
+    adapter: Annotated[AdapterSource | None, BeforeValidator(_adapter_source)] = None
+    merge: bool = False
     engine: Annotated[SerializeAsAny[EngineOptions], chosen_by_name("engine", ENGINES)] | None = None
     tokenizer: Location | None = None
     chat_template: Text | None = None
@@ -84,6 +124,8 @@ class Candidate(Section):
             raise ValueError("give either `model`, to generate answers, or `column`, for answers already in the data")
         if self.column and (unused := self.model_dump(exclude_defaults=True, exclude={"column"})):
             raise ValueError(f"a `column` candidate generates nothing, so remove {', '.join(unused)}")
+        if self.merge and not self.adapter:
+            raise ValueError("`merge` needs an `adapter`. Name one, or remove it")
         return self
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +20,7 @@ _SCHEMA = pa.schema(
         "finish_reason": pa.string(),
         "stop": pa.string(),
         "token_ids": pa.list_(pa.int32()),
+        "logprobs": pa.list_(pa.float64()),
     }
 )
 
@@ -27,6 +29,15 @@ def store_answers(store: Store, generator: str, answers: list[Answer]) -> None:
     table = pa.Table.from_pylist([answer._asdict() for answer in answers], _SCHEMA)
     with store.writing(f"generations/{generator}/{digest(answers)}.parquet") as scratch:
         pq.write_table(table, scratch, compression="zstd", write_page_checksum=True)
+
+
+def store_probe(store: Store, generator: str, outcome: dict[str, Any]) -> None:
+    """Kept beside the answers, so that a run that reuses them all can still say that their adapter acted."""
+    store.write_json(f"probes/{generator}.json", outcome)
+
+
+def stored_probe(store: Store, generator: str) -> dict[str, Any] | None:
+    return dict(store.read_json(f"probes/{generator}.json")) if store.has(f"probes/{generator}.json") else None
 
 
 def stored_answers(store: Store, generator: str, is_wanted: Callable[[list[str]], bool]) -> Iterator[Answer]:

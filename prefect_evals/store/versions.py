@@ -38,6 +38,8 @@ def row_schema(metrics: Sequence[str]) -> pa.Schema:
             "truncated": pa.bool_(),
             "scores": by_metric(pa.float64()),
             "extracted": by_metric(pa.string()),
+            "token_ids": pa.list_(pa.int32()),
+            "logprobs": pa.list_(pa.float64()),
             "loglikelihoods": pa.list_(pa.float64()),
         }
     )
@@ -90,7 +92,7 @@ def summarise(store: Store, manifest: Manifest) -> dict[str, Any]:
         "name": manifest["name"],
         "version": manifest["version"],
         "uri": redact(store.uri(version_folder(manifest["name"], manifest["version"]))),
-        **{key: manifest[key] for key in ("complete", "metrics", "rows")},
+        **{key: manifest[key] for key in ("complete", "metrics", "rows", "adapters")},
     }
 
 

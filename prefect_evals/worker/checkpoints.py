@@ -22,6 +22,23 @@ def load_checkpoint(folder: str, dtype: str) -> Any:
     return model
 
 
+def list_layers(source: str, out: str) -> None:
+    """Write down, as PEFT names them, the layers that an adapter can touch. No weight is read."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers.pytorch_utils import Conv1D
+
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(source, trust_remote_code=False))
+    layers = {}
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.nn.Linear | torch.nn.Embedding | Conv1D):
+            outputs, inputs = layer.weight.shape[:: 1 if isinstance(layer, torch.nn.Linear) else -1]
+            is_inner = not isinstance(layer, torch.nn.Embedding) and layer is not model.get_output_embeddings()
+            layers[name] = {"inputs": inputs, "outputs": outputs, "is_inner": is_inner}
+    Path(out, "layers.json").write_text(json.dumps(layers))
+
+
 def save_tokenizer(source: str, out: str) -> None:
     # Hidden, torch is not imported, which saves several seconds.
     sys.modules["torch"] = None  # type: ignore[assignment]
@@ -45,3 +62,6 @@ def save_tokenizer(source: str, out: str) -> None:
         "eos_id": tokenizer.eos_token_id,
     }
     Path(out, "facts.json").write_text(json.dumps(facts))
+    # With this the folder opens in transformers, for engines that build a grammar from it.
+    config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": tokenizer.eos_token}
+    Path(out, "tokenizer_config.json").write_text(json.dumps(config))

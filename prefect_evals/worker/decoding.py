@@ -2,7 +2,7 @@
 
 from tokenizers import Tokenizer
 
-_BROKEN_CHARACTER = "\ufffd"
+BROKEN_CHARACTER = "\ufffd"
 _LONGEST_CHARACTER = 4
 
 
@@ -22,7 +22,7 @@ class Decoder:
         for extra in range(_LONGEST_CHARACTER):
             tail = ids[-count - extra :]
             text = self.decode(tail)
-            if not text.startswith(_BROKEN_CHARACTER):
+            if not text.startswith(BROKEN_CHARACTER):
                 break
         return tail, text
 

@@ -1,5 +1,6 @@
-"""What this interpreter has installed, found without importing it."""
+"""What this interpreter has installed and can see, found without slow imports."""
 
+import ctypes
 import sys
 from importlib.metadata import PackageNotFoundError, version
 
@@ -14,3 +15,14 @@ def versions(extra: str, *packages: str) -> dict[str, str]:
             f"{error.name} is not installed for {sys.executable}. Install prefect-evals with its [{extra}] extra, "
             "or name another interpreter in `engine.python`"
         ) from None
+
+
+def gpu_count() -> int:
+    # Without a driver there is no GPU, and importing torch to ask would take seconds.
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    import torch
+
+    return int(torch.cuda.device_count())

@@ -11,6 +11,9 @@ from types import ModuleType
 from typing import Any
 
 from prefect_evals.errors import EngineError
+from prefect_evals.worker.checkpoints import list_layers, save_tokenizer
+from prefect_evals.worker.merging import merge
+from prefect_evals.worker.protocol import Needs
 
 Options = dict[str, Any]
 
@@ -28,7 +31,9 @@ def main(job: str) -> None:
         jobs: dict[str, Callable[..., Any]] = {
             "describe": _describe,
             "build": _build,
-            "save_tokenizer": _save_tokenizer,
+            "save_tokenizer": save_tokenizer,
+            "list_layers": list_layers,
+            "merge": merge,
             "serve": functools.partial(_serve, send),
         }
         send({"result": jobs[job](**arguments)})
@@ -51,23 +56,20 @@ def _build(options: Options, source: str, out: str) -> None:
     _engine(options).build(options, source, out)
 
 
-def _save_tokenizer(source: str, out: str) -> None:
-    from prefect_evals.worker.checkpoints import save_tokenizer
-
-    save_tokenizer(source, out)
-
-
 def _serve(
-    send: Callable[[dict[str, Any]], None], options: Options, folder: str, tokenizer_file: str, eos_ids: list[int]
+    send: Callable[[dict[str, Any]], None],
+    options: Options,
+    folder: str,
+    needs: list[Any],
+    adapters: list[str],
+    probe: list[int],
+    stream: bool,
 ) -> None:
-    from prefect_evals.worker.decoding import Decoder
-    from prefect_evals.worker.protocol import Request
-    from prefect_evals.worker.serving import serve
+    from prefect_evals.worker.serving import Server
 
-    def next_shard() -> list[Request]:
+    def next_shard() -> Any:
         send({"wants": "shard"})
-        return [Request(**request) for request in json.loads(sys.stdin.readline())]
+        return json.loads(sys.stdin.readline())
 
-    decoder = Decoder(tokenizer_file)
-    for report in serve(_engine(options).load(options, folder), decoder, set(eos_ids), next_shard):
-        send(report)
+    runner = _engine(options).load(options, folder, Needs(*needs))
+    Server(runner, send, probe, stream).serve(adapters, next_shard)

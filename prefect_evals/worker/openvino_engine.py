@@ -1,4 +1,4 @@
-"""OpenVINO GenAI: its description, and the export that it loads."""
+"""OpenVINO GenAI: its description, the export that it loads, and the choice of its pipeline."""
 
 import sys
 from typing import Any
@@ -6,47 +6,74 @@ from typing import Any
 from prefect_evals.errors import EngineError
 from prefect_evals.worker.checkpoints import load_checkpoint
 from prefect_evals.worker.installed import versions
-from prefect_evals.worker.protocol import Runner
+from prefect_evals.worker.protocol import Needs, Runner
 
 # A 16-bit export also rounds the rotary frequencies, and is no faster on a CPU.
 _LOSSLESS = "fp32"
 
 
 def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
-    if is_export and options["weights"]:
-        raise EngineError("the model is already exported. Remove `weights`, or name the original model")
+    if is_export and (options["weights"] or options["symmetric"]):
+        raise EngineError("the model is already exported. Remove `weights` and `symmetric`, or name the original model")
     runtime = versions("openvino", "openvino-genai", "openvino", "tokenizers")
     del runtime["tokenizers"]
+    options = resolved(options)
     recipe = None
     if not is_export:
         exporters = versions("openvino", "optimum-intel", "openvino", "nncf", "transformers")
-        recipe = {"weights": options["weights"] or _LOSSLESS, "versions": exporters}
-    shaping = {key: options[key] for key in ("name", "device", "precision")}
-    shaping["cache_precision"] = _cache_precision(options)
-    return {"identity": shaping | {"versions": runtime, "export": recipe}, "recipe": recipe}
+        recipe = {"weights": options["weights"], "symmetric": options["symmetric"], "versions": exporters}
+    shaping = {key: options[key] for key in ("name", "pipeline", "precision", "cache_precision")}
+    identity = shaping | {"device": _device_kind(options["device"]), "versions": runtime, "export": recipe}
+    return {"identity": identity, "recipe": recipe}
 
 
-def _cache_precision(options: dict[str, Any]) -> str:
-    if options["precision"] != "bf16":
-        return str(options["cache_precision"] or "f16")
-    if options["cache_precision"]:
-        raise EngineError("with `precision: bf16` the cache is bf16 too. Remove `cache_precision`")
-    return "bf16"
+def resolved(options: dict[str, Any]) -> dict[str, Any]:
+    """The options with the device's defaults. Left alone, OpenVINO picks lower precisions, and the texts change."""
+    if options["device"].startswith("NPU"):
+        return options | {"pipeline": "stateful", "weights": "int4", "symmetric": True}
+    precision = options["precision"] or "f32"
+    return options | {
+        "pipeline": options["pipeline"] or "batching",
+        "weights": options["weights"] or _LOSSLESS,
+        "precision": precision,
+        "cache_precision": options["cache_precision"] or ("bf16" if precision == "bf16" else "f16"),
+    }
+
+
+def _device_kind(device: str) -> str:
+    if device == "CPU":
+        return device
+    import openvino
+
+    core = openvino.Core()
+    present = core.available_devices
+    # One of a kind is listed as GPU, and several as GPU.0 and GPU.1.
+    if not {device, f"{device}.0", device.removesuffix(".0")} & set(present):
+        raise EngineError(f"there is no device {device}. OpenVINO finds {', '.join(present)}: set `device` to one")
+    return str(core.get_property(device, "FULL_DEVICE_NAME"))
 
 
 def build(options: dict[str, Any], source: str, out: str) -> None:
     from optimum.commands.optimum_cli import main
 
+    options = resolved(options)
     # The exporter would fill in missing tensors without a word.
     load_checkpoint(source, "auto")
+    flags = ["--weight-format", options["weights"], *(["--sym"] if options["symmetric"] else [])]
+    if options["weights"] == "int4":
+        flags += ["--ratio", "1.0", "--group-size", "128", "--group-size-fallback", "adjust"]
     sys.argv = [
         *("optimum-cli", "export", "openvino", "--model", source, "--task", "text-generation-with-past"),
-        *("--weight-format", options["weights"] or _LOSSLESS, "--disable-convert-tokenizer", out),
+        *(*flags, "--disable-convert-tokenizer", out),
     ]
     main()
 
 
-def load(options: dict[str, Any], folder: str) -> Runner:
+def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
+    from prefect_evals.worker.openvino_loader import Loader
     from prefect_evals.worker.openvino_runner import OpenVinoRunner
+    from prefect_evals.worker.openvino_stateful import StatefulRunner
 
-    return OpenVinoRunner(options | {"cache_precision": _cache_precision(options)}, folder)
+    options = resolved(options)
+    loader = Loader(options, folder, needs)
+    return StatefulRunner(loader) if options["pipeline"] == "stateful" else OpenVinoRunner(options, loader)

@@ -1,15 +1,14 @@
 """Continuous batching on OpenVINO GenAI, with every shared prefix computed once."""
 
+import heapq
 import itertools
 from collections import deque
 from typing import Any
 
-import numpy as np
-import openvino
 import openvino_genai as genai
 
-from prefect_evals.errors import EngineError
-from prefect_evals.worker.protocol import Request, Update
+from prefect_evals.worker.openvino_loader import Loader
+from prefect_evals.worker.protocol import ENDED_EARLY, Request, Update
 
 # The prefix cache holds whole blocks of this many tokens.
 _BLOCK = 32
@@ -22,24 +21,32 @@ def _shared_blocks(first: list[int], second: list[int]) -> int:
 
 
 class OpenVinoRunner:
-    def __init__(self, options: dict[str, Any], folder: str) -> None:
-        device, precision = options["device"], options["precision"]
-        if precision == "bf16" and "BF16" not in openvino.Core().get_property(device, "OPTIMIZATION_CAPABILITIES"):
-            raise EngineError("this processor has no bf16 arithmetic. Remove `precision`")
-        scheduler = genai.SchedulerConfig()
-        scheduler.enable_prefix_caching = True
-        scheduler.cache_size = options["cache_gb"]
-        scheduler.max_num_seqs = options["batch_size"]
-        scheduler.max_num_batched_tokens = options["batch_tokens"]
-        # Left alone, OpenVINO computes in bf16 where it can and may quantise the cache, and the texts change.
-        properties = {"INFERENCE_PRECISION_HINT": precision, "KV_CACHE_PRECISION": options["cache_precision"]}
-        self._pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, device, properties)
+    mixes_adapters = False
+    gives_logprobs = True
+
+    def __init__(self, options: dict[str, Any], loader: Loader) -> None:
+        self._loader = loader
+        self._pipeline: Any = None
+        self._scheduler = genai.SchedulerConfig()
+        self._scheduler.enable_prefix_caching = True
+        self._scheduler.cache_size = options["cache_gb"]
+        self._scheduler.max_num_seqs = options["batch_size"]
+        self._scheduler.max_num_batched_tokens = options["batch_tokens"]
         self._batch_size = options["batch_size"]
         self._request_ids = itertools.count()
         self._waiting: deque[Request] = deque()
         self._running: dict[str, Any] = {}
         self._reading: dict[str, list[int]] = {}  # prompts admitted, and not yet in the cache
         self._last_read: list[int] = []
+
+    def use(self, adapter: str | None) -> None:
+        """The prefix cache is not keyed by adapter, so each gets a new pipeline, after the last has been freed."""
+        self._pipeline, self._last_read = None, []
+        self._pipeline = self._loader.load(genai.ContinuousBatchingPipeline, adapter, scheduler_config=self._scheduler)
+        if adapter:
+            # Only `generate` applies an adapter. `add_request` ignores it, and goes on with the last one applied.
+            first = Request("", [0], 1)
+            self._pipeline.generate([self._loader.prompt(first)], [self._loader.config(first)])
 
     def wants_requests(self) -> bool:
         return not self._waiting
@@ -53,17 +60,20 @@ class OpenVinoRunner:
         self._pipeline.step()
         updates = []
         for key, handle in self._running.items():
-            token_ids = []
+            token_ids, logprobs = [], []
             while handle.can_read():
-                token_ids += [token for output in handle.read().values() for token in output.generated_ids]
+                # A beam search gives all its beams, in no order.
+                for output in heapq.nlargest(1, handle.read().values(), key=lambda output: output.score):
+                    token_ids += output.generated_ids
+                    logprobs += output.generated_log_probs
             error = None
             if (status := handle.get_status()) == genai.GenerationStatus.IGNORED:
                 error = "the request does not fit the engine's cache. Raise `engine.cache_gb`"
             elif status != genai.GenerationStatus.RUNNING:
-                error = "the engine ended the request early"
+                error = ENDED_EARLY
             if token_ids or error:
                 self._last_read = self._reading.pop(key, self._last_read)
-                updates.append(Update(key, token_ids, error))
+                updates.append(Update(key, token_ids, error, logprobs))
         return updates
 
     def end(self, key: str) -> None:
@@ -80,17 +90,8 @@ class OpenVinoRunner:
         return _shared_blocks(request.token_ids, coming) > _shared_blocks(request.token_ids, self._last_read)
 
     def _admit(self, request: Request) -> None:
-        config = genai.GenerationConfig()
-        config.max_new_tokens = request.max_tokens
-        config.ignore_eos = True
-        config.repetition_penalty = request.repetition_penalty
-        if request.temperature > 0:
-            config.do_sample = True
-            config.temperature = request.temperature
-            config.top_p = request.top_p
-            config.rng_seed = request.seed
-            if request.top_k:
-                config.top_k = request.top_k
-        prompt = openvino.Tensor(np.array([request.token_ids], dtype=np.int64))
+        prompt, config = self._loader.prompt(request), self._loader.config(request)
         self._running[request.key] = self._pipeline.add_request(next(self._request_ids), prompt, config)
-        self._reading[request.key] = request.token_ids
+        # A beam search reports nothing until it ends.
+        if request.beams == 1:
+            self._reading[request.key] = request.token_ids

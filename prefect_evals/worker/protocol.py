@@ -1,23 +1,41 @@
 """What passes between a lane, its child process and the engine inside."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+ENDED_EARLY = "the engine ended the request early"
+"""The error on a request's last update. It counts only if the tokens so far do not finish the request."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """One generation, with every setting resolved."""
+    """One generation, with every setting resolved. Each default is the value at which its setting does nothing."""
 
     key: str
     token_ids: list[int]
     max_tokens: int
-    stop: list[str]
-    temperature: float
-    top_p: float
-    top_k: int | None
-    repetition_penalty: float
-    keep_special_tokens: bool
-    seed: int | None
+    eos_ids: list[int] = field(default_factory=list)
+    stop: list[str] = field(default_factory=list)
+    stop_token_ids: list[int] = field(default_factory=list)
+    min_tokens: int = 0
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int | None = None
+    min_p: float = 0.0
+    seed: int | None = None
+    beams: int = 1
+    repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    bad_words: list[list[int]] = field(default_factory=list)
+    logit_bias: list[tuple[int, float]] = field(default_factory=list)
+    json_schema: str | None = None
+    logprobs: bool = False
+    keep_special_tokens: bool = False
+
+    @property
+    def end_ids(self) -> list[int]:
+        return sorted({*self.eos_ids, *self.stop_token_ids})
 
 
 class Answer(NamedTuple):
@@ -28,6 +46,7 @@ class Answer(NamedTuple):
     finish_reason: str
     stop: str | None
     token_ids: list[int]
+    logprobs: list[float] | None = None
 
 
 class Update(NamedTuple):
@@ -36,10 +55,41 @@ class Update(NamedTuple):
     key: str
     token_ids: list[int]
     error: str | None = None
+    logprobs: list[float] | None = None
+
+
+class Extent(NamedTuple):
+    """The most that any of some requests asks for."""
+
+    prompt_tokens: int
+    new_tokens: int
+    total_tokens: int
+    has_schemas: bool
+
+
+class Needs(NamedTuple):
+    """What a lane will ask of its engine, for those that are sized when they load."""
+
+    prompt_tokens: int
+    new_tokens: int
+    total_tokens: int
+    adapters: int
+    rank: int
+    grammar_tokenizer: str | None
+    """A tokenizer's folder, if any request has a JSON schema."""
+    compiled: str
+    """A folder in which to keep compiled forms of this model on this engine."""
 
 
 class Runner(Protocol):
-    """A loaded engine. It knows no text and no end tokens, and goes on until `end` is called."""
+    """A loaded engine. It knows no text, and may go on until `end` is called."""
+
+    mixes_adapters: bool
+    """Whether `use` may be called while requests run."""
+    gives_logprobs: bool
+
+    def use(self, adapter: str | None) -> None:
+        """Run the requests that follow on this adapter: a folder in the plain form, whose name is its digest."""
 
     def wants_requests(self) -> bool: ...
 

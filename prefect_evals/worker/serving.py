@@ -1,43 +1,104 @@
-"""Drive a loaded engine: feed it shards, watch its tokens, and end each request when it is done."""
+"""Drive a loaded engine: probe its adapters, feed it shards, watch its tokens, and end each request when it is done."""
 
+import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+from prefect_evals.errors import EngineError
 from prefect_evals.worker.decoding import Decoder
+from prefect_evals.worker.probing import CHANGES_NOTHING, compare, take_reading
 from prefect_evals.worker.protocol import Request, Runner
 from prefect_evals.worker.watching import Watcher
+
+Message = dict[str, Any]
 
 _MEASURE_EVERY_SECONDS = 0.5
 
 
-def serve(
-    runner: Runner, decoder: Decoder, eos_ids: set[int], next_shard: Callable[[], list[Request]]
-) -> Iterator[dict[str, Any]]:
-    """Yield reports of answers, errors by key, and work under way. An empty shard means that no more will come."""
-    watchers: dict[str, Watcher] = {}
-    more = True
-    tokens, under_way, measured = 0, 0.0, time.monotonic()
-    while more or watchers:
-        if more and runner.wants_requests():
-            shard = next_shard()
-            more = bool(shard)
-            watchers.update({request.key: Watcher(request, decoder, eos_ids) for request in shard})
-            runner.add(shard)
-            continue
-        answers, failures = [], {}
-        for key, token_ids, error in runner.step():
-            tokens += len(token_ids)
-            if answer := watchers[key].feed(token_ids):
+class Server:
+    """With `stream`, it takes one shard at a time and reports text as it comes."""
+
+    def __init__(self, runner: Runner, send: Callable[[Message], None], probe: list[int], stream: bool) -> None:
+        self._runner = runner
+        self._send = send
+        self._probe = probe
+        self._stream = stream
+        self._decoder = functools.cache(Decoder)
+        self._watchers: dict[str, Watcher] = {}
+        self._faults: dict[str | None, str | None] = {None: None}  # by adapter, once it has been probed
+        self._adapter: str | None = None
+        self._tokens, self._under_way, self._measured = 0, 0.0, time.monotonic()
+        runner.use(None)
+        send({"phase": "warm_up"})
+        self._base = take_reading(runner, probe)
+
+    def serve(self, adapters: list[str], next_shard: Callable[[], Message | None]) -> None:
+        for adapter in adapters if self._runner.mixes_adapters else ():
+            self._prepare(adapter)
+        self._send({"phase": "generate"})
+        while shard := next_shard():
+            self._add(shard["adapter"], shard["tokenizer"], [Request(**request) for request in shard["requests"]])
+            while self._watchers and (self._stream or not self._runner.wants_requests()):
+                self._step()
+        self._drain()
+
+    def _add(self, adapter: str | None, tokenizer_file: str, requests: list[Request]) -> None:
+        if self._runner.mixes_adapters:
+            self._runner.use(adapter)
+        elif adapter != self._adapter:
+            self._drain()
+            self._prepare(adapter)
+            self._send({"phase": "generate"})
+        if fault := self._faults[adapter]:
+            self._report([], {request.key: fault for request in requests})
+            return
+        self._watchers.update({request.key: Watcher(request, self._decoder(tokenizer_file)) for request in requests})
+        self._runner.add(requests)
+
+    def _prepare(self, adapter: str | None) -> None:
+        self._adapter = adapter
+        try:
+            self._send({"phase": "load", "adapter": adapter})
+            self._runner.use(adapter)
+            self._send({"phase": "warm_up", "adapter": adapter})
+            outcome = compare(self._base, take_reading(self._runner, self._probe))
+        except EngineError as error:
+            self._faults[adapter] = f"the adapter cannot be applied: {error}"
+            self._send({"fault": self._faults[adapter]})
+            return
+        if adapter:
+            self._faults[adapter] = CHANGES_NOTHING if outcome["acts"] is False else None
+            self._send({"probe": outcome, "adapter": adapter})
+
+    def _drain(self) -> None:
+        while self._watchers:
+            self._step()
+
+    def _step(self) -> None:
+        answers, failures, waits = [], {}, []
+        for key, token_ids, error, logprobs in self._runner.step():
+            watcher = self._watchers[key]
+            if token_ids and not watcher.share_done:
+                waits.append(time.monotonic() - watcher.created)
+            self._tokens += len(token_ids)
+            if answer := watcher.feed(token_ids, logprobs):
                 answers.append(answer)
             elif error:
                 failures[key] = error
             else:
+                if self._stream:
+                    self._send({"text": watcher.settled_text()})
                 continue
-            del watchers[key]
-            runner.end(key)
-        if is_due := time.monotonic() - measured >= _MEASURE_EVERY_SECONDS:
-            under_way, measured = sum(watcher.share_done for watcher in watchers.values()), time.monotonic()
-        if answers or failures or is_due:
-            yield {"answers": answers, "failures": failures, "tokens": tokens, "under_way": under_way}
-            tokens = 0
+            del self._watchers[key]
+            self._runner.end(key)
+        if is_due := time.monotonic() - self._measured >= _MEASURE_EVERY_SECONDS:
+            self._under_way = sum(watcher.share_done for watcher in self._watchers.values())
+            self._measured = time.monotonic()
+        if answers or failures or waits or is_due:
+            self._report(answers, failures, waits)
+
+    def _report(self, answers: list[Any], failures: dict[str, str], waits: list[float] | None = None) -> None:
+        work = {"tokens": self._tokens, "under_way": self._under_way, "first_token_waits": waits or []}
+        self._send({"answers": answers, "failures": failures, **work})
+        self._tokens = 0

@@ -1,11 +1,10 @@
 """transformers, the reference: its description, and loading it."""
 
-import ctypes
 from typing import Any
 
 from prefect_evals.errors import EngineError
-from prefect_evals.worker.installed import versions
-from prefect_evals.worker.protocol import Runner
+from prefect_evals.worker.installed import gpu_count, versions
+from prefect_evals.worker.protocol import Needs, Runner
 
 
 def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
@@ -23,7 +22,7 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     }
 
 
-def load(options: dict[str, Any], folder: str) -> Runner:
+def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
     from prefect_evals.worker.checkpoints import load_checkpoint
     from prefect_evals.worker.transformers_runner import TransformersRunner
 
@@ -33,18 +32,7 @@ def load(options: dict[str, Any], folder: str) -> Runner:
 
 def _placement(options: dict[str, Any]) -> tuple[str, str]:
     """The device and the dtype, which on a GPU is by default the checkpoint's own."""
-    device = options["device"] or ("cuda" if _gpu_count() else "cpu")
-    if device != "cpu" and int(device.partition(":")[2] or 0) >= _gpu_count():
-        raise EngineError(f"there is no device {device}: torch sees {_gpu_count()} CUDA devices. Use `device: cpu`")
+    device = options["device"] or ("cuda" if gpu_count() else "cpu")
+    if device != "cpu" and int(device.partition(":")[2] or 0) >= gpu_count():
+        raise EngineError(f"there is no device {device}: torch sees {gpu_count()} CUDA devices. Use `device: cpu`")
     return device, options["dtype"] or ("float32" if device == "cpu" else "auto")
-
-
-def _gpu_count() -> int:
-    # Without a driver there is no GPU, and importing torch to ask would take seconds.
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return 0
-    import torch
-
-    return int(torch.cuda.device_count())

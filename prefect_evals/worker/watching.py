@@ -1,6 +1,8 @@
 """Follow one request's tokens, and say when and why it is finished, the same way on every engine."""
 
-from prefect_evals.worker.decoding import Decoder
+import time
+
+from prefect_evals.worker.decoding import BROKEN_CHARACTER, Decoder
 from prefect_evals.worker.protocol import Answer, Request
 from prefect_evals.worker.stops import first_stop
 
@@ -8,10 +10,11 @@ _CONTEXT_TOKENS = 4
 
 
 class Watcher:
-    def __init__(self, request: Request, decoder: Decoder, eos_ids: set[int]) -> None:
+    def __init__(self, request: Request, decoder: Decoder) -> None:
+        self.created = time.monotonic()
         self._request = request
         self._decoder = decoder
-        self._eos_ids = eos_ids
+        self._logprobs: list[float] = []
         self._context, _ = decoder.tail(request.token_ids, _CONTEXT_TOKENS)
         self._ids = list(self._context)
         # A token is at least a byte, so a stop that has just finished lies within this many.
@@ -22,14 +25,25 @@ class Watcher:
         """A low estimate, since most answers end before their limit."""
         return (len(self._ids) - len(self._context)) / self._request.max_tokens
 
-    def feed(self, token_ids: list[int]) -> Answer | None:
+    def feed(self, token_ids: list[int], logprobs: list[float] | None = None) -> Answer | None:
+        self._logprobs += logprobs or ()
         for token in token_ids:
             self._ids.append(token)
-            if token in self._eos_ids:
+            if token in self._request.stop_token_ids:
+                return self._answer("stop", self._decoder.decode([token]))
+            if token in self._request.eos_ids:
                 return self._answer("eos")
             if self._has_met_a_stop() or len(self._ids) - len(self._context) == self._request.max_tokens:
                 return self._answer("length")
         return None
+
+    def settled_text(self) -> str:
+        """The text so far, less an end that may yet become a stop or a whole character."""
+        generated = self._ids[len(self._context) :]
+        text = self._decoder.continuation(self._context, generated).rstrip(BROKEN_CHARACTER)
+        starts = (stop[:length] for stop in self._request.stop for length in range(len(stop)))
+        held = max((len(start) for start in starts if text.endswith(start)), default=0)
+        return self._shown(generated, text[: len(text) - held])
 
     def _has_met_a_stop(self) -> bool:
         if not (stops := self._request.stop):
@@ -40,12 +54,15 @@ class Watcher:
             return False
         return first_stop(self._decoder.continuation(self._context, self._ids[len(self._context) :]), stops) is not None
 
-    def _answer(self, reason_without_stop: str) -> Answer:
+    def _answer(self, reason_without_stop: str, stop_token: str | None = None) -> Answer:
         generated = self._ids[len(self._context) :]
-        spoken = generated[:-1] if reason_without_stop == "eos" else generated
+        spoken = generated if reason_without_stop == "length" else generated[:-1]
         text = self._decoder.continuation(self._context, spoken)
-        cut, stop = first_stop(text, self._request.stop) or (len(text), None)
-        text = text[:cut]
-        if not self._request.keep_special_tokens:
-            text = self._decoder.without_special_tokens(self._context, spoken, text)
-        return Answer(self._request.key, text, "stop" if stop else reason_without_stop, stop, generated)
+        cut, stop = first_stop(text, self._request.stop) or (len(text), stop_token)
+        logprobs = self._logprobs[: len(generated)] if self._request.logprobs else None
+        reason = "stop" if stop else reason_without_stop
+        return Answer(self._request.key, self._shown(spoken, text[:cut]), reason, stop, generated, logprobs)
+
+    def _shown(self, ids: list[int], text: str) -> str:
+        keep = self._request.keep_special_tokens
+        return text if keep else self._decoder.without_special_tokens(self._context, ids, text)

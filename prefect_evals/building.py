@@ -1,0 +1,71 @@
+"""What an engine loads: the model itself, or a merge or an export, made once for all hosts that share a store."""
+
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from prefect_evals.adapters.adapter import Adapter
+from prefect_evals.adapters.plain import require_unchanged_adapter, write_plain
+from prefect_evals.cache import cached_folder
+from prefect_evals.engines.child import run_job
+from prefect_evals.jsontext import digest
+from prefect_evals.models.model import require_unchanged
+from prefect_evals.planning.generators import Generator
+from prefect_evals.store.builds import fetch_build, has_build, store_build
+from prefect_evals.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+class Build(NamedTuple):
+    folder: Path
+    key: str
+    state: str
+    """`built`, `fetched` from the store, `cached` on this host, or `not needed`."""
+
+
+def build(generator: Generator, store: Store | None) -> Build:
+    engine, model, adapter = generator.engine, generator.model, generator.merged_adapter
+    weights_key = digest("merge", model.digest, adapter.digest) if adapter else model.digest
+
+    def weights() -> Build:
+        if not adapter:
+            return Build(model.folder, weights_key, "not needed")
+        return _kept(weights_key, store, lambda out: _merge(generator, adapter, out))
+
+    def export(out: Path) -> None:
+        source = weights().folder
+        logger.info("Exporting the model for %s. This happens once.", engine.options.name)
+        run_job(engine.python, "build", options=engine.options.model_dump(), source=source, out=out)
+        require_unchanged(model)
+
+    if engine.recipe is None:
+        return weights()
+    return _kept(digest(engine.options.name, engine.recipe, weights_key), store, export)
+
+
+def _kept(key: str, store: Store | None, make: Callable[[Path], None]) -> Build:
+    state = "cached"
+
+    def fill(out: Path) -> None:
+        nonlocal state
+        state = "fetched" if store and fetch_build(store, key, out) else "built"
+        if state == "built":
+            make(out)
+
+    folder = cached_folder("builds", key, fill)
+    if store and (state == "built" or not has_build(store, key)):
+        store_build(store, key, folder)
+    return Build(folder, key, state)
+
+
+def _merge(generator: Generator, adapter: Adapter, out: Path) -> None:
+    logger.info("Merging the adapter into the model. This happens once.")
+    model, python = generator.model, generator.engine.python_with("peft")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = write_plain(adapter, Path(scratch)) if adapter.pairs else adapter.files.weights.parent
+        run_job(python, "merge", source=model.folder, adapter=folder, probe=model.probe, out=out)
+    require_unchanged(model)
+    require_unchanged_adapter(adapter)

@@ -1,0 +1,99 @@
+"""A conversation with one candidate, rendered and stopped by the parts that an evaluation uses."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from prefect_evals.building import build
+from prefect_evals.data.sources import Record
+from prefect_evals.engines.child import Child
+from prefect_evals.errors import EngineError, InputError, RowError
+from prefect_evals.loading import Seat, load_engine, seat
+from prefect_evals.planning.generators import resolve_generators
+from prefect_evals.planning.planner import scratch_folder
+from prefect_evals.planning.rows import RowPlanner
+from prefect_evals.prompts.messages import Message, turn
+from prefect_evals.prompts.prompter import DEFAULT_MAX_TOKENS
+from prefect_evals.prompts.samples import Sample
+from prefect_evals.spec import Spec
+from prefect_evals.store.store import Store
+from prefect_evals.worker.probing import CHANGES_NOTHING, PROVES_NOTHING
+from prefect_evals.worker.protocol import Answer, Extent
+
+logger = logging.getLogger(__name__)
+
+
+class Reply(NamedTuple):
+    answer: Answer
+    seconds: float
+
+
+class Chat:
+    def __init__(self, child: Child, place: Seat, planner: RowPlanner, *, has_turns: bool) -> None:
+        self.has_turns = has_turns
+        self.history: list[Message] = []
+        self._child = child
+        self._seat = place
+        self._planner = planner
+        self._asked = 0
+        self._until_it_wants_more()
+        # An empty shard loads and probes the adapter, so that no answer's duration includes that.
+        child.send(place.shard([]))
+        self._until_it_wants_more()
+
+    def ask(self, text: str, show: Callable[[str], None]) -> Reply:
+        """Call `show` with each new piece of the answer. A `RowError` leaves the conversation as it was."""
+        messages = [*self.history, turn("user", text)]
+        self._asked += 1
+        sample = Sample(str(self._asked), Record("this turn", {"messages": messages}), [])
+        ((row, request),) = self._planner.plan(sample)
+        if not request:
+            raise RowError(row.error)
+        started, shown = time.monotonic(), ""
+        self._child.send(self._seat.shard([request]))
+        while not (message := self._child.receive()).get("answers") and not message.get("failures"):
+            if message.get("text", "").startswith(shown) and "text" in message:
+                show(message["text"][len(shown) :])
+                shown = message["text"]
+        seconds = time.monotonic() - started
+        self._until_it_wants_more()
+        if message["failures"]:
+            raise RowError(message["failures"][request.key])
+        answer = Answer(*message["answers"][0])
+        show(answer.text[len(shown) :])
+        if self.has_turns:
+            self.history = [*messages, turn("assistant", answer.text)]
+        return Reply(answer, seconds)
+
+    def _until_it_wants_more(self) -> None:
+        while "wants" not in (message := self._child.receive()):
+            acts: Any = message.get("probe", {}).get("acts", True)
+            if "fault" in message or acts is False:
+                raise EngineError(message.get("fault", CHANGES_NOTHING))
+            if acts is None:
+                logger.warning("Warning: %s.", PROVES_NOTHING)
+
+
+@contextmanager
+def open_chat(spec: Spec) -> Iterator[Chat]:
+    """The spec has one candidate, and one benchmark whose data is not read. Only builds use its store, if any."""
+    ((name, candidate),), (benchmark,) = spec.candidates.items(), spec.benchmarks.values()
+    planner = RowPlanner(benchmark, candidate, spec.seed)
+    generator = resolve_generators(spec)[name]
+    resolved = planner.bind(generator)
+    try:
+        planner.refuse_if_none_works([Record("a turn", {"messages": [turn("user", "Hello")]})])
+    except InputError as error:
+        raise InputError(f"{error} A chat has no record: replace the system prompt with --system.") from None
+    store = Store(spec.store) if spec.store else None
+    if store:
+        store.prepare_for_writing()
+    context, settings = generator.model.context, resolved["generation"]
+    extent = Extent(context, settings["max_tokens"] or DEFAULT_MAX_TOKENS, context, "json_schema" in settings)
+    with scratch_folder() as scratch:
+        built, place = build(generator, store), seat(generator, scratch)
+        logger.info("Loading the model on %s.", generator.engine.options.name)
+        with load_engine(built, [place], extent, stream=True) as child:
+            yield Chat(child, place, planner, has_turns=resolved["chat_template"] is not None)

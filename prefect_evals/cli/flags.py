@@ -1,0 +1,187 @@
+"""The flags with which `generate` and `chat` describe a model and its settings, and the spec that they stand for."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from prefect_evals.errors import InputError
+
+if TYPE_CHECKING:
+    from prefect_evals.spec import Spec
+
+Repeatable = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
+
+
+@Parameter(name="*", group="Model")
+@dataclass(kw_only=True)
+class ModelFlags:
+    """The model.
+
+    Args:
+        model: A folder, Hub id or URL.
+        revision: A branch, tag or commit of a Hub model.
+        adapter: A LoRA adapter, as PATH or NAME=PATH: a PEFT folder, a .safetensors file, a URL, or a Hub ID@REVISION.
+        adapter_scale: The adapter's lora_alpha / r, in place of its adapter_config.json's.
+        merge: Merge the adapter into the weights first.
+        tokenizer: Another folder, Hub id or URL for the tokenizer.
+        context: The most tokens in a prompt and its answer. Default: the model's.
+        engine: `openvino`, `transformers` or `vllm`. Default: the best one installed.
+        engine_option: KEY=VALUE for the engine that --engine names; repeatable. vLLM's own are args.KEY=VALUE.
+        system: The system prompt, unless a record has its own.
+        fold_system: Put the system prompt in the first user turn.
+        chat: Use the model's chat template. Default: if it has one.
+        truncate: `left` cuts the start of a prompt that does not fit.
+    """
+
+    model: str | None = None
+    revision: str | None = None
+    adapter: Repeatable = None
+    adapter_scale: float | None = None
+    merge: bool | None = None
+    tokenizer: str | None = None
+    context: int | None = None
+    engine: str | None = None
+    engine_option: Repeatable = None
+    system: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None
+    fold_system: bool | None = None
+    chat: Annotated[bool | None, Parameter(negative="--no-chat")] = None
+    truncate: str | None = None
+
+    def candidate(self) -> dict[str, Any]:
+        """The keys that were given, but for the adapter's."""
+        from prefect_evals.prompts.templates import literal
+
+        keys = {key: getattr(self, key) for key in ("model", "revision", "tokenizer", "context", "fold_system")}
+        return _given(keys | {"engine": self._engine(), "system": self.system and literal(self.system)})
+
+    def benchmark(self) -> dict[str, Any]:
+        return _given({"chat": self.chat, "truncate": self.truncate})
+
+    def adapters(self) -> dict[str, dict[str, Any]]:
+        """By name, a candidate's keys for each adapter. One that has no name goes by its path."""
+        from prefect_evals.locations import redact
+
+        if not self.adapter and (self.merge or self.adapter_scale is not None):
+            raise InputError("--merge and --adapter-scale belong to an adapter. Name it with --adapter.")
+        found = {}
+        for text in self.adapter or ():
+            named = re.fullmatch(r"([^/=]+)=(.*)", text)
+            name, path = named.groups() if named else (redact(text), text)
+            if name in found:
+                raise InputError(f"Two adapters are named {name!r}. Rename one.")
+            if "*" in path:
+                raise InputError(f"--adapter {redact(path)} is a glob, which only a spec takes. Name each adapter.")
+            found[name] = _given({"adapter": {"path": path, "scale": self.adapter_scale}, "merge": self.merge})
+        return found
+
+    def _engine(self) -> dict[str, Any] | None:
+        options: dict[str, Any] = {}
+        for key, value in _pairs("--engine-option", self.engine_option).items():
+            if key.startswith("args."):
+                options.setdefault("args", {})[key.removeprefix("args.")] = _json_or_text(value)
+            else:
+                options[key] = value
+        if options and not self.engine:
+            raise InputError("--engine-option belongs to one engine. Name it with --engine.")
+        return options | {"name": self.engine} if self.engine else None
+
+
+@Parameter(name="*", group="Generation")
+@dataclass(kw_only=True)
+class SettingFlags:
+    r"""The generation settings.
+
+    Args:
+        max_tokens: The most tokens in an answer. Default: 512, or what the context leaves.
+        min_tokens: Allow no end token before this many.
+        stop: End an answer before this text; repeatable. `\n`, `\r`, `\t` and `\\` are understood.
+        stop_token_ids: End an answer before this token; repeatable.
+        ignore_eos: Go on past the model's end tokens.
+        temperature: Sample at this temperature. Default: greedy.
+        top_p: Sample from the likeliest tokens that add up to this probability.
+        top_k: Sample from this many likeliest tokens.
+        min_p: Sample from the tokens that have this share of the likeliest one's probability.
+        seed: The seed for sampling. Default: 0.
+        beams: Search with this many beams.
+        repetition_penalty: Above 1, discourage tokens that are in the prompt or the answer.
+        presence_penalty: Take this from the logit of a token that is in the answer.
+        frequency_penalty: Take this from a token's logit for each time that it is in the answer.
+        bad_words: Never generate this word; repeatable.
+        logit_bias: ID=BIAS adds to a token's logit; repeatable.
+        json_schema: A JSON schema, as text, that the answer must follow.
+        keep_special_tokens: Keep special tokens, but for the end token, in the answer.
+    """
+
+    max_tokens: int | None = None
+    min_tokens: int | None = None
+    stop: Repeatable = None
+    stop_token_ids: list[int] | None = None
+    ignore_eos: bool | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    beams: int | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    bad_words: Repeatable = None
+    logit_bias: Repeatable = None
+    json_schema: str | None = None
+    keep_special_tokens: bool | None = None
+
+    def generation(self) -> dict[str, Any]:
+        stops = [re.sub(r"\\([nrt\\])", lambda escape: _ESCAPES[escape[1]], text) for text in self.stop or ()]
+        read = {
+            "stop": stops or None,
+            "logit_bias": _pairs("--logit-bias", self.logit_bias) or None,
+            "json_schema": self.json_schema and _json_or_text(self.json_schema),
+        }
+        return _given(vars(self) | read | {"seed": None})
+
+
+def spec_from_flags(content: dict[str, Any]) -> "Spec":
+    from prefect_evals.spec import validate
+
+    return validate(_given(content), place=_flag)
+
+
+@contextlib.contextmanager
+def without_spec_places() -> Iterator[None]:
+    """The user named no benchmark or candidate."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(re.sub(r"^(benchmark 'input'[,:] )?(candidate '.*?': )?", "", str(error))) from None
+
+
+def _given(keys: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    for malformed in [text for text in texts or () if "=" not in text]:
+        raise InputError(f"{flag} {malformed} has no value. Write it as KEY=VALUE.")
+    return dict(text.split("=", 1) for text in texts or ())
+
+
+def _json_or_text(text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return json.loads(text.lower() if text in ("True", "False") else text)
+    return text
+
+
+def _flag(keys: Sequence[str | int]) -> str:
+    """The flag behind a key of the spec."""
+    names = [key for key in keys if isinstance(key, str)][2:] or ["model"]
+    if names[0] == "engine" and len(names) > 1:
+        return f"--engine-option {names[1]}"
+    name = names[1] if names[0] in ("generation", "adapter") and len(names) > 1 else names[0]
+    return "--" + {"data": "input", "path": "adapter", "scale": "adapter_scale"}.get(name, name).replace("_", "-")

@@ -1,0 +1,20 @@
+"""The table of settings by engine in docs/engines.md. `python -m prefect_evals.engines.table` prints it."""
+
+from prefect_evals.engines.options import ENGINES, OpenVinoOptions
+from prefect_evals.spec import Generation
+
+
+def settings_table() -> str:
+    engines = {name: kind.model_validate({}) for name, kind in ENGINES.items()}
+    engines["openvino, stateful"] = OpenVinoOptions(pipeline="stateful")
+    by_support: dict[tuple[str, ...], list[str]] = {}
+    for setting in Generation.model_fields:
+        support = tuple("refused" if setting in engine.lacks else "yes" for engine in engines.values())
+        by_support.setdefault(support, []).append(f"`{setting}`")
+    rows = [("setting", *engines), ("---",) * (len(engines) + 1)]
+    rows += [(", ".join(settings), *support) for support, settings in by_support.items()]
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+if __name__ == "__main__":
+    print(settings_table())

@@ -1,0 +1,36 @@
+"""Where a lane's time went."""
+
+import statistics
+import time
+from array import array
+from typing import Any
+
+PHASES = ("build", "load", "warm_up", "generate")
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.phase = PHASES[0]
+        self._since = time.monotonic()
+        self._seconds = dict.fromkeys(PHASES, 0.0)
+        self._tokens = 0
+        self._waits = array("f")
+
+    def enter(self, phase: str) -> None:
+        now = time.monotonic()
+        self._seconds[self.phase] += now - self._since
+        self.phase, self._since = phase, now
+
+    def count(self, tokens: int, first_token_waits: list[float]) -> None:
+        self._tokens += tokens
+        self._waits.extend(first_token_waits)
+
+    def read(self) -> dict[str, Any]:
+        self.enter(self.phase)
+        measures = {"min": min, "median": statistics.median, "max": max} if self._waits else {}
+        return {
+            "seconds": {phase: round(seconds, 3) for phase, seconds in self._seconds.items()},
+            "output_tokens": self._tokens,
+            "tokens_per_second": round(self._tokens / self._seconds["generate"], 1) if self._tokens else None,
+            "time_to_first_token": {name: round(pick(self._waits), 4) for name, pick in measures.items()} or None,
+        }

@@ -1,0 +1,45 @@
+"""A short generation that shows whether an adapter acts. It is also an engine's warm-up."""
+
+from typing import Any, NamedTuple
+
+from prefect_evals.errors import EngineError
+from prefect_evals.worker.protocol import Request, Runner
+
+PROBE_TEXT = "Then I said"
+PROBE_TOKENS = 6
+CHANGES_NOTHING = "the adapter changes nothing: its log-probabilities are the base model's. Check that it was trained"
+PROVES_NOTHING = (
+    "the engine gives no log-probabilities, and the probe's text is the base model's: the adapter may not act"
+)
+# Above the rounding between two float32 runs of one model.
+ROUNDING = 1e-4
+
+
+class Reading(NamedTuple):
+    token_ids: list[int]
+    logprobs: list[float]
+
+
+def take_reading(runner: Runner, prompt: list[int]) -> Reading:
+    """The runner must be idle: in a batch, other requests would change the rounding."""
+    reading = Reading([], [])
+    runner.add([Request("probe", prompt, PROBE_TOKENS, logprobs=runner.gives_logprobs)])
+    try:
+        while len(reading.token_ids) < PROBE_TOKENS:
+            for _, token_ids, error, logprobs in runner.step():
+                reading.token_ids.extend(token_ids)
+                reading.logprobs.extend(logprobs or ())
+                if error and len(reading.token_ids) < PROBE_TOKENS:
+                    raise EngineError(error)
+    finally:
+        runner.end("probe")
+    return reading
+
+
+def compare(base: Reading, adapted: Reading) -> dict[str, Any]:
+    """`acts` is null where only texts could be compared, and they are equal, which proves nothing."""
+    differs = base.token_ids != adapted.token_ids
+    if not base.logprobs:
+        return {"compared": "texts", "acts": differs or None}
+    gap = max(abs(first - second) for first, second in zip(base.logprobs, adapted.logprobs, strict=True))
+    return {"compared": "log-probabilities", "acts": differs or gap > ROUNDING, "difference": gap}

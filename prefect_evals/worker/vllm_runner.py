@@ -1,0 +1,80 @@
+"""One vLLM engine, in which the base model and all its adapters share each batch."""
+
+from pathlib import Path
+from typing import Any
+
+from vllm import SamplingParams
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+
+from prefect_evals.worker.protocol import ENDED_EARLY, Request, Update
+
+# As many as vLLM runs at once on the largest GPUs.
+_ENOUGH_REQUESTS = 1024
+
+
+def _parameters(request: Request) -> Any:
+    return SamplingParams(
+        max_tokens=request.max_tokens,
+        min_tokens=request.min_tokens,
+        ignore_eos=True,
+        stop_token_ids=request.end_ids,
+        temperature=request.temperature,
+        top_p=request.top_p,
+        top_k=request.top_k or 0,
+        min_p=request.min_p,
+        seed=request.seed,
+        repetition_penalty=request.repetition_penalty,
+        presence_penalty=request.presence_penalty,
+        frequency_penalty=request.frequency_penalty,
+        # The public `bad_words` takes text, which vLLM would tokenize in its own way.
+        _bad_words_token_ids=request.bad_words or None,
+        logit_bias=dict(request.logit_bias) or None,
+        structured_outputs=StructuredOutputsParams(json=request.json_schema) if request.json_schema else None,
+        logprobs=0 if request.logprobs else None,
+        detokenize=False,
+        output_kind=RequestOutputKind.DELTA,
+    )
+
+
+class VllmRunner:
+    mixes_adapters = True
+    gives_logprobs = True
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+        self._adapters: dict[str | None, Any] = {None: None}
+        self._adapter: Any = None
+        self._running: set[str] = set()
+        self._refused: list[Update] = []
+
+    def use(self, adapter: str | None) -> None:
+        if adapter and adapter not in self._adapters:
+            # vLLM keys its prefix cache by the name, which is therefore the adapter's digest.
+            self._adapters[adapter] = LoRARequest(Path(adapter).name, len(self._adapters), adapter)
+        self._adapter = self._adapters[adapter]
+
+    def wants_requests(self) -> bool:
+        return len(self._running) < _ENOUGH_REQUESTS
+
+    def add(self, requests: list[Request]) -> None:
+        for request in requests:
+            try:
+                prompt = {"prompt_token_ids": request.token_ids}
+                self._engine.add_request(request.key, prompt, _parameters(request), lora_request=self._adapter)
+                self._running.add(request.key)
+            except Exception as error:  # Its releases differ in what they raise.
+                self._refused.append(Update(request.key, [], f"vLLM refused the request: {error}"))
+
+    def step(self) -> list[Update]:
+        updates, self._refused = self._refused, []
+        for result in self._engine.step() if self._running else ():
+            (output,) = result.outputs
+            token_ids = list(output.token_ids)
+            logprobs = [odds[token].logprob for token, odds in zip(token_ids, output.logprobs or (), strict=False)]
+            updates.append(Update(result.request_id, token_ids, ENDED_EARLY if result.finished else None, logprobs))
+        return updates
+
+    def end(self, key: str) -> None:
+        self._running.discard(key)
+        self._engine.abort_request([key])

@@ -1,0 +1,120 @@
+"""The conformance suite for adapters: every real engine must say what PEFT says."""
+
+import functools
+import json
+
+import pytest
+import tiny
+from conformance import honours, outputs, rows_by, run_cases, spec_of_cases
+from project import SMOL, summary_of
+
+pytestmark = pytest.mark.engines
+
+SHOTS = "".join(f"Q: What is {n} and {n}?\nA: It is {2 * n}.\n\n" for n in range(2, 7))
+THINGS = ["a cat", "the sea", "a train", "snow", "an apple", "the moon", "a chair", "music"]
+ASKED = ["What is {}?", "Where is {}?", "Who likes {}?", "Why is {} useful?"]
+PROMPTS = [f"{SHOTS}Q: {question.format(thing)}\nA:" for thing in THINGS for question in ASKED]
+NEW_TOKENS = 8
+ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+# L4: two folders have the same name. L5: the ranks differ.
+ADAPTERS = {
+    "L1": ("a/final", 0.02, {"r": 4, "lora_alpha": 12, "use_rslora": True, "target_modules": ATTENTION}),
+    "L2": ("b/final", 0.07, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
+    "L5": ("wide", 0.02, {"r": 48, "lora_alpha": 48, "rank_pattern": {"up_proj": 8}, "target_modules": "all-linear"}),
+    "untrained": ("untrained", 0, {"r": 8}),
+}
+
+
+@pytest.fixture(scope="module")
+def adapters(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("adapters")
+    return {
+        name: tiny.save_adapter(SMOL, folder / path, strength, seed=seed, **config)
+        for seed, (name, (path, strength, config)) in enumerate(ADAPTERS.items())
+    }
+
+
+@functools.cache
+def peft_answers(model_name, adapter, prompts=tuple(PROMPTS)):
+    """PEFT's greedy text for each prompt, and the log-probabilities of its tokens."""
+    from peft import PeftModel
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model_name, padding_side="left", clean_up_tokenization_spaces=False)
+    tokenizer.pad_token = tokenizer.eos_token
+    model = AutoModelForCausalLM.from_pretrained(model_name, dtype="float32")
+    model = PeftModel.from_pretrained(model, adapter) if adapter else model
+    batch = tokenizer(list(prompts), padding=True, return_tensors="pt", return_token_type_ids=False)
+    settings = {"do_sample": False, "max_new_tokens": NEW_TOKENS, "pad_token_id": tokenizer.eos_token_id}
+    said = model.generate(**batch, **settings, output_logits=True, return_dict_in_generate=True)
+    logprobs = model.compute_transition_scores(said.sequences, said.logits, normalize_logits=True)
+    texts = tokenizer.batch_decode(said.sequences[:, batch["input_ids"].shape[1] :], skip_special_tokens=True)
+    return texts, logprobs.tolist()
+
+
+@pytest.fixture(scope="module")
+def summary(engine, adapters, tmp_path_factory):
+    candidates = {
+        name: {"model": SMOL, "engine": engine, "adapter": folder}
+        for name, folder in ({"base": None} | adapters).items()
+    }
+    settings = {"max_tokens": NEW_TOKENS, "logprobs": honours(engine, {"logprobs": True})}
+    return summary_of(spec_of_cases(tmp_path_factory.mktemp("run"), candidates, {"shots": (PROMPTS, settings)}))
+
+
+def test_the_adapters_are_strong_enough_to_tell_apart(adapters):
+    texts = [peft_answers(SMOL, adapters.get(name))[0] for name in ("base", "L1", "L2", "L5")]
+    for index, first in enumerate(texts):
+        for second in texts[:index]:
+            assert sum(ours != theirs for ours, theirs in zip(first, second, strict=True)) >= 16
+
+
+@pytest.mark.parametrize("name", ["base", "L1", "L2", "L5"])
+def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, adapters, name):
+    rows = rows_by("candidate", summary)[name]
+    texts, logprobs = peft_answers(SMOL, adapters.get(name))
+    equal = [index for index, output in enumerate(outputs(rows)) if output == texts[index]]
+    assert len(equal) >= 30, outputs(rows)
+    for index in equal:
+        if ours := rows[index]["logprobs"]:
+            assert ours == pytest.approx(logprobs[index][: len(ours)], abs=0.03)
+
+
+def test_an_untrained_adapter_fails_alone(engine, summary):
+    probes = {each["candidate"]: each["probe"]["acts"] for each in summary["adapters"]}
+    failed = {each["candidate"]: each["failed"] for each in summary["rows"] if each["failed"]}
+    if honours(engine, {"logprobs": True}):
+        assert probes == {"L1": True, "L2": True, "L5": True, "untrained": False}
+        assert failed == {"untrained": len(PROMPTS)}
+    else:
+        assert (probes["untrained"], failed) == (None, {})
+    assert len(summary["timing"]) == 1
+
+
+def test_a_layer_whose_weight_is_transposed(engine, tmp_path):
+    model = tiny.save_random_gpt2(tmp_path / "model")
+    adapter = tiny.save_adapter(model, tmp_path / "adapter", 0.3, r=4, target_modules=["c_attn", "c_proj"])
+    prompts = ("hi", "the quick brown fox", "one, two")
+    candidate = {"model": model, "adapter": adapter, "engine": engine}
+    rows = run_cases(tmp_path, candidate, {"few": (prompts, {"max_tokens": NEW_TOKENS})})["few"]
+    assert outputs(rows) == peft_answers(model, adapter, prompts)[0] != peft_answers(model, None, prompts)[0]
+
+
+@pytest.mark.parametrize("name", ["transformers", "openvino"])
+def test_l6_a_merge_applies_what_engines_cannot(name, tmp_path):
+    model = tiny.save_random_llama(tmp_path / "model")
+    config = {"r": 4, "use_dora": True, "modules_to_save": ["lm_head"], "target_modules": ATTENTION}
+    adapter = tiny.save_adapter(model, tmp_path / "adapter", 0.3, **config)
+    untrained = tiny.save_adapter(model, tmp_path / "untrained", 0, r=4)
+    prompts = ("hi", "the quick brown fox", "one, two")
+    candidates = {
+        folder.name: {"model": model, "adapter": folder, "merge": True, "engine": name}
+        for folder in (adapter, untrained)
+    }
+    summary = summary_of(spec_of_cases(tmp_path, candidates, {"few": (prompts, {"max_tokens": NEW_TOKENS})}))
+    rows = rows_by("candidate", summary)
+    assert outputs(rows["adapter"]) == peft_answers(model, adapter, prompts)[0] != peft_answers(model, None, prompts)[0]
+    assert "the adapter changes nothing" in rows["untrained"][0]["error"]
+    (manifest,) = tmp_path.glob("store/versions/*/*/manifest.json")
+    recorded = json.loads(manifest.read_text())["adapters"]
+    assert [(each["merged"], each["probe"]["acts"]) for each in recorded] == [(True, True), (True, False)]
