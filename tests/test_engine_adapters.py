@@ -18,9 +18,9 @@ NEW_TOKENS = 8
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 # L4: two folders have the same name. L5: the ranks differ.
 ADAPTERS = {
-    "L1": ("a/final", 0.02, {"r": 4, "lora_alpha": 12, "use_rslora": True, "target_modules": ATTENTION}),
-    "L2": ("b/final", 0.07, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
-    "L5": ("wide", 0.02, {"r": 48, "lora_alpha": 48, "rank_pattern": {"up_proj": 8}, "target_modules": "all-linear"}),
+    "L1": ("a/final", 0.05, {"r": 4, "lora_alpha": 12, "use_rslora": True, "target_modules": ATTENTION}),
+    "L2": ("b/final", 0.15, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
+    "L5": ("wide", 0.05, {"r": 48, "lora_alpha": 48, "rank_pattern": {"up_proj": 8}, "target_modules": "all-linear"}),
     "untrained": ("untrained", 0, {"r": 8}),
 }
 
@@ -95,7 +95,9 @@ def test_a_layer_whose_weight_is_transposed(engine, tmp_path):
     model = tiny.save_random_gpt2(tmp_path / "model")
     adapter = tiny.save_adapter(model, tmp_path / "adapter", 0.3, r=4, target_modules=["c_attn", "c_proj"])
     prompts = ("hi", "the quick brown fox", "one, two")
-    candidate = {"model": model, "adapter": adapter, "engine": engine}
+    # A random model's logits lie so close that a 16-bit cache can swap them.
+    exact = {"cache_precision": "f32"} if engine["name"] == "openvino" else {}
+    candidate = {"model": model, "adapter": adapter, "engine": engine | exact}
     rows = run_cases(tmp_path, candidate, {"few": (prompts, {"max_tokens": NEW_TOKENS})})["few"]
     assert outputs(rows) == peft_answers(model, adapter, prompts)[0] != peft_answers(model, None, prompts)[0]
 

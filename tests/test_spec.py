@@ -14,7 +14,7 @@ from prefect_evals import InputError, Spec
     [
         ({"promt": "x"}, "benchmarks.quiz.promt: unknown key. Did you mean 'prompt'?"),
         ({"top": {"gate": {"baseline": "tiny"}}}, "gate: unknown key"),
-        ({"candidate": {"adapter": "x"}}, "candidates.tiny.adapter: unknown key"),
+        ({"candidate": {"pool": "x"}}, "candidates.tiny.pool: unknown key"),
         ({"generation": {"max_token": 1}}, "Did you mean 'max_tokens'?"),
         ({"generation": {"max_tokens": 0}}, "generation.max_tokens: Input should be greater than or equal to 1"),
         ({"generation": {"max_tokens": 2048}}, "leaves no prompt in a context of 2048"),
@@ -49,7 +49,7 @@ from prefect_evals import InputError, Spec
         ({"candidate": {"model": "."}}, "lacks config.json or weights"),
         ({"candidate": {"revision": "main"}}, "`revision` applies to a Hub id"),
         ({"candidate": {"context": 4096}}, "the model has 2048 positions"),
-        ({"candidate": {"engine": "vllm"}}, "unknown engine 'vllm'"),
+        ({"candidate": {"engine": "mlx"}}, "unknown engine 'mlx'"),
         ({"candidate": {"engine": {"name": "openvino", "dtype": "float32"}}}, "engine.dtype: unknown key"),
         ({"candidate": {"engine": {"name": "openvino", "python": "/no/python"}}}, "Check `engine.python`"),
         ({"candidate": {"engine": {"name": "transformers", "device": "cuda:99"}}}, "there is no device cuda:99"),

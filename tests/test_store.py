@@ -38,6 +38,8 @@ def test_a_version_is_a_dataset(project):
         "scores": {"exact": 0.0},
         "extracted": {"exact": "no"},
         "loglikelihoods": None,
+        "token_ids": None,
+        "logprobs": None,
     }
     manifest = json.loads(Path(summary["uri"], "manifest.json").read_text())
     ((path, sha256),) = manifest["files"].items()
