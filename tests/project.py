@@ -5,8 +5,10 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 from prefect_evals.flows import evaluate
+from safetensors.numpy import save_file
 from tiny import save_tokenizer
 
 from prefect_evals import EvaluationFailed
@@ -14,6 +16,20 @@ from prefect_evals.cli import main
 
 COMMAND = str(Path(sys.executable).with_name("prefect-evals"))
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+CONFIG = {
+    **{"model_type": "llama", "max_position_embeddings": 2048, "vocab_size": 320},
+    **{"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2},
+}
+QUERY = "base_model.model.model.layers.0.self_attn.q_proj"
+
+
+def lora_pair(layer=QUERY, update=1.0, rank=4, inputs=8, outputs=8):
+    """A layer's two tensors, whose product is `update` everywhere."""
+    return {
+        f"{layer}.lora_A.weight": np.full((rank, inputs), 1 / rank, "float32"),
+        f"{layer}.lora_B.weight": np.full((outputs, rank), update, "float32"),
+    }
 
 
 def write_jsonl(path, records):
@@ -62,9 +78,25 @@ class Project:
 
     def model(self, name="model", **script):
         folder = save_tokenizer(self.folder / name)
-        (folder / "config.json").write_text(json.dumps({"max_position_embeddings": 2048, "vocab_size": 320}))
+        (folder / "config.json").write_text(json.dumps(CONFIG))
         (folder / "model.safetensors").write_text(json.dumps(script | {"pids": str(self.folder / "pids")}))
         return folder
+
+    def adapter(self, name="adapter", update=1.0, tensors=None, **config):
+        folder = self.folder / name
+        folder.mkdir(parents=True, exist_ok=True)
+        save_file(lora_pair(update=update) if tensors is None else tensors, folder / "adapter_model.safetensors")
+        (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": 4, "lora_alpha": 4} | config))
+        return folder
+
+    def candidates(self, **adapters):
+        """The top-level key for a stand-in candidate with each of these adapters."""
+        shared = {"model": "model", "engine": self.engine}
+        return {"candidates": {name: shared | {"adapter": adapter} for name, adapter in adapters.items()}}
+
+    @property
+    def engine_flags(self):
+        return ["--model", "model", "--engine", "transformers", "--engine-option", f"python={self.python}"]
 
     @property
     def engine_pids(self):

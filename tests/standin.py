@@ -8,17 +8,22 @@ The rest of the child is the real one. A model's weights file holds its script, 
 
 Under an adapter, a reply ends in the mean of its first layer's update, which shows the adapter and its scale.
 
+With `dtype: float16` the model needs a build, which copies it and adds a line to `builds` beside the model's folder.
+
 Files beside the weights inject faults, and leave the model's identity alone:
 
     refuse     fail the requests whose prompts hold this text
     crash      die after this many requests; the file is then removed, unless the number is 0
     poison     die on loading an adapter whose mean update is this
     mute       give no log-probabilities
+    stall      hold a build half done for as long as this file exists
+    slow       take this many seconds over a probe
 """
 
 import json
 import os
 import runpy
+import shutil
 import sys
 import time
 import types
@@ -62,6 +67,8 @@ class ScriptedRunner:
 
     def step(self):
         if self.waiting[0].key == "probe":
+            if (self.folder / "slow").exists():
+                time.sleep(float((self.folder / "slow").read_text()))
             count = self.waiting.pop(0).max_tokens
             return [("probe", [EOS] * count, None, [-1 - abs(self.update)] * count if self.gives_logprobs else None)]
         crash, refuse = self.folder / "crash", self.folder / "refuse"
@@ -85,11 +92,21 @@ class ScriptedRunner:
 
 
 def describe(options, is_export):
-    return {"identity": {"name": "stand-in", "device": "cpu", "dtype": options["dtype"]}, "recipe": None}
+    recipe = {"dtype": "float16"} if options["dtype"] == "float16" else None
+    return {"identity": {"name": "stand-in", "device": "cpu", "dtype": options["dtype"]}, "recipe": recipe}
+
+
+def build(options, source, out):
+    Path(out, "maker").write_text(str(os.getpid()))
+    with Path(source).with_name("builds").open("a") as builds:
+        print(os.getpid(), file=builds)
+    while Path(source, "stall").exists():
+        time.sleep(0.05)
+    shutil.copy(Path(source, "model.safetensors"), out)
 
 
 if __name__ == "__main__":
-    engine = types.SimpleNamespace(describe=describe, load=ScriptedRunner)
+    engine = types.SimpleNamespace(describe=describe, build=build, load=ScriptedRunner)
     sys.modules["prefect_evals.worker.transformers_engine"] = engine
     del sys.argv[0]
     runpy.run_path(sys.argv[0], run_name="__main__")

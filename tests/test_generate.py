@@ -5,8 +5,7 @@ from project import read_jsonl, write_jsonl
 
 
 def generate(project, *flags, source="in.jsonl", output="out.jsonl"):
-    engine = ["--engine", "transformers", "--engine-option", f"python={project.python}"]
-    return project.cli("generate", "--model", "model", "--input", source, "--output", output, *engine, *flags)
+    return project.cli("generate", "--input", source, "--output", output, *project.engine_flags, *flags)
 
 
 def test_records_come_back_unchanged_and_in_order(project):
