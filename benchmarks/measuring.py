@@ -1,13 +1,25 @@
-"""Run a command, and take its time and the peak memory of all its processes together."""
+"""Run a command, take its time and the peak memory of all its processes together, and report the figures."""
 
 import contextlib
 import json
+import os
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
+import pyarrow.parquet as pq
+
+from prefect_evals.processes import turn_off_usage_reports
+
+COMMAND = Path(sys.executable).with_name("prefect-evals")
+PEERS = Path(__file__).with_name("peers.py")
+Check = tuple[str, bool]
+"""A finding, and whether it meets its target."""
 
 
 @dataclass
@@ -18,11 +30,17 @@ class Measurement:
 
     @property
     def result(self) -> dict:
-        return json.loads(self.output.splitlines()[-1])
+        return json.loads(next(line for line in self.output.splitlines() if line.startswith('{"')))
 
     @property
     def generate(self) -> float:
         return self.result["seconds"]["generate"]
+
+    @property
+    def texts(self) -> list[str]:
+        if "texts" in self.result:
+            return self.result["texts"]
+        return pq.read_table(Path(self.result["uri"], "rows"))["output"].to_pylist()
 
 
 def measure(*command: object) -> Measurement:
@@ -41,3 +59,39 @@ def measure(*command: object) -> Measurement:
         if process.returncode:
             raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
         return Measurement(whole, peak / 1e9, output.read())
+
+
+@contextlib.contextmanager
+def clean_slate() -> Iterator[Path]:
+    """A scratch folder that holds every cache but the Hub's."""
+    turn_off_usage_reports()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(
+            PREFECT_API_URL="",
+            PREFECT_HOME=f"{scratch}/prefect",
+            PREFECT_EVALS_CACHE=f"{scratch}/cache",
+            HF_DATASETS_CACHE=f"{scratch}/datasets",
+        )
+        print("| command | generation, s | whole command, s | peak memory, GB |\n| --- | --- | --- | --- |")
+        yield Path(scratch)
+
+
+def median(measurements: list[Measurement], by: str) -> Measurement:
+    return sorted(measurements, key=lambda each: getattr(each, by))[len(measurements) // 2]
+
+
+def report(label: str, measurement: Measurement) -> Measurement:
+    figures = f"{measurement.generate:.1f} | {measurement.whole:.1f} | {measurement.peak_gb:.1f}"
+    print(f"| {label} | {figures} |", flush=True)
+    return measurement
+
+
+def count_equal(ours: list[str], theirs: list[str]) -> int:
+    return sum(our == their for our, their in zip(ours, theirs, strict=True))
+
+
+def verdict(checks: list[Check]) -> int:
+    print()
+    for finding, met in checks:
+        print(f"{'met   ' if met else 'MISSED'} {finding}")
+    return 0 if all(met for _, met in checks) else 1

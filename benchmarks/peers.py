@@ -1,6 +1,6 @@
-"""The peers, each run as a command of its own: `peers.py PEER WORKLOAD FOLDER SETTING`.
+"""The peers, each run as a command of its own: `peers.py PEER WORKLOAD FOLDER [SETTING]...`.
 
-The last line of output is JSON, with the seconds spent generating and the texts.
+One line of output is JSON, with the seconds spent generating and the texts.
 """
 
 import json
@@ -8,10 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-from workloads import MAX_TOKENS, MODEL, SHOTS, STOP, Workload
+from workloads import MAX_TOKENS, MODEL, RANK, SHOTS, STOP, Workload
 
 
-def lm_eval_hf(workload: Workload, batch_size: str) -> tuple[float, list[str]]:
+def lm_eval_hf(workload: Workload, batch_size: str, adapter: str = "") -> tuple[float, list[str]]:
     import lm_eval
     from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
@@ -37,7 +37,7 @@ def lm_eval_hf(workload: Workload, batch_size: str) -> tuple[float, list[str]]:
         "generation_kwargs": {"until": [STOP], "do_sample": False, "max_gen_toks": MAX_TOKENS},
         "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
     }
-    model = TimedModel(MODEL, dtype="float32", device="cpu", batch_size=int(batch_size))
+    model = TimedModel(MODEL, dtype="float32", device="cpu", batch_size=int(batch_size), peft=adapter or None)
     # An index of its built-in tasks would add seconds that this task does not need.
     tasks = TaskManager(include_defaults=False)
     lm_eval.simple_evaluate(model=model, tasks=[task], task_manager=tasks, bootstrap_iters=0)
@@ -82,6 +82,8 @@ def bare_openvino(workload: Workload, export: str) -> tuple[float, list[str]]:
         for index in indices:
             handles[index] = pipeline.add_request(index, openvino.Tensor(np.array([prompts[index]])), config)
 
+    # Ours keeps its warm-up out of the time too.
+    pipeline.generate([openvino.Tensor(np.array([[1, 2, 3]]))], [genai.GenerationConfig(max_new_tokens=6)])
     start = time.perf_counter()
     if few_shot:
         admit([0])
@@ -99,7 +101,24 @@ def bare_openvino(workload: Workload, export: str) -> tuple[float, list[str]]:
     return time.perf_counter() - start, [text.partition(STOP)[0] if few_shot else text for text in texts]
 
 
-def empty_flow(workload: Workload, setting: str) -> tuple[float, list[str]]:
+def bare_vllm(workload: Workload) -> tuple[float, list[str]]:
+    """The base model and its adapters in one call, after a warm-up of each."""
+    from vllm import LLM, SamplingParams
+    from vllm.lora.request import LoRARequest
+
+    loras = [None, *(LoRARequest(path.name, number, str(path)) for number, path in enumerate(workload.adapters, 1))]
+    limits = {"max_model_len": 1024, "max_loras": len(workload.adapters), "max_lora_rank": RANK}
+    llm = LLM(MODEL, dtype="float32", enforce_eager=True, enable_prefix_caching=True, enable_lora=True, **limits)
+    prompts = [{"prompt_token_ids": ids} for ids in workload.token_ids(llm.get_tokenizer())]
+    llm.generate(["Then I said"] * len(loras), SamplingParams(max_tokens=6), lora_request=loras, use_tqdm=False)
+    settings = SamplingParams(temperature=0, max_tokens=MAX_TOKENS, stop=[STOP])
+    each = [lora for lora in loras for _ in prompts]
+    start = time.perf_counter()
+    results = llm.generate(prompts * len(loras), settings, lora_request=each, use_tqdm=False)
+    return time.perf_counter() - start, [result.outputs[0].text for result in results]
+
+
+def empty_flow(workload: Workload) -> tuple[float, list[str]]:
     from prefect import flow
 
     flow(lambda: None, name="empty")()
@@ -107,6 +126,6 @@ def empty_flow(workload: Workload, setting: str) -> tuple[float, list[str]]:
 
 
 if __name__ == "__main__":
-    peer, name, folder, setting = sys.argv[1:]
-    seconds, texts = globals()[peer](Workload(name, Path(folder)), setting)
+    peer, name, folder, *settings = sys.argv[1:]
+    seconds, texts = globals()[peer](Workload(name, Path(folder)), *settings)
     print(json.dumps({"seconds": {"generate": seconds}, "texts": texts}))

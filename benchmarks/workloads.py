@@ -6,6 +6,7 @@ from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TOKENS = 128
+RANK = 16
 SHOTS = 5
 STOP = "Question:"
 
@@ -49,9 +50,13 @@ class Workload:
                 "generation": {"max_tokens": MAX_TOKENS, "stop": [STOP]},
             }
         candidates = {"smol": {"model": MODEL, "engine": "openvino"}}
-        self.spec.write_text(
-            json.dumps({"name": self.name, "candidates": candidates, "benchmarks": {"gsm8k": benchmark}})
-        )
+        spec = {"name": self.name, "store": "store", "candidates": candidates, "benchmarks": {"gsm8k": benchmark}}
+        self.spec.write_text(json.dumps(spec))
+
+    @property
+    def adapters(self) -> list[Path]:
+        """The four that race the peers."""
+        return [self.folder / "adapters" / f"step-{step}" for step in range(1, 5)]
 
     def token_ids(self, tokenizer) -> list[list[int]]:
         """The prompts as a peer's own script would make them."""
