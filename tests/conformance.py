@@ -11,6 +11,8 @@ from prefect_evals.engines.options import ENGINES
 
 # Exactness is promised for float32, which on a GPU is not the default.
 _OPTIONS = {"transformers": {"dtype": "float32"}, "vllm": {"dtype": "float32"}}
+# On a CPU, vLLM's blocks would be too long for our prompts to share one, and large steps make its LoRA crawl.
+_OPTIONS["vllm"]["args"] = {"block_size": 32, "max_num_batched_tokens": 256}
 EVERY_ENGINE = [
     *(
         pytest.param({"name": name} | _OPTIONS.get(name, {}), id=name, marks=[pytest.mark.vllm] * (name == "vllm"))

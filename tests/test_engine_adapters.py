@@ -2,11 +2,14 @@
 
 import functools
 import json
+from pathlib import Path
 
 import pytest
 import tiny
-from conformance import honours, outputs, rows_by, run_cases, spec_of_cases
-from project import SMOL, summary_of
+from conformance import honours, outputs, rows_by, spec_of_cases
+from project import SMOL, questions, summary_of
+
+from prefect_evals.cache import cache_root
 
 pytestmark = pytest.mark.engines
 
@@ -15,12 +18,14 @@ THINGS = ["a cat", "the sea", "a train", "snow", "an apple", "the moon", "a chai
 ASKED = ["What is {}?", "Where is {}?", "Who likes {}?", "Why is {} useful?"]
 PROMPTS = [f"{SHOTS}Q: {question.format(thing)}\nA:" for thing in THINGS for question in ASKED]
 NEW_TOKENS = 8
+FEW = ("hi", "the quick brown fox", "one, two")
+FEW_CASES = {"few": (FEW, {"max_tokens": NEW_TOKENS})}
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
-# L4: two folders have the same name. L5: the ranks differ.
+# L4: two folders have the same name.
 ADAPTERS = {
-    "L1": ("a/final", 0.05, {"r": 4, "lora_alpha": 12, "use_rslora": True, "target_modules": ATTENTION}),
-    "L2": ("b/final", 0.15, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
-    "L5": ("wide", 0.05, {"r": 48, "lora_alpha": 48, "rank_pattern": {"up_proj": 8}, "target_modules": "all-linear"}),
+    "L1": ("a/final", 0.06, {"r": 4, "lora_alpha": 12, "use_rslora": True, "target_modules": ATTENTION}),
+    "L2": ("b/final", 0.2, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
+    "wide": ("wide", 0.11, {"r": 8, "lora_alpha": 16, "rank_pattern": {"up_proj": 2}, "target_modules": "all-linear"}),
     "untrained": ("untrained", 0, {"r": 8}),
 }
 
@@ -63,13 +68,13 @@ def summary(engine, adapters, tmp_path_factory):
 
 
 def test_the_adapters_are_strong_enough_to_tell_apart(adapters):
-    texts = [peft_answers(SMOL, adapters.get(name))[0] for name in ("base", "L1", "L2", "L5")]
+    texts = [peft_answers(SMOL, adapters.get(name))[0] for name in ("base", "L1", "L2", "wide")]
     for index, first in enumerate(texts):
         for second in texts[:index]:
             assert sum(ours != theirs for ours, theirs in zip(first, second, strict=True)) >= 16
 
 
-@pytest.mark.parametrize("name", ["base", "L1", "L2", "L5"])
+@pytest.mark.parametrize("name", ["base", "L1", "L2", "wide"])
 def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, adapters, name):
     rows = rows_by("candidate", summary)[name]
     texts, logprobs = peft_answers(SMOL, adapters.get(name))
@@ -84,22 +89,26 @@ def test_an_untrained_adapter_fails_alone(engine, summary):
     probes = {each["candidate"]: each["probe"]["acts"] for each in summary["adapters"]}
     failed = {each["candidate"]: each["failed"] for each in summary["rows"] if each["failed"]}
     if honours(engine, {"logprobs": True}):
-        assert probes == {"L1": True, "L2": True, "L5": True, "untrained": False}
+        assert probes == {"L1": True, "L2": True, "wide": True, "untrained": False}
         assert failed == {"untrained": len(PROMPTS)}
     else:
         assert (probes["untrained"], failed) == (None, {})
     assert len(summary["timing"]) == 1
 
 
-def test_a_layer_whose_weight_is_transposed(engine, tmp_path):
-    model = tiny.save_random_gpt2(tmp_path / "model")
-    adapter = tiny.save_adapter(model, tmp_path / "adapter", 0.3, r=4, target_modules=["c_attn", "c_proj"])
-    prompts = ("hi", "the quick brown fox", "one, two")
+def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
+    # GPT-2 keeps its weights transposed, but vLLM has no LoRA for it.
+    model = (tiny.save_random_llama if engine["name"] == "vllm" else tiny.save_random_gpt2)(tmp_path / "model")
+    adapters = {
+        f"rank-{rank}": tiny.save_adapter(model, tmp_path / str(rank), 0.3, r=rank, target_modules="all-linear")
+        for rank in (8, 48)
+    }
     # A random model's logits lie so close that a 16-bit cache can swap them.
-    exact = {"cache_precision": "f32"} if engine["name"] == "openvino" else {}
-    candidate = {"model": model, "adapter": adapter, "engine": engine | exact}
-    rows = run_cases(tmp_path, candidate, {"few": (prompts, {"max_tokens": NEW_TOKENS})})["few"]
-    assert outputs(rows) == peft_answers(model, adapter, prompts)[0] != peft_answers(model, None, prompts)[0]
+    engine = engine | ({"cache_precision": "f32"} if engine["name"] == "openvino" else {})
+    candidates = {name: {"model": model, "adapter": folder, "engine": engine} for name, folder in adapters.items()}
+    rows = rows_by("candidate", summary_of(spec_of_cases(tmp_path, candidates, FEW_CASES)))
+    for name, folder in adapters.items():
+        assert outputs(rows[name]) == peft_answers(model, folder, FEW)[0] != peft_answers(model, None, FEW)[0]
 
 
 @pytest.mark.parametrize("name", ["transformers", "openvino"])
@@ -108,15 +117,37 @@ def test_l6_a_merge_applies_what_engines_cannot(name, tmp_path):
     config = {"r": 4, "use_dora": True, "modules_to_save": ["lm_head"], "target_modules": ATTENTION}
     adapter = tiny.save_adapter(model, tmp_path / "adapter", 0.3, **config)
     untrained = tiny.save_adapter(model, tmp_path / "untrained", 0, r=4)
-    prompts = ("hi", "the quick brown fox", "one, two")
     candidates = {
         folder.name: {"model": model, "adapter": folder, "merge": True, "engine": name}
         for folder in (adapter, untrained)
     }
-    summary = summary_of(spec_of_cases(tmp_path, candidates, {"few": (prompts, {"max_tokens": NEW_TOKENS})}))
+    summary = summary_of(spec_of_cases(tmp_path, candidates, FEW_CASES))
     rows = rows_by("candidate", summary)
-    assert outputs(rows["adapter"]) == peft_answers(model, adapter, prompts)[0] != peft_answers(model, None, prompts)[0]
+    assert outputs(rows["adapter"]) == peft_answers(model, adapter, FEW)[0] != peft_answers(model, None, FEW)[0]
     assert "the adapter changes nothing" in rows["untrained"][0]["error"]
     (manifest,) = tmp_path.glob("store/versions/*/*/manifest.json")
     recorded = json.loads(manifest.read_text())["adapters"]
     assert [(each["merged"], each["probe"]["acts"]) for each in recorded] == [(True, True), (True, False)]
+
+
+def test_the_npus_path_on_a_cpu_builds_compiles_once_and_applies_an_adapter(project):
+    model = tiny.save_random_llama(project.folder / "llama")
+    adapter = tiny.save_adapter(model, project.folder / "adapter", 0.3, r=4)
+    shared = {"model": "llama", "engine": {"name": "openvino", "pipeline": "stateful", "weights": "int4"}}
+    shared["engine"]["symmetric"] = True
+    candidates = {"base": shared, "tuned": shared | {"adapter": str(adapter)}}
+    spec = project.spec(questions(2), top={"candidates": candidates}, generation={"max_tokens": 8})
+
+    def compiled():
+        return {path: path.stat().st_mtime_ns for path in cache_root().glob("compiled/*/*/*.blob")}
+
+    before = compiled()
+    (build,) = project.json("build", spec)["builds"]
+    assert 'element_type="i4"' in Path(build["folder"], "openvino_model.xml").read_text()
+    after = compiled()
+    assert len({path.parent for path in after.keys() - before}) == 2
+    summary = project.json("run", spec)
+    assert compiled() == after
+    assert summary["adapters"][0]["probe"] == {"compared": "texts", "acts": True}
+    rows = rows_by("candidate", summary)
+    assert outputs(rows["base"]) != outputs(rows["tuned"])

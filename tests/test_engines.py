@@ -177,7 +177,7 @@ def test_sampling_follows_the_settings(rows, weights):
 
 
 def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
-    small = {"args": {"max_num_seqs": 3}} if engine["name"] == "vllm" else {"batch_size": 3}
+    small = {"args": engine["args"] | {"max_num_seqs": 3}} if engine["name"] == "vllm" else {"batch_size": 3}
     candidate = {"model": scripted_model, "engine": engine | ({} if "pipeline" in engine else small)}
     case = {"repeats": (["?"], {"temperature": 1, "repeats": 40})}
     same, other = (outputs(run_cases(tmp_path / str(seed), candidate, case, seed)["repeats"]) for seed in (0, 1))

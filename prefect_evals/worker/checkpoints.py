@@ -14,22 +14,51 @@ def load_checkpoint(folder: str, dtype: str) -> Any:
     model, report = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
     )
-    if missing := sorted(report["missing_keys"]):
+    _refuse_missing(report["missing_keys"])
+    return model
+
+
+def require_every_tensor(folder: str) -> None:
+    """By name, with no weight read. Where the checkpoint has names of its own, as quantised ones do, it cannot tell."""
+    from safetensors import safe_open
+
+    try:
+        model = _empty_model(folder)
+    except ValueError:  # An architecture that only the engine knows.
+        return
+    saved = set()
+    for path in Path(folder).glob("model*.safetensors"):
+        with safe_open(path, "pt") as file:
+            saved.update(file.keys())
+    tensors = model.state_dict(keep_vars=True)
+    if saved and saved <= tensors.keys():
+        # Tied names share one tensor.
+        filled = {id(tensors[name]) for name in saved}
+        _refuse_missing({name for name, tensor in model.named_parameters() if id(tensor) not in filled})
+
+
+def _refuse_missing(names: set[str]) -> None:
+    if names:
         raise EngineError(
-            f"the checkpoint lacks {len(missing)} of the model's tensors, such as {missing[0]}, which would be filled "
+            f"the checkpoint lacks {len(names)} of the model's tensors, such as {min(names)}, which would be filled "
             "at random. Name a complete causal language model"
         )
-    return model
+
+
+def _empty_model(folder: str) -> Any:
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device("meta"):
+        return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder, trust_remote_code=False))
 
 
 def list_layers(source: str, out: str) -> None:
     """Write down, as PEFT names them, the layers that an adapter can touch. No weight is read."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
     from transformers.pytorch_utils import Conv1D
 
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(source, trust_remote_code=False))
+    model = _empty_model(source)
     layers = {}
     for name, layer in model.named_modules():
         if isinstance(layer, torch.nn.Linear | torch.nn.Embedding | Conv1D):

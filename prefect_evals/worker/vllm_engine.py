@@ -7,6 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from prefect_evals.errors import EngineError, suggest
+from prefect_evals.worker.checkpoints import require_every_tensor
 from prefect_evals.worker.installed import gpu_count, versions
 from prefect_evals.worker.protocol import Needs, Runner
 
@@ -53,6 +54,8 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
 
     from prefect_evals.worker.vllm_runner import VllmRunner
 
+    # vLLM's own check passes over linear layers.
+    require_every_tensor(folder)
     arguments = {
         "dtype": _dtype(options),
         "tensor_parallel_size": options["tensor_parallel"],
@@ -64,7 +67,8 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
         "enable_prefix_caching": True,
     }
     if _is_cpu_build(_versions()):
-        arguments["enforce_eager"] = True
+        # It crashes on a seeded request whose prompt is split between steps.
+        arguments |= {"enforce_eager": True, "enable_chunked_prefill": False}
     if needs.adapters:
         arguments["enable_lora"] = True
         arguments["max_lora_rank"] = next(rank for rank in RANKS if rank >= needs.rank)
@@ -72,7 +76,8 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
     try:
         return VllmRunner(LLM(folder, **arguments | options["args"]).llm_engine)
     except ValueError as error:  # Its way to refuse a configuration, which another try would not mend.
-        raise EngineError(" ".join(str(error).split())[:600]) from None
+        hint = " Set `merge: true` on its adapters" if "does not support LoRA" in str(error) else ""
+        raise EngineError(" ".join(str(error).split())[:600] + hint) from None
 
 
 def _versions() -> dict[str, str]:
