@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from measuring import COMMAND, PEERS, Check, Measurement, clean_slate, count_equal, measure, report, verdict
-from workloads import MODEL, RANK, Workload
+from workloads import MODEL, RANK, VLLM_ARGS, Workload
 
 ROWS = 32
 NOISE = 0.02
@@ -82,7 +82,7 @@ def main() -> int:
         workload.write(arguments.data, ROWS)
         save_adapters(folder, range(1, 21))
         if arguments.vllm:
-            engine = {"name": "vllm", "dtype": "float32", "python": os.path.abspath(arguments.vllm)}
+            engine = {"name": "vllm", "dtype": "float32", "args": VLLM_ARGS, "python": os.path.abspath(arguments.vllm)}
         else:
             engine = {"name": "openvino"}
             ours(workload, engine, "step-1", "--limit", 1)  # Builds, and creates Prefect's database.

@@ -9,6 +9,8 @@ MAX_TOKENS = 128
 RANK = 16
 SHOTS = 5
 STOP = "Question:"
+# For both sides. On a CPU, large steps slow vLLM's LoRA down, and long blocks share less of a prefix.
+VLLM_ARGS = {"block_size": 32, "max_num_batched_tokens": 1024}
 
 
 def read_jsonl(path: Path) -> list[dict]:
