@@ -107,7 +107,8 @@ def bare_vllm(workload: Workload) -> tuple[float, list[str]]:
     from vllm.lora.request import LoRARequest
 
     loras = [None, *(LoRARequest(path.name, number, str(path)) for number, path in enumerate(workload.adapters, 1))]
-    limits = {"max_model_len": 1024, "max_loras": len(workload.adapters), "max_lora_rank": RANK} | VLLM_ARGS
+    # On a CPU, the base model's requests get the adapter in the last slot, so that one is left empty.
+    limits = {"max_model_len": 1024, "max_loras": len(loras), "max_lora_rank": RANK} | VLLM_ARGS
     llm = LLM(MODEL, dtype="float32", enforce_eager=True, enable_prefix_caching=True, enable_lora=True, **limits)
     prompts = [{"prompt_token_ids": ids} for ids in workload.token_ids(llm.get_tokenizer())]
     llm.generate(["Then I said"] * len(loras), SamplingParams(max_tokens=6), lora_request=loras, use_tqdm=False)

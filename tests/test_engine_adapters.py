@@ -22,11 +22,12 @@ FEW = ("hi", "the quick brown fox", "one, two")
 FEW_CASES = {"few": (FEW, {"max_tokens": NEW_TOKENS})}
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 # L4: two folders have the same name.
+# The untrained one is not last, where it would hide an engine that gives the base model the last adapter.
 ADAPTERS = {
+    "untrained": ("untrained", 0, {"r": 8}),
     "L1": ("a/final", 0.06, {"r": 4, "lora_alpha": 12, "use_rslora": True, "target_modules": ATTENTION}),
     "L2": ("b/final", 0.2, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
     "wide": ("wide", 0.11, {"r": 8, "lora_alpha": 16, "rank_pattern": {"up_proj": 2}, "target_modules": "all-linear"}),
-    "untrained": ("untrained", 0, {"r": 8}),
 }
 
 
@@ -35,7 +36,7 @@ def adapters(tmp_path_factory):
     folder = tmp_path_factory.mktemp("adapters")
     return {
         name: tiny.save_adapter(SMOL, folder / path, strength, seed=seed, **config)
-        for seed, (name, (path, strength, config)) in enumerate(ADAPTERS.items())
+        for seed, (name, (path, strength, config)) in enumerate(ADAPTERS.items(), -1)
     }
 
 

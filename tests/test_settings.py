@@ -3,14 +3,17 @@
 import json
 import statistics
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
 from project import questions, read_jsonl, rows_of, write_jsonl
 
 from prefect_evals import InputError
+from prefect_evals.engines.engine import choose_engine
 from prefect_evals.engines.options import ENGINES, OpenVinoOptions
 from prefect_evals.engines.table import settings_table
+from prefect_evals.errors import EngineError
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.scoring.scorers import Score
 from prefect_evals.worker.openvino_engine import resolved
@@ -130,3 +133,21 @@ def test_fresh_generates_anew_and_stores_no_second_answer(project):
     assert fresh["requests"] == {"generated": 3, "reused": 0, "failed": 0}
     assert sum(pq.read_metadata(batch).num_rows for batch in project.store.glob("generations/*/*")) == 3
     assert project.run()["timing"] == []
+
+
+@pytest.mark.parametrize(
+    ("devices", "chosen"),
+    [
+        ({"openvino": "CPU", "transformers": "H100", "vllm": "H100"}, "vllm"),
+        ({"openvino": "CPU", "transformers": "H100"}, "transformers"),
+        ({"openvino": "CPU", "transformers": "cpu", "vllm": "cpu"}, "openvino"),
+    ],
+)
+def test_the_default_engine(monkeypatch, devices, chosen):
+    def describe(python, job, options, is_export):
+        if options["name"] not in devices:
+            raise EngineError("not installed")
+        return {"identity": {"device": devices[options["name"]]}, "recipe": None}
+
+    monkeypatch.setattr("prefect_evals.engines.engine.run_job", describe)
+    assert choose_engine(None, SimpleNamespace(is_openvino_export=False)).options.name == chosen

@@ -66,15 +66,16 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
         "generation_config": "vllm",
         "enable_prefix_caching": True,
     }
-    if _is_cpu_build(_versions()):
+    if on_cpu := _is_cpu_build(_versions()):
         # It crashes on a seeded request whose prompt is split between steps.
         arguments |= {"enforce_eager": True, "enable_chunked_prefill": False}
     if needs.adapters:
         arguments["enable_lora"] = True
         arguments["max_lora_rank"] = next(rank for rank in RANKS if rank >= needs.rank)
-        arguments["max_loras"] = min(needs.adapters, _ADAPTERS_IN_A_BATCH)
+        arguments["max_loras"] = min(needs.adapters, _ADAPTERS_IN_A_BATCH) + on_cpu
     try:
-        return VllmRunner(LLM(folder, **arguments | options["args"]).llm_engine)
+        # In a mixed batch, the CPU build gives a request that has no adapter the one in its last slot.
+        return VllmRunner(LLM(folder, **arguments | options["args"]).llm_engine, base_needs_blank=on_cpu)
     except ValueError as error:  # Its way to refuse a configuration, which another try would not mend.
         hint = " Set `merge: true` on its adapters" if "does not support LoRA" in str(error) else ""
         raise EngineError(" ".join(str(error).split())[:600] + hint) from None

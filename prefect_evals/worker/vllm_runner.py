@@ -1,12 +1,16 @@
 """One vLLM engine, in which the base model and all its adapters share each batch."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from safetensors.numpy import load_file, save_file
 from vllm import SamplingParams
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
+from prefect_evals.worker.lora import WEIGHTS_FILE
 from prefect_evals.worker.protocol import ENDED_EARLY, Request, Update
 
 # As many as vLLM runs at once on the largest GPUs.
@@ -37,12 +41,21 @@ def _parameters(request: Request) -> Any:
     )
 
 
+def _blank_beside(adapter: Path) -> Path:
+    """An adapter of zeros, which leaves the base model as it is."""
+    blank = shutil.copytree(adapter, adapter.with_name("blank"), dirs_exist_ok=True)
+    zeros = {key: np.zeros_like(tensor) for key, tensor in load_file(adapter / WEIGHTS_FILE).items()}
+    save_file(zeros, blank / WEIGHTS_FILE)
+    return blank
+
+
 class VllmRunner:
     mixes_adapters = True
     gives_logprobs = True
 
-    def __init__(self, engine: Any) -> None:
+    def __init__(self, engine: Any, base_needs_blank: bool) -> None:
         self._engine = engine
+        self._base_needs_blank = base_needs_blank
         self._adapters: dict[str | None, Any] = {None: None}
         self._adapter: Any = None
         self._running: set[str] = set()
@@ -50,8 +63,10 @@ class VllmRunner:
 
     def use(self, adapter: str | None) -> None:
         if adapter and adapter not in self._adapters:
+            if self._base_needs_blank and not self._adapters[None]:
+                self._adapters[None] = LoRARequest("blank", 1, str(_blank_beside(Path(adapter))))
             # vLLM keys its prefix cache by the name, which is therefore the adapter's digest.
-            self._adapters[adapter] = LoRARequest(Path(adapter).name, len(self._adapters), adapter)
+            self._adapters[adapter] = LoRARequest(Path(adapter).name, len(self._adapters) + 1, adapter)
         self._adapter = self._adapters[adapter]
 
     def wants_requests(self) -> bool:
