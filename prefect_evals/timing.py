@@ -27,10 +27,11 @@ class Stopwatch:
 
     def read(self) -> dict[str, Any]:
         self.enter(self.phase)
-        measures = {"min": min, "median": statistics.median, "max": max} if self._waits else {}
+        waits = self._waits
+        spread = {"min": min(waits), "median": statistics.median(waits), "max": max(waits)} if waits else {}
         return {
             "seconds": {phase: round(seconds, 3) for phase, seconds in self._seconds.items()},
             "output_tokens": self._tokens,
             "tokens_per_second": round(self._tokens / self._seconds["generate"], 1) if self._tokens else None,
-            "time_to_first_token": {name: round(pick(self._waits), 4) for name, pick in measures.items()} or None,
+            "time_to_first_token": {name: round(seconds, 4) for name, seconds in spread.items()} or None,
         }

@@ -1,6 +1,7 @@
 """`generate`."""
 
 import logging
+from typing import Any
 
 from prefect_evals.cli.common import INCOMPLETE, FreshFlag, StoreFlag, VerboseFlag, set_up_logs
 from prefect_evals.cli.flags import ModelFlags, SettingFlags, spec_from_flags, without_spec_places
@@ -52,7 +53,7 @@ def generate(
         raise InputError("There are several adapters. Say with --adapter-field which field picks a record's.")
     if adapter_field and not adapters:
         raise InputError("--adapter-field picks among adapters. Name each with --adapter NAME=PATH.")
-    variants = {_BASE: {}} | adapters if adapter_field or not adapters else adapters
+    variants: dict[str, dict[str, Any]] = {_BASE: {}} | adapters if adapter_field or not adapters else adapters
     generation = settings.generation() | {"repeats": repeats, "logprobs": logprobs}
     spec = spec_from_flags(
         {

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 Settings = dict[str, Any]
 
-_ALWAYS_RECORDED = {
+_ALWAYS_RECORDED: Settings = {
     "max_tokens": None,
     "stop": [],
     "temperature": 0.0,

@@ -37,6 +37,9 @@ class Loader:
         self._properties = device_properties(options, needs)
         self._keeps_compiled = self._device != "CPU" or options["pipeline"] == "stateful"
         self._adapters: Any = None
+        # OpenVINO cannot read back a model that it compiled for a changeable adapter, and compiles it again.
+        modes = genai.AdapterConfig.Mode
+        self._adapter_mode = modes.MODE_STATIC if options["pipeline"] == "stateful" else modes.MODE_AUTO
         if precision in ("bf16", "f16"):
             abilities = openvino.Core().get_property(self._device, "OPTIMIZATION_CAPABILITIES")
             if {"bf16": "BF16", "f16": "FP16"}[precision] not in abilities:
@@ -46,7 +49,8 @@ class Loader:
         self._adapters = None
         if adapter:
             self._require_a_place_for_each_layer(adapter)
-            self._adapters = arguments["adapters"] = genai.AdapterConfig(genai.Adapter(Path(adapter, WEIGHTS_FILE)), 1)
+            weights = genai.Adapter(Path(adapter, WEIGHTS_FILE))
+            self._adapters = arguments["adapters"] = genai.AdapterConfig(weights, 1, self._adapter_mode)
         create = functools.partial(
             kind, self._folder, self._tokenizer, device=self._device, **self._properties, **arguments
         )
