@@ -20,9 +20,10 @@ from prefect_evals.planning.planner import Plan
 from prefect_evals.progress import Listener, Progress
 from prefect_evals.store.generations import store_answers, store_probe
 from prefect_evals.store.store import Store
+from prefect_evals.suspects import Suspects
 from prefect_evals.timing import Stopwatch
 from prefect_evals.worker.probing import CHANGES_NOTHING
-from prefect_evals.worker.protocol import Answer
+from prefect_evals.worker.protocol import Answer, Request
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,8 @@ _SHARD_SIZE = 512
 _SAVE_EVERY_SECONDS = 10.0
 _SAVE_EVERY_ANSWERS = 10_000
 _FRUITLESS_TRIES = 3
+# Past this, the fault is taken to be the engine's.
+_BLAMED_IN_A_ROW = 5
 
 
 def start_progress(plan: Plan, listener: Listener | None = None) -> Progress:
@@ -65,6 +68,7 @@ class _Lane:
         self._seats: list[Seat] = []
         self._probing: str | None = None
         self._unsaved: list[Answer] = []
+        self._suspects = Suspects()
 
     def run(self, scratch: Path) -> dict[str, Any]:
         try:
@@ -119,6 +123,9 @@ class _Lane:
                 self._serve(built)
                 return
             except EngineCrash as crash:
+                if self._stopwatch.phase == "generate" and self._suspects.any_running:
+                    self._narrow_down(crash)
+                    continue
                 left = self._work_left()
                 crashes_by_work_left[left] += 1
                 if crashes_by_work_left[left] < _FRUITLESS_TRIES:
@@ -128,8 +135,18 @@ class _Lane:
                 else:
                     raise
 
+    def _narrow_down(self, crash: EngineCrash) -> None:
+        culprit = self._suspects.blame()
+        if self._suspects.blamed_in_a_row > _BLAMED_IN_A_ROW:
+            raise crash
+        logger.warning("The engine broke, and is started again: %s", crash)
+        if culprit:
+            self._ledger.add_failures({culprit: f"this request keeps crashing the engine: {crash}"})
+            self._progress.advance(1, 0, 0)
+
     def _serve(self, built: Build) -> None:
         self._stopwatch.enter("load")
+        self._suspects.engine_ended()
         self._probing = None
         logger.info("Loading %s on %s.", ", ".join(self._generators), self._first.engine.options.name)
         extent = self._ledger.extent([generator.key for generator in self._generators.values()])
@@ -141,10 +158,17 @@ class _Lane:
 
     def _shards(self) -> Iterator[dict[str, Any]]:
         self._progress.start_clock()
+        for each, group in self._suspects.groups(self._seats):
+            yield self._hand_out(each, group) | {"alone": True}
+        self._save()
         for each in self._seats:
             requests = self._ledger.unanswered(each.generator.key)
             while shard := list(itertools.islice(requests, _SHARD_SIZE)):
-                yield each.shard(shard)
+                yield self._hand_out(each, shard)
+
+    def _hand_out(self, seat: Seat, requests: list[Request]) -> dict[str, Any]:
+        self._suspects.start(seat, requests)
+        return seat.shard(requests)
 
     def _converse(self, child: Child) -> None:
         shards = self._shards()
@@ -161,7 +185,9 @@ class _Lane:
                 for generator in self._probed_generators():
                     store_probe(self._store, generator.key, message["probe"])
             elif "answers" in message:
-                self._unsaved += [Answer(*answer) for answer in message["answers"]]
+                answers = [Answer(*answer) for answer in message["answers"]]
+                self._unsaved += answers
+                self._suspects.settle([*(answer.key for answer in answers), *message["failures"]])
                 self._ledger.add_failures(message["failures"])
                 self._stopwatch.count(message["tokens"], message["first_token_waits"])
                 finished = len(message["answers"]) + len(message["failures"])

@@ -14,6 +14,7 @@ Files beside the weights inject faults, and leave the model's identity alone:
 
     refuse     fail the requests whose prompts hold this text
     crash      die after this many requests; the file is then removed, unless the number is 0
+    fatal      die whenever a request whose prompt holds this text is in the batch
     poison     die on loading an adapter whose mean update is this
     mute       give no log-probabilities
     stall      hold a build half done for as long as this file exists
@@ -76,6 +77,10 @@ class ScriptedRunner:
             if self.served:
                 crash.unlink()
             os.kill(os.getpid(), 9)
+        if (fatal := self.folder / "fatal").exists():
+            cue = fatal.read_text()
+            if any(cue in self.tokenizer.decode(request.token_ids) for request in self.waiting):
+                os.kill(os.getpid(), 9)
         time.sleep(self.script.get("delay", 0))
         self.served += 1
         request = self.waiting.pop(0)

@@ -139,6 +139,31 @@ def test_an_engine_that_always_crashes_fails_its_own_candidate_only(project):
     assert "killed by signal 9" in rows_of(summary)[0]["error"]
 
 
+@pytest.mark.parametrize(("count", "fatal"), [(1, [0]), (600, [300]), (40, [3, 4, 30])])
+def test_a_request_that_keeps_crashing_the_engine_fails_alone(project, count, fatal):
+    (project.folder / "model" / "fatal").write_text("boom")
+    records = [each | {"q": each["q"] + " boom" * (index in fatal)} for index, each in enumerate(questions(count))]
+    summary = project.run(records)
+    errors = {index: row["error"] for index, row in enumerate(rows_of(summary)) if row["error"]}
+    assert list(errors) == fatal
+    assert all("this request keeps crashing the engine" in error for error in errors.values())
+    assert summary["requests"] == requests(count - len(fatal), 0, len(fatal))
+    assert len(project.engine_pids) <= 6 * len(fatal)
+
+
+def test_a_crashing_request_is_found_under_each_adapter(project):
+    (project.folder / "model" / "fatal").write_text("question 2")
+    candidates = project.candidates(base=None, tuned=str(project.adapter()))
+    rows = project.rows(questions(4), top=candidates)
+    assert [row["output"] for row in rows] == ["ok", "ok", None, "ok", "ok 1", "ok 1", None, "ok 1"]
+
+
+def test_an_engine_that_crashes_on_every_request_is_given_up(project):
+    (project.folder / "model" / "crash").write_text("0")
+    assert project.run(questions(200))["requests"] == requests(0, 0, 200)
+    assert len(project.engine_pids) <= 12
+
+
 def test_a_damaged_batch_is_generated_again(project):
     version = project.run(questions(2))["version"]
     (batch,) = project.store.glob("generations/*/*.parquet")

@@ -39,7 +39,8 @@ class Server:
         self._send({"phase": "generate"})
         while shard := next_shard():
             self._add(shard["adapter"], shard["tokenizer"], [Request(**request) for request in shard["requests"]])
-            while self._watchers and (self._stream or not self._runner.wants_requests()):
+            is_alone = self._stream or shard.get("alone")
+            while self._watchers and (is_alone or not self._runner.wants_requests()):
                 self._step()
         self._drain()
 
