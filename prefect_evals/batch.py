@@ -14,7 +14,7 @@ from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import make_plan, scratch_folder
 from prefect_evals.publishing import adapter_reports
 from prefect_evals.spec import Spec
-from prefect_evals.store.store import Store
+from prefect_evals.store.store import open_store
 
 _LOGPROB_FIELDS = ("token_ids", "logprobs")
 
@@ -39,7 +39,7 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
     reserved = dict.fromkeys(extras, "Rename it, or leave out --logprobs")
     reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
     columns = _columns(spec, benchmark.data, reserved, names.adapter)
-    store = Store(spec.store)
+    store = open_store(spec.store)
     with scratch_folder() as scratch:
         plan = make_plan(
             spec,

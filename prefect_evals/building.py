@@ -28,7 +28,7 @@ class Build(NamedTuple):
 
 def build(generator: Generator, store: Store | None) -> Build:
     engine, model, adapter = generator.engine, generator.model, generator.merged_adapter
-    weights_key = digest("merge", model.digest, adapter.digest) if adapter else model.digest
+    weights_key = _weights_key(generator)
 
     def weights() -> Build:
         if not adapter:
@@ -43,7 +43,22 @@ def build(generator: Generator, store: Store | None) -> Build:
 
     if engine.recipe is None:
         return weights()
-    return _kept(digest(engine.options.name, engine.recipe, weights_key), store, export)
+    return _kept(_export_key(generator), store, export)
+
+
+def build_keys(generator: Generator) -> list[str]:
+    """Those of its merge and its export, where it has them."""
+    merge = [_weights_key(generator)] if generator.merged_adapter else []
+    return merge + ([] if generator.engine.recipe is None else [_export_key(generator)])
+
+
+def _weights_key(generator: Generator) -> str:
+    model, adapter = generator.model, generator.merged_adapter
+    return digest("merge", model.digest, adapter.digest) if adapter else model.digest
+
+
+def _export_key(generator: Generator) -> str:
+    return digest(generator.engine.options.name, generator.engine.recipe, _weights_key(generator))
 
 
 def _kept(key: str, store: Store | None, make: Callable[[Path], None]) -> Build:

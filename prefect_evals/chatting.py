@@ -18,7 +18,7 @@ from prefect_evals.prompts.messages import Message, turn
 from prefect_evals.prompts.prompter import DEFAULT_MAX_TOKENS
 from prefect_evals.prompts.samples import Sample
 from prefect_evals.spec import Spec
-from prefect_evals.store.store import Store
+from prefect_evals.store.store import open_store
 from prefect_evals.worker.probing import CHANGES_NOTHING, PROVES_NOTHING
 from prefect_evals.worker.protocol import Answer, Extent
 
@@ -87,7 +87,7 @@ def open_chat(spec: Spec) -> Iterator[Chat]:
         planner.refuse_if_none_works([Record("a turn", {"messages": [turn("user", "Hello")]})])
     except InputError as error:
         raise InputError(f"{error} A chat has no record: replace the system prompt with --system.") from None
-    store = Store(spec.store) if spec.store else None
+    store = open_store(spec.store) if spec.store else None
     if store:
         store.prepare_for_writing()
     context, settings = generator.model.context, resolved["generation"]

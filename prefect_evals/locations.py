@@ -16,8 +16,10 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from prefect_evals.errors import InputError
+from prefect_evals.outages import patiently
 
 _URL = re.compile(r"\b(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<login>[^/\s]*@)?(?P<rest>[^\s?'\"]*)(?P<query>\?[^\s'\"]*)?")
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
 
 
 def is_url(location: str) -> bool:
@@ -56,7 +58,21 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
     try:
         return url_to_fs(location, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        raise InputError(redact(f"Cannot open {location}: {error}")) from None
+        extra = _EXTRAS.get(location.partition("://")[0]) if isinstance(error, ImportError) else None
+        problem = f"install prefect-evals with its [{extra}] extra." if extra else error
+        raise InputError(redact(f"Cannot open {location}: {problem}")) from None
+
+
+@contextmanager
+def reaching(place: str) -> Iterator[None]:
+    """For a first contact, where a file system's fault means that the place or the credentials are wrong."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Each kind of file system raises its own.
+        problem = f"{type(error).__name__}: {error}"
+        raise InputError(redact(f"Cannot open {place} ({problem}). Check its place and the credentials.")) from None
 
 
 def matching_files(pattern: str) -> list[str]:
@@ -84,8 +100,8 @@ def whole_file(location: str) -> Iterator[Path]:
     if not isinstance(fs, LocalFileSystem):
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, "upload")
-            fs.makedirs(posixpath.dirname(path), exist_ok=True)
-            fs.put_file(os.path.join(folder, "upload"), path)
+            patiently(fs, lambda: fs.makedirs(posixpath.dirname(path), exist_ok=True))
+            patiently(fs, lambda: fs.put_file(os.path.join(folder, "upload"), path))
         return
     final = Path(path)
     final.parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from prefect_evals.data.sources import require_data
 from prefect_evals.errors import InputError, within
 from prefect_evals.locations import require_writable
 from prefect_evals.spec import Spec, load_spec
-from prefect_evals.store.store import Store
+from prefect_evals.store.store import open_store
 
 
 def preflight(
@@ -23,6 +23,6 @@ def preflight(
             require_data(benchmark.data)
             if benchmark.shots:
                 require_data(benchmark.shots.data)
-    location = Store(store or spec.store).location
+    location = open_store(store or spec.store).location
     require_writable(location, "store")
     return spec, location

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from importlib.metadata import version as installed_version
 from typing import Any
 
+from prefect_evals.building import build_keys
 from prefect_evals.jsontext import digest
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import Plan
@@ -105,6 +106,10 @@ def _manifest(plan: Plan, tallies: list[Tally], rows_digest: str) -> Manifest:
         "rows": [each | {"first_error": tally.first_error} for each, tally in zip(counts, tallies, strict=True)],
         "adapters": adapter_reports(plan),
         "resolved": resolved,
+        "uses": {
+            "generators": sorted({generator.key for generator in plan.generators.values()}),
+            "builds": sorted({key for generator in plan.generators.values() for key in build_keys(generator)}),
+        },
         "spec": without_secrets(plan.spec.model_dump(mode="json", exclude_none=True)),
         "commits": {name: generator.model.commit for name, generator in plan.generators.items()},
         "prefect_evals": installed_version("prefect-evals"),

@@ -3,14 +3,17 @@
 import csv
 import hashlib
 import json
+import sys
 from pathlib import Path
 
 import datasets
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from prefect_evals.flows import evaluate
 from project import questions, read_jsonl, rows_of, write_jsonl
 
+from prefect_evals import outages
 from prefect_evals.store import versions
 
 OLD = {"candidates": {"old": {"column": "old"}}}
@@ -114,6 +117,21 @@ def test_a_store_from_a_newer_release_is_refused(project):
     project.store.mkdir()
     (project.store / "store.json").write_text('{"format": 99}')
     assert "Upgrade prefect-evals" in project.refusal(questions(1))
+
+
+def test_a_bucket_without_its_extra_is_refused(project, monkeypatch):
+    monkeypatch.setitem(sys.modules, "adlfs", None)
+    assert "[azure] extra" in project.refusal(questions(1), top={"store": "az://evals/store"})
+
+
+def test_a_store_that_stays_away_ends_the_run_with_its_cause(project, monkeypatch):
+    def refuse(*arguments):
+        raise RuntimeError("no route")
+
+    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(MemoryFileSystem, "put_file", refuse)
+    status, _, log = project.cli("run", project.spec(questions(1)), "--store", f"memory://{project.folder.name}")
+    assert (status, "failed for 0 seconds (no route)" in log) == (3, True)
 
 
 def test_export(project):

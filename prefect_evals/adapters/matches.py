@@ -4,7 +4,7 @@ import glob
 import re
 
 from prefect_evals.errors import InputError, within
-from prefect_evals.locations import filesystem, matching_paths, redact, without_query
+from prefect_evals.locations import filesystem, matching_paths, reaching, redact, without_query
 from prefect_evals.spec import Candidate, Spec
 
 
@@ -31,7 +31,8 @@ def _matches(name: str, candidate: Candidate) -> dict[str, Candidate]:
     if not adapter or not glob.has_magic(without_query(adapter.path)):
         return {name: candidate}
     fs, _ = filesystem(adapter.path)
-    paths = matching_paths(adapter.path, lambda path: path.endswith(".safetensors") or fs.isdir(path))
+    with reaching(adapter.path):
+        paths = matching_paths(adapter.path, lambda path: path.endswith(".safetensors") or fs.isdir(path))
     if paths == [adapter.path]:
         return {name: candidate}
     if not paths:

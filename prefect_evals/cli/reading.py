@@ -15,10 +15,10 @@ def versions(name: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False
     """
     set_up_logs(verbose)
     from prefect_evals.store.runs import history
-    from prefect_evals.store.store import Store
+    from prefect_evals.store.store import open_store
     from prefect_evals.tables import as_plain_text, history_table
 
-    entries = history(Store(store), name)
+    entries = history(open_store(store), name)
     print_result(entries, as_plain_text(history_table(entries)), as_json=as_json)
 
 
@@ -28,11 +28,11 @@ def show(
     """Show a version's scores."""
     set_up_logs(verbose)
     from prefect_evals.store.runs import find_version
-    from prefect_evals.store.store import Store
+    from prefect_evals.store.store import open_store
     from prefect_evals.store.versions import summarise
     from prefect_evals.tables import scores_as_text
 
-    opened = Store(store)
+    opened = open_store(store)
     summary = summarise(opened, find_version(opened, name))
     print_result(summary, scores_as_text(summary), as_json=as_json)
 
@@ -50,7 +50,7 @@ def export(
     from prefect_evals.locations import absolute
     from prefect_evals.store.export import export_rows
     from prefect_evals.store.runs import find_version
-    from prefect_evals.store.store import Store
+    from prefect_evals.store.store import open_store
 
-    opened = Store(store)
+    opened = open_store(store)
     export_rows(opened, find_version(opened, name), absolute(output))

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from prefect_evals.data.formats import Fields
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import as_text, dumps
-from prefect_evals.locations import filesystem, redact, require_writable, whole_file
+from prefect_evals.locations import filesystem, reaching, redact, require_writable, whole_file
 
 TEXT_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -22,7 +22,9 @@ def suffix_of(location: str) -> str:
 
 def check_output(location: str, suffixes: Sequence[str]) -> None:
     fs, path = filesystem(location)
-    if suffix_of(location) not in suffixes or fs.isdir(path):
+    with reaching(location):
+        is_folder = fs.isdir(path)
+    if suffix_of(location) not in suffixes or is_folder:
         raise InputError(f"Cannot write {redact(location)}. Name a file that ends in {', '.join(suffixes)}.")
     require_writable(posixpath.dirname(location), "output")
 

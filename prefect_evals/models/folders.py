@@ -14,7 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 from prefect_evals.cache import cached_folder
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.locations import filesystem, is_url, redact, without_query
+from prefect_evals.locations import filesystem, is_url, reaching, redact, without_query
 
 # Configuration, vocabularies and chat templates.
 SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
@@ -52,13 +52,15 @@ def read_json(path: Path) -> dict[str, Any]:
 def fetch_file(location: str, beside: str) -> Path:
     """Bring one file, and the one of this name beside it if there is one."""
     fs, path = filesystem(location)
-    if not fs.isfile(path):
-        raise InputError("there is no such file. Check the path: in a spec, it starts at the spec's folder.")
-    if isinstance(fs, LocalFileSystem):
-        return Path(path)
-    folder, name = posixpath.split(without_query(path))
-    neighbour = {beside: f"{folder}/{beside}"} if fs.exists(f"{folder}/{beside}") else {}
-    return _download(fs, location, {name: path} | neighbour) / name
+    with reaching("it"):
+        # `isfile` alone would report refused credentials as a missing file.
+        if not (fs.exists(path) and fs.isfile(path)):
+            raise InputError("there is no such file. Check the path: in a spec, it starts at the spec's folder.")
+        if isinstance(fs, LocalFileSystem):
+            return Path(path)
+        folder, name = posixpath.split(without_query(path))
+        neighbour = {beside: f"{folder}/{beside}"} if fs.exists(f"{folder}/{beside}") else {}
+        return _download(fs, location, {name: path} | neighbour) / name
 
 
 def fetch(name: str, revision: str | None, weights: Kinds) -> Folder:

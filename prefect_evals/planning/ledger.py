@@ -1,5 +1,6 @@
 """A run's working data, in a scratch SQLite file, so that no stage holds all rows and tasks pass only its path."""
 
+import errno
 import json
 import sqlite3
 import struct
@@ -165,7 +166,12 @@ def _logprobs(answer: Answer) -> str | None:
 
 @contextmanager
 def open_ledger(path: Path) -> Iterator[Ledger]:
-    with closing(sqlite3.connect(path)) as connection:
-        connection.executescript(_TABLES)
-        yield Ledger(connection)
-        connection.commit()
+    try:
+        with closing(sqlite3.connect(path)) as connection:
+            connection.executescript(_TABLES)
+            yield Ledger(connection)
+            connection.commit()
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
+            raise
+        raise OSError(errno.ENOSPC, "No space left for the run's working files (see TMPDIR)", str(path)) from None

@@ -96,8 +96,10 @@ def _line_of(text: str, keys: Keys) -> int:
 def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
     def folder_or_hub_id(name: str) -> str:
         location = absolute(name, base)
+        if is_url(name):
+            return name
         fs, path = filesystem(location)
-        is_path = is_url(name) or name.startswith((".", "/", "~")) or name.endswith("/") or name.count("/") > 1
+        is_path = name.startswith((".", "/", "~")) or name.endswith("/") or name.count("/") > 1
         return (
             location
             if is_path or glob.has_magic(name) or name.lower().endswith(".safetensors") or fs.exists(path)

@@ -25,18 +25,22 @@ def store_build(store: Store, key: str, folder: Path) -> None:
     store.write_json(f"builds/{key}/build.json", {"files": files})
 
 
+def build_files(store: Store, key: str) -> dict[str, str]:
+    """Each file's SHA-256, by its path in the store."""
+    files = store.read_json(f"builds/{key}/build.json")["files"]
+    return {f"builds/{key}/{digest(files)}/{Path(name).name}": sha256 for name, sha256 in files.items()}
+
+
 def fetch_build(store: Store, key: str, folder: Path) -> bool:
     """Fill the folder with a build, if the store has a whole one. Otherwise leave it empty."""
     if not has_build(store, key):
         return False
     try:
-        files = store.read_json(f"builds/{key}/build.json")["files"]
-        for name, sha256 in files.items():
-            copy = folder / Path(name).name
-            with store.open(f"builds/{key}/{digest(files)}/{name}") as source, copy.open("wb") as target:
-                shutil.copyfileobj(source, target)
+        for stored, sha256 in build_files(store, key).items():
+            copy = folder / Path(stored).name
+            store.download(stored, copy)
             if file_digest(copy) != sha256:
-                raise InputError(f"{name} does not have its checksum")
+                raise InputError(f"{copy.name} does not have its checksum")
     except (InputError, FileNotFoundError, KeyError) as error:
         logger.warning("The store's build %s is damaged, and is made again: %s", key, error)
         for path in folder.iterdir():

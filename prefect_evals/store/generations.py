@@ -1,13 +1,15 @@
 """Generations, in Parquet batches under the key of the model and engine that made them."""
 
+import hashlib
+import io
 import logging
+import posixpath
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prefect_evals.jsontext import digest
 from prefect_evals.store.store import Store
 from prefect_evals.worker.protocol import Answer
 
@@ -27,8 +29,11 @@ _SCHEMA = pa.schema(
 
 def store_answers(store: Store, generator: str, answers: list[Answer]) -> None:
     table = pa.Table.from_pylist([answer._asdict() for answer in answers], _SCHEMA)
-    with store.writing(f"generations/{generator}/{digest(answers)}.parquet") as scratch:
-        pq.write_table(table, scratch, compression="zstd", write_page_checksum=True)
+    content = io.BytesIO()
+    pq.write_table(table, content, compression="zstd", write_page_checksum=True)
+    name = _batch_name(hashlib.sha256(content.getvalue()).hexdigest())
+    with store.writing(f"generations/{generator}/{name}") as scratch:
+        scratch.write_bytes(content.getvalue())
 
 
 def store_probe(store: Store, generator: str, outcome: dict[str, Any]) -> None:
@@ -43,11 +48,30 @@ def stored_probe(store: Store, generator: str) -> dict[str, Any] | None:
 def stored_answers(store: Store, generator: str, is_wanted: Callable[[list[str]], bool]) -> Iterator[Answer]:
     """Yield the answers of each batch whose keys are wanted. Of the other batches, only the keys are read."""
     for name in store.names_in(f"generations/{generator}"):
-        with store.open(f"generations/{generator}/{name}") as file:
-            try:
-                batch = pq.ParquetFile(file, page_checksum_verification=True)
-                rows = batch.read().to_pylist() if is_wanted(batch.read(["key"])["key"].to_pylist()) else []
-            except (OSError, pa.ArrowException) as error:
-                logger.warning("Skipped generations/%s/%s, which cannot be read: %s", generator, name, error)
+        path = f"generations/{generator}/{name}"
+        try:
+            if (keys := store.read(path, _keys_in)) is not None and not is_wanted(keys):
                 continue
-        yield from (Answer(**row) for row in rows)
+            content = store.read_bytes(path)
+        except FileNotFoundError:  # Pruned since it was listed.
+            continue
+        if is_named_for(path, hashlib.sha256(content).hexdigest()):
+            yield from (Answer(**row) for row in pq.ParquetFile(pa.BufferReader(content)).read().to_pylist())
+        else:
+            logger.warning("Passed over %s, which is damaged.", path)
+
+
+def is_named_for(path: str, sha256: str) -> bool:
+    return posixpath.basename(path) == _batch_name(sha256)
+
+
+def _batch_name(sha256: str) -> str:
+    return f"{sha256[:32]}.parquet"
+
+
+def _keys_in(file: IO[bytes]) -> list[str] | None:
+    """Arrow reports damage and an outage alike. Reading the whole batch then tells them apart."""
+    try:
+        return list(pq.ParquetFile(file, page_checksum_verification=True).read(["key"])["key"].to_pylist())
+    except (OSError, KeyError, ValueError, pa.ArrowException):
+        return None

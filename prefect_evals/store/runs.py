@@ -57,8 +57,17 @@ def find_version(store: Store, reference: str) -> Manifest:
             command = shlex.join(["prefect-evals", "versions", name])
             raise InputError(f"{len(matches) or 'No'} versions match {reference}. `{command}` lists them.")
         return read_manifest(store, name, matches[0])
-    full = next((run for run in runs if run["complete"] and run["limit"] is None), None)
-    if not full:
-        kind = "limited" if runs[0]["complete"] else "incomplete"
+    run = default_run(runs)
+    if not _is_full(run):
+        kind = "limited" if run["complete"] else "incomplete"
         logger.warning("%s has no complete run without --limit. This is its latest version, which is %s.", name, kind)
-    return read_manifest(store, name, (full or runs[0])["version"])
+    return read_manifest(store, name, run["version"])
+
+
+def default_run(runs: list[RunRecord]) -> RunRecord:
+    """Of runs that are newest first, the one that a bare name means."""
+    return next(filter(_is_full, runs), runs[0])
+
+
+def _is_full(run: RunRecord) -> bool:
+    return bool(run["complete"]) and run["limit"] is None

@@ -1,18 +1,23 @@
 """A store's place and format. Every write is of a whole file, and doing it twice is harmless."""
 
+import contextlib
+import datetime
 import hashlib
 import json
 import posixpath
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from fsspec.implementations.local import LocalFileSystem
 
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import storable
-from prefect_evals.locations import absolute, filesystem, is_url, redact, require_writable, whole_file
+from prefect_evals.locations import absolute, filesystem, is_url, reaching, redact, require_writable, whole_file
+from prefect_evals.outages import patiently
+
+T = TypeVar("T")
 
 FORMAT = 1
 DEFAULT_STORE = "evals-store"
@@ -26,18 +31,24 @@ def slug(name: str) -> str:
     return name if plain == name else f"{plain[:60] or 'x'}--{hashlib.sha256(storable(name).encode()).hexdigest()[:8]}"
 
 
+def open_store(location: str | None, *, must_exist: bool = False) -> "Store":
+    """For the start of a command, where a store that cannot be used is refused and not waited for."""
+    store = Store(absolute(location or DEFAULT_STORE))
+    fs, marker = filesystem(store.uri(_MARKER))
+    with reaching(f"the store {store}"):
+        exists = fs.exists(marker)
+    if must_exist and not exists:
+        raise InputError(f"There is no store at {store}: it has no {_MARKER}. Name one with --store.")
+    if exists and (found := store.read_json(_MARKER)["format"]) > FORMAT:
+        raise InputError(f"The store {store} has format {found}, from a newer release. Upgrade prefect-evals.")
+    return store
+
+
 class Store:
-    def __init__(self, location: str | None) -> None:
-        self.location = absolute(location or DEFAULT_STORE)
-        self._fs, self._root = filesystem(self.location)
-        if is_url(self.location) and isinstance(self._fs, LocalFileSystem):
-            self.location = self._root
-        try:
-            found = self.read_json(_MARKER)["format"] if self.has(_MARKER) else FORMAT
-        except Exception as error:  # Each kind of file system raises its own.
-            raise InputError(redact(f"Cannot open the store {self}: {error}. Check its place and access.")) from None
-        if found > FORMAT:
-            raise InputError(f"The store {self} has format {found}, from a newer release. Upgrade prefect-evals.")
+    def __init__(self, location: str) -> None:
+        self._fs, self._root = filesystem(location)
+        self._is_local = isinstance(self._fs, LocalFileSystem)
+        self.location = self._root if is_url(location) and self._is_local else location
 
     def __str__(self) -> str:
         return redact(self.location)
@@ -51,28 +62,62 @@ class Store:
         return posixpath.join(self.location, path)
 
     def has(self, path: str) -> bool:
-        return bool(self._fs.exists(posixpath.join(self._root, path)))
+        return bool(self._at(path, self._fs.exists))
 
     def names_in(self, folder: str) -> list[str]:
         if not self.has(folder):
             return []
-        entries = self._fs.ls(posixpath.join(self._root, folder), detail=False)
+        entries = self._at(folder, lambda path: self._fs.ls(path, detail=False))
         return sorted(name for entry in entries if not (name := posixpath.basename(entry.rstrip("/"))).startswith("."))
 
-    def open(self, path: str) -> IO[bytes]:
-        file: IO[bytes] = self._fs.open(posixpath.join(self._root, path), "rb")
-        return file
+    def sizes_under(self, folder: str) -> dict[str, int]:
+        """Every file, half-written ones too, by its path in the store."""
+        found = self._at(folder, lambda path: self._fs.find(path, detail=True))
+        return {posixpath.relpath(path, self._root): info["size"] for path, info in sorted(found.items())}
+
+    def modified(self, path: str) -> datetime.datetime:
+        moment: datetime.datetime = self._at(path, self._fs.modified)
+        return moment
+
+    def read(self, path: str, reader: Callable[[IO[bytes]], T]) -> T:
+        """After an outage, `reader` starts again."""
+
+        def read_once(full_path: str) -> T:
+            with self._fs.open(full_path, "rb") as file:
+                return reader(file)
+
+        return self._at(path, read_once)
+
+    def read_bytes(self, path: str) -> bytes:
+        return bytes(self._at(path, self._fs.cat_file))
 
     def read_json(self, path: str) -> Any:
-        with self.open(path) as file:
-            try:
-                return json.load(file)
-            except ValueError as error:
-                raise InputError(f"{redact(self.uri(path))} is damaged ({error}). Restore or remove it.") from None
+        try:
+            return json.loads(self.read_bytes(path))
+        except ValueError as error:
+            raise InputError(f"{redact(self.uri(path))} is damaged ({error}). Restore or remove it.") from None
 
-    def writing(self, path: str) -> AbstractContextManager[Path]:
+    def sha256(self, path: str) -> str:
+        return self.read(path, lambda file: hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
+
+    def download(self, path: str, target: Path) -> None:
+        self._at(path, lambda full_path: self._fs.get_file(full_path, str(target)))
+
+    def writing(self, path: str) -> contextlib.AbstractContextManager[Path]:
         return whole_file(self.uri(path))
 
     def write_json(self, path: str, content: Any) -> None:
         with self.writing(path) as scratch:
             scratch.write_bytes(storable(json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._at(path, self._fs.rm_file)
+        if self._is_local:
+            # Only empty folders go, and not the top ones, in which a run may be about to write.
+            with contextlib.suppress(OSError):
+                for folder in Path(path).parents[:-2]:
+                    Path(self._root, folder).rmdir()
+
+    def _at(self, path: str, call: Callable[[str], T]) -> T:
+        return patiently(self._fs, lambda: call(posixpath.join(self._root, path)))

@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
+import json
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prefect_evals.errors import InputError
+from prefect_evals.jsontext import digest
 from prefect_evals.locations import redact
 from prefect_evals.store.store import Store, slug
 
 Manifest = dict[str, Any]
 
+REPUBLISH = "Restore it, or remove the version's folder and run its spec again."
 _ROWS_PER_GROUP = 2_000
 _GROUPS_PER_FILE = 100
 
@@ -74,7 +78,13 @@ def store_version(store: Store, manifest: Manifest, card: str, row_files: list[P
             digests[f"rows/{file.name}"] = hashlib.file_digest(content, "sha256").hexdigest()
     with store.writing(f"{folder}/README.md") as scratch:
         scratch.write_text(card, encoding="utf-8")
-    store.write_json(f"{folder}/manifest.json", manifest | {"files": digests})
+    manifest = manifest | {"files": digests}
+    store.write_json(f"{folder}/manifest.json", manifest | {"seal": seal_of(manifest)})
+
+
+def seal_of(manifest: Manifest) -> str:
+    """A digest of the rest of the manifest, as it reads back from JSON."""
+    return digest(json.loads(json.dumps({key: value for key, value in manifest.items() if key != "seal"})))
 
 
 def version_ids(store: Store, name: str) -> list[str]:
@@ -83,7 +93,13 @@ def version_ids(store: Store, name: str) -> list[str]:
 
 
 def read_manifest(store: Store, name: str, version: str) -> Manifest:
-    manifest: Manifest = store.read_json(f"{version_folder(name, version)}/manifest.json")
+    return manifest_in(store, version_folder(name, version))
+
+
+def manifest_in(store: Store, folder: str) -> Manifest:
+    manifest: Manifest = store.read_json(f"{folder}/manifest.json")
+    if manifest.get("seal") != seal_of(manifest):
+        raise InputError(f"{store}/{folder}/manifest.json has changed since it was published. {REPUBLISH}")
     return manifest
 
 
@@ -98,11 +114,12 @@ def summarise(store: Store, manifest: Manifest) -> dict[str, Any]:
 
 def read_rows(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
     folder = version_folder(manifest["name"], manifest["version"])
-    for path in manifest["files"]:
-        try:
-            with store.open(f"{folder}/{path}") as file:
-                for batch in pq.ParquetFile(file, page_checksum_verification=True).iter_batches(_ROWS_PER_GROUP):
+    for path, sha256 in manifest["files"].items():
+        with tempfile.NamedTemporaryFile() as copy:
+            if store.has(f"{folder}/{path}"):
+                store.download(f"{folder}/{path}", Path(copy.name))
+            with open(copy.name, "rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                    raise InputError(f"{store}/{folder}/{path} is missing or damaged. {REPUBLISH}")
+                for batch in pq.ParquetFile(file).iter_batches(_ROWS_PER_GROUP):
                     yield from batch.to_pylist()
-        except (OSError, pa.ArrowException) as error:
-            advice = "Restore it, or remove it and run the spec again."
-            raise InputError(f"Cannot read {store}/{folder}/{path} ({error}). {advice}") from None

@@ -1,0 +1,40 @@
+"""Wait for a remote file system that is away for a while."""
+
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 120
+_LASTING = (FileNotFoundError, PermissionError)
+
+
+def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:
+    """`call` must be harmless to repeat. Whatever the file system's own errors are, an `OSError` comes out."""
+    if isinstance(fs, LocalFileSystem):
+        return call()
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(
+            lambda error: isinstance(error, Exception) and not isinstance(error, _LASTING)
+        ),
+        stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
+        wait=tenacity.wait_exponential(max=5),
+        before_sleep=_announce,
+    )
+    try:
+        return retrying(call)
+    except tenacity.RetryError as failure:
+        cause = failure.last_attempt.exception()
+        raise ConnectionError(f"The storage has failed for {PATIENCE_SECONDS} seconds ({cause})") from None
+
+
+def _announce(state: tenacity.RetryCallState) -> None:
+    if state.attempt_number == 1:
+        logger.warning("The storage does not answer. Trying again for up to %d seconds.", PATIENCE_SECONDS)

@@ -1,0 +1,52 @@
+"""SeaweedFS as an S3 server on loopback."""
+
+import contextlib
+import json
+import secrets
+import shutil
+import socket
+import subprocess
+
+from project import wait_for
+
+from prefect_evals.processes import Tether
+
+
+class Seaweed:
+    def __init__(self, folder):
+        assert shutil.which("weed"), "Put SeaweedFS's `weed` on the PATH, as .ci/run does."
+        key, secret = secrets.token_hex(8), secrets.token_hex(16)
+        identity = {"name": "tests", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+        with contextlib.ExitStack() as stack:
+            ports = {
+                name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names
+            }
+        self._port = ports["s3.port"]
+        self._folder = folder
+        self._command = [
+            *("weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
+            *("-master.volumeSizeLimitMB=64", "-volume.max=100", "-s3", f"-s3.config={folder}/s3.json"),
+            *("-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())),
+        ]
+        self.environment = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._port}",
+            "AWS_ACCESS_KEY_ID": key,
+            "AWS_SECRET_ACCESS_KEY": secret,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_MAX_ATTEMPTS": "1",  # botocore's own retries would hide a short outage from ours.
+        }
+
+    def start(self):
+        with (self._folder / "log").open("a") as log:
+            self._server = Tether(lambda: subprocess.Popen(self._command, cwd=self._folder, stdout=log, stderr=log))
+        wait_for(self._is_up)
+
+    def kill(self):
+        self._server.end()
+
+    def _is_up(self):
+        assert self._server.process.poll() is None, (self._folder / "log").read_text()[-2000:]
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._port)) == 0
