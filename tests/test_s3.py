@@ -1,5 +1,6 @@
 """Specs, data, models, adapters and the store in a bucket of a real S3 server."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -32,7 +33,15 @@ def server(tmp_path_factory):
 @pytest.fixture(scope="module")
 def s3(server):
     s3 = fsspec.filesystem("s3", use_listings_cache=False)
-    s3.mkdir("evals")
+
+    def takes_writes():
+        # The port opens before the server has a volume to write to.
+        with contextlib.suppress(OSError):
+            s3.makedirs("evals", exist_ok=True)
+            s3.pipe("evals/ready", b"yes")
+            return True
+
+    wait_for(takes_writes)
     return s3
 
 
