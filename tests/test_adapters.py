@@ -84,6 +84,9 @@ def test_an_adapter_that_does_not_fit_is_refused(project, keys, message):
     ("candidate", "message"),
     [
         ({"adapter": "./absent"}, "there is no folder at"),
+        ({"adapter": "steps/step-2"}, "there is no folder at"),
+        ({"model": "steps/step-2"}, "there is no folder at"),
+        ({"adapter": "steps"}, "it is a folder of adapters"),
         ({"adapter": "absent.safetensors"}, "there is no such file"),
         ({"adapter": "step-*"}, "no folder or .safetensors file matches"),
         ({"adapter": "model"}, "it has no adapter_model.safetensors"),
@@ -93,6 +96,7 @@ def test_an_adapter_that_does_not_fit_is_refused(project, keys, message):
     ],
 )
 def test_a_wrong_source_is_refused(project, candidate, message):
+    project.adapter("steps/step-1")
     project.adapter()
     assert message in project.refusal(questions(1), candidate=candidate)
 
@@ -140,6 +144,12 @@ def test_a_hub_id_with_a_revision(project, monkeypatch):
     summary = project.run(questions(1), top=project.candidates(**adapters))
     assert by_candidate(summary) == {"short": "ok 1", "long": "ok 1", "main": "ok 2"}
     assert [each["commit"][0] for each in summary["adapters"]] == ["1", "1", "2"]
+
+
+def test_a_revision_means_the_hub_though_a_folder_has_the_owners_name(project, monkeypatch):
+    folder = project.adapter("team/other", 3)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: folder)
+    assert output_under(project, "team/tuned@main") == "ok 3"
 
 
 def test_a_glob_makes_candidates_in_natural_order_and_a_new_match_adds_only_its_rows(project):

@@ -59,6 +59,8 @@ def fetch_adapter(source: AdapterSource) -> Files:
         folder, commit = fetch(source.path, source.revision, [(WEIGHTS_FILE,)])
         files = Files(folder / WEIGHTS_FILE, folder, commit, source.scale)
     if not files.weights.exists():
+        if any(files.weights.parent.glob(f"*/{WEIGHTS_FILE}")):
+            raise InputError("it is a folder of adapters. Name one of them or, in a spec, all by adding /* to the path")
         raise InputError(
             f"it has no {WEIGHTS_FILE}. Name a folder that PEFT's save_pretrained wrote, or a .safetensors file; "
             "an adapter_model.bin must be saved again as safetensors"

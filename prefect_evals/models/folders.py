@@ -99,7 +99,8 @@ def _from_location(location: str, weights: Kinds) -> Path:
     if isinstance(fs, LocalFileSystem):
         if not fs.isdir(path):
             raise InputError(
-                f"there is no folder at {path}. Check the path: in a spec, it starts at the spec's folder."
+                f"there is no folder at {path}. Check the path: in a spec, it starts at the spec's folder. "
+                "If you meant a Hub id, give its revision too."
             )
         return Path(path)
     listed = {posixpath.basename(file): file for file in fs.ls(path.rstrip("/") + "/", detail=False)}

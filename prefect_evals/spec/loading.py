@@ -2,6 +2,7 @@
 
 import glob
 import os
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -94,17 +95,16 @@ def _line_of(text: str, keys: Keys) -> int:
 
 
 def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
-    def folder_or_hub_id(name: str) -> str:
+    def folder_or_hub_id(name: str, *, lacks_revision: bool = False) -> str:
         location = absolute(name, base)
         if is_url(name):
             return name
         fs, path = filesystem(location)
         is_path = name.startswith((".", "/", "~")) or name.endswith("/") or name.count("/") > 1
-        return (
-            location
-            if is_path or glob.has_magic(name) or name.lower().endswith(".safetensors") or fs.exists(path)
-            else name
-        )
+        if is_path or glob.has_magic(name) or name.lower().endswith(".safetensors") or fs.exists(path):
+            return location
+        # A typo in checkpoints/step-3 must not fetch a stranger's repository of that name.
+        return location if lacks_revision and "/" in name and fs.isdir(posixpath.dirname(path)) else name
 
     def source(data: Any) -> Any:
         return (
@@ -114,10 +114,12 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
     content = spec.model_dump()
     content["store"] = spec.store and absolute(spec.store, base)
     for candidate in content["candidates"].values():
-        for key in ("model", "tokenizer"):
-            candidate[key] = candidate[key] and folder_or_hub_id(candidate[key])
+        if model := candidate["model"]:
+            candidate["model"] = folder_or_hub_id(model, lacks_revision=not candidate["revision"])
+        candidate["tokenizer"] = candidate["tokenizer"] and folder_or_hub_id(candidate["tokenizer"])
         if adapter := candidate["adapter"]:
-            adapter["path"] = folder_or_hub_id(adapter["path"])
+            has_revision = adapter["revision"] or "@" in adapter["path"]
+            adapter["path"] = folder_or_hub_id(adapter["path"], lacks_revision=not has_revision)
             if not (is_url(adapter["path"]) or os.path.isabs(adapter["path"]) or adapter["revision"]):
                 adapter["path"], _, revision = adapter["path"].partition("@")
                 adapter["revision"] = revision or None
