@@ -81,6 +81,7 @@ def test_other_formats(project):
         ({}, ["--top-p", "2"], "out.jsonl", "--top-p: Input should be less than or equal to 1"),
         ({}, ["--engine-option", "batchsize=1"], "out.jsonl", "--engine-option batchsize: unknown key"),
         ({}, ["--engine-option", "batch_size"], "out.jsonl", "KEY=VALUE"),
+        ({}, ["--json-schema", "schema.json"], "out.jsonl", "a JSON object as text"),
     ],
 )
 def test_refused(project, extra, flags, output, message):
@@ -88,6 +89,14 @@ def test_refused(project, extra, flags, output, message):
     status, _, log = generate(project, *flags, output=output)
     assert (status, project.engine_pids) == (2, [])
     assert message in log
+
+
+def test_advice_names_flags_and_not_a_specs_keys(project):
+    write_jsonl(project.folder / "in.jsonl", [{"prompt": "x"}])
+    folder = project.adapter(use_dora=True)
+    assert "Add --merge" in generate(project, "--adapter", folder)[2]
+    (folder / "adapter_config.json").unlink()
+    assert "give the --adapter-scale" in generate(project, "--adapter", folder)[2]
 
 
 def test_a_failed_write_leaves_the_old_output(project, monkeypatch):

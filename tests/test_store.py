@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -111,6 +112,12 @@ def test_a_version_with_no_manifest_is_not_shown_and_is_published_again(project)
     assert project.cli("show", "demo")[0] == 2
     project.run()
     assert project.json("show", "demo")["version"] == summary["version"]
+
+
+def test_a_name_whose_versions_were_removed(project):
+    shutil.rmtree(project.run(questions(1))["uri"])
+    status, _, log = project.cli("show", "demo")
+    assert (status, "have been removed" in log) == (2, True)
 
 
 def test_a_store_from_a_newer_release_is_refused(project):

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 Repeatable = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
+_ADVICE_AS_FLAGS = {
+    "Set `merge: true`": "Add --merge",
+    "`scale`": "--adapter-scale",
+    "`engine.python`": "--engine-option python=PATH",
+}
 
 
 @Parameter(name="*", group="Model")
@@ -142,7 +147,7 @@ class SettingFlags:
         read = {
             "stop": stops or None,
             "logit_bias": _pairs("--logit-bias", self.logit_bias) or None,
-            "json_schema": self.json_schema and _json_or_text(self.json_schema),
+            "json_schema": None if self.json_schema is None else _schema(self.json_schema),
         }
         return _given(vars(self) | read | {"seed": None})
 
@@ -155,11 +160,14 @@ def spec_from_flags(content: dict[str, Any]) -> "Spec":
 
 @contextlib.contextmanager
 def without_spec_places() -> Iterator[None]:
-    """The user named no benchmark or candidate."""
+    """The user named no benchmark, candidate or key."""
     try:
         yield
     except InputError as error:
-        raise InputError(re.sub(r"^(benchmark 'input'[,:] )?(candidate '.*?': )?", "", str(error))) from None
+        message = re.sub(r"^(benchmark 'input'[,:] )?(candidate '.*?': )?", "", str(error))
+        for key, flag in _ADVICE_AS_FLAGS.items():
+            message = message.replace(key, flag)
+        raise InputError(message) from None
 
 
 def _given(keys: dict[str, Any]) -> dict[str, Any]:
@@ -170,6 +178,12 @@ def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
     for malformed in [text for text in texts or () if "=" not in text]:
         raise InputError(f"{flag} {malformed} has no value. Write it as KEY=VALUE.")
     return dict(text.split("=", 1) for text in texts or ())
+
+
+def _schema(text: str) -> dict[str, Any]:
+    if not isinstance(schema := _json_or_text(text), dict):
+        raise InputError('--json-schema takes a JSON object as text. For a file, write "$(cat schema.json)".')
+    return schema
 
 
 def _json_or_text(text: str) -> Any:

@@ -26,6 +26,8 @@ def read_runs(store: Store, name: str) -> list[RunRecord]:
     runs = [store.read_json(f"{folder}/{file}") for file in reversed(store.names_in(folder))]
     if runs := [run for run in runs if run["version"] in versions]:
         return runs
+    if store.names_in(folder):
+        raise InputError(f"The versions of {name!r} have been removed from the store {store}. Run its spec again.")
     others = [
         store.read_json(f"runs/{other}/{file}")["name"]
         for other in store.names_in("runs")
