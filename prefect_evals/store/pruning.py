@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from prefect_evals.store.builds import build_files, has_build
-from prefect_evals.store.runs import RunRecord, default_run, read_runs
+from prefect_evals.store.runs import RunRecord, default_run, read_runs, records_in
 from prefect_evals.store.store import Store, slug
 from prefect_evals.store.versions import manifest_in
 
@@ -64,7 +64,7 @@ class _Survey:
         for top in ("runs", "versions", "generations", "probes", "builds"):
             self._files |= store.sizes_under(top)
         self._uses: dict[str, set[str]] = {"generators": set(), "builds": set()}
-        self._run_files: dict[str, list[str]] = {}
+        self._records_seen: set[str] = set()
         self.spared = 0
 
     def items(self) -> list[Item]:
@@ -79,7 +79,7 @@ class _Survey:
     def remove(self, item: Item) -> bool:
         if item.kind == "version":
             folder = f"runs/{slug(item.name.partition('@')[0])}"
-            if set(self._store.names_in(folder)) - set(self._run_files[folder]):
+            if any(f"{folder}/{file}" not in self._records_seen for file in self._store.names_in(folder)):
                 logger.warning("%s stays: its spec has just run again.", item.name)
                 return False
         for path in sorted(item.files, key=lambda path: not path.endswith(_MARKS_OF_WHOLENESS)):
@@ -111,8 +111,8 @@ class _Survey:
     def _runs(self, name: str, folders: Iterable[str]) -> dict[str, RunRecord]:
         """The records of the versions that exist, newest first."""
         versions = {folder.rpartition("/")[2] for folder in folders}
-        names = self._run_files[f"runs/{name}"] = self._store.names_in(f"runs/{name}")
-        runs = {path: self._store.read_json(path) for path in (f"runs/{name}/{file}" for file in reversed(names))}
+        runs = records_in(self._store, f"runs/{name}")
+        self._records_seen.update(runs)
         return {path: run for path, run in runs.items() if run["version"] in versions}
 
     def _past_retention(self, runs: list[RunRecord]) -> set[str]:

@@ -19,14 +19,19 @@ def record_run(store: Store, record: RunRecord) -> None:
     store.write_json(f"runs/{slug(record['name'])}/{moment}-{uuid.uuid4().hex[:8]}.json", record)
 
 
+def records_in(store: Store, folder: str) -> dict[str, RunRecord]:
+    """By their path in the store, newest first."""
+    paths = (f"{folder}/{file}" for file in reversed(store.names_in(folder)))
+    return {path: store.read_json(path) for path in paths}
+
+
 def read_runs(store: Store, name: str) -> list[RunRecord]:
     """The runs of a name whose versions exist, newest first."""
     versions = set(version_ids(store, name))
-    folder = f"runs/{slug(name)}"
-    runs = [store.read_json(f"{folder}/{file}") for file in reversed(store.names_in(folder))]
-    if runs := [run for run in runs if run["version"] in versions]:
+    records = records_in(store, f"runs/{slug(name)}")
+    if runs := [run for run in records.values() if run["version"] in versions]:
         return runs
-    if store.names_in(folder):
+    if records:
         raise InputError(f"The versions of {name!r} have been removed from the store {store}. Run its spec again.")
     others = [
         store.read_json(f"runs/{other}/{file}")["name"]

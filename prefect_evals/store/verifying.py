@@ -12,6 +12,7 @@ from prefect_evals.store.versions import REPUBLISH, seal_of
 _REGENERATED = "Runs pass over it and generate its rows again. Remove it to end their warnings."
 _REBUILT = "A host that needs this build, and has no copy, makes it again."
 _RESTORE = "Restore or remove it."
+_UNREADABLE = "cannot be read"
 
 
 class Finding(NamedTuple):
@@ -49,11 +50,12 @@ def _versions(store: Store) -> Iterator[Finding]:
         folder, _, name = path.rpartition("/")
         if name != "manifest.json":
             continue
-        finding = _parsed(store, path, REPUBLISH, "seal")
-        if not finding.problem and (manifest := store.read_json(path))["seal"] != seal_of(manifest):
-            finding = finding._replace(problem="has changed")
-        yield finding
-        if not finding.problem:
+        if (manifest := _json_with(store, path, "seal")) is None:
+            yield Finding(path, _UNREADABLE, REPUBLISH)
+        elif manifest["seal"] != seal_of(manifest):
+            yield Finding(path, "has changed", REPUBLISH)
+        else:
+            yield Finding(path, None, REPUBLISH)
             for name, sha256 in manifest["files"].items():
                 yield _hashed(store, f"{folder}/{name}", sha256, REPUBLISH)
 
@@ -76,8 +78,12 @@ def _hashed(store: Store, path: str, sha256: str, remedy: str) -> Finding:
 
 
 def _parsed(store: Store, path: str, remedy: str, key: str) -> Finding:
+    return Finding(path, _UNREADABLE if _json_with(store, path, key) is None else None, remedy)
+
+
+def _json_with(store: Store, path: str, key: str) -> dict[str, Any] | None:
     try:
-        store.read_json(path)[key]
-    except (InputError, KeyError, TypeError):
-        return Finding(path, "cannot be read", remedy)
-    return Finding(path, None, remedy)
+        content = store.read_json(path)
+    except InputError:
+        return None
+    return content if isinstance(content, dict) and key in content else None
