@@ -1,6 +1,7 @@
 """A user's folder, with data, a spec and a store, and the commands that they would run in it."""
 
 import json
+import socket
 import sys
 import time
 from pathlib import Path
@@ -59,6 +60,15 @@ def wait_for(condition, seconds=240):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.1)
+
+
+def wait_for_port(process, port, log=None):
+    def is_up():
+        assert process.poll() is None, log and log.read_text()[-2000:]
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_for(is_up)
 
 
 def questions(count):

@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 
-from project import wait_for
+from project import wait_for_port
 
 from prefect_evals.processes import Tether
 
@@ -41,12 +41,7 @@ class Seaweed:
     def start(self):
         with (self._folder / "log").open("a") as log:
             self._server = Tether(lambda: subprocess.Popen(self._command, cwd=self._folder, stdout=log, stderr=log))
-        wait_for(self._is_up)
+        wait_for_port(self._server.process, self._port, self._folder / "log")
 
     def kill(self):
         self._server.end()
-
-    def _is_up(self):
-        assert self._server.process.poll() is None, (self._folder / "log").read_text()[-2000:]
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self._port)) == 0

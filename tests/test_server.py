@@ -8,7 +8,7 @@ import sys
 
 import httpx
 import pytest
-from project import COMMAND, questions, wait_for
+from project import COMMAND, questions, wait_for_port
 
 from prefect_evals.processes import Tether
 
@@ -31,13 +31,8 @@ def test_a_configured_server_gets_the_run(project, port):
     environment = os.environ | {"PREFECT_HOME": str(project.folder / "server"), "PREFECT_UI_ENABLED": "0"}
     server = Tether(lambda: subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
 
-    def is_up():
-        assert server.process.poll() is None
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     try:
-        wait_for(is_up)
+        wait_for_port(server.process, port)
         project.spec(questions(2))
         done = run_against(port)
         assert done.returncode == 0, done.stderr
