@@ -35,7 +35,6 @@ class Seaweed:
             "AWS_ACCESS_KEY_ID": key,
             "AWS_SECRET_ACCESS_KEY": secret,
             "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_MAX_ATTEMPTS": "1",  # botocore's own retries would hide a short outage from ours.
         }
 
     def start(self):

@@ -50,6 +50,16 @@ def bucket(s3):
     return f"s3://evals/{uuid.uuid4().hex}"
 
 
+@pytest.fixture
+def no_client_retries(s3, monkeypatch):
+    """Those of botocore and s3fs would hide a short outage from ours. Only a new client reads the variable."""
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr(type(s3), "retries", 1)
+    s3.clear_instance_cache()
+    yield
+    s3.clear_instance_cache()
+
+
 def outputs_of(summary):
     return list(datasets.load_dataset("parquet", data_files=f"{summary['uri']}/rows/*", split="train")["output"])
 
@@ -85,9 +95,8 @@ def test_everything_lies_in_the_bucket(project, s3, bucket, server, monkeypatch)
     assert not any(secret in content for content in s3.cat(s3.find(f"{bucket}/store")).values())
 
 
-def test_a_store_that_is_away_for_20_seconds(project, server, s3, bucket, monkeypatch):
+def test_a_store_that_is_away_for_20_seconds(project, server, s3, bucket, monkeypatch, no_client_retries):
     monkeypatch.setattr(lane, "_SAVE_EVERY_SECONDS", 0.5)
-    monkeypatch.setattr(type(s3), "retries", 1)
     project.model(delay=0.05)
 
     def outage():
