@@ -1,29 +1,27 @@
 """The `evaluate` flow."""
 
 import datetime
-import os
-from pathlib import Path
 from typing import Any
 
 from prefect import get_run_logger
+from prefect_evals.flows.parameters import SpecParameter, StoreParameter, begin
 from prefect_evals.flows.server import SelfServingFlow
 from prefect_evals.tasks.artifacts import ProgressArtifact, leave_result_artifacts
-from prefect_evals.tasks.stages import generate_task, plan_task, publish_task
+from prefect_evals.tasks.events import announcing_failure
+from prefect_evals.tasks.placing import for_each_group, open_sites
+from prefect_evals.tasks.stages import generate_task, publish_task, with_a_plan
 
 from prefect_evals.errors import EvaluationFailed
-from prefect_evals.lane import lanes_with_work, start_progress
-from prefect_evals.planning.planner import scratch_folder
-from prefect_evals.preflight import preflight
-from prefect_evals.spec import Spec
+from prefect_evals.lanes.rounds import groups_with_work, start_progress
+from prefect_evals.lanes.sites import Sites
+from prefect_evals.planning.planner import Plan
+from prefect_evals.publishing import Summary
 from prefect_evals.tables import notices, scores_as_text
 
 
 @SelfServingFlow
 def evaluate(
-    spec: str | Path | dict[str, Any] | Spec,
-    store: str | Path | None = None,
-    limit: int | None = None,
-    fresh: bool = False,
+    spec: SpecParameter, store: StoreParameter = None, limit: int | None = None, fresh: bool = False
 ) -> dict[str, Any]:
     """Generate what the store lacks, score it, and publish a version.
 
@@ -41,16 +39,21 @@ def evaluate(
         EvaluationFailed: The run is incomplete. Its `summary` describes the version that it published.
     """
     started = datetime.datetime.now(datetime.UTC)
-    spec, location = preflight(spec, os.fspath(store) if store else None, limit)
-    with scratch_folder() as scratch:
-        plan = plan_task(spec, location, limit, scratch, fresh=fresh)
-        artifact = ProgressArtifact(spec.name)
-        progress = start_progress(plan, artifact.update)
-        artifact.update(progress.percent, "Rows answered")
-        timing = [generate_task(plan, candidates, progress) for candidates in lanes_with_work(plan)]
-        summary = publish_task(plan, started, timing)
-    leave_result_artifacts(summary)
-    get_run_logger().info("Scores:\n%s", scores_as_text(summary))
-    if not summary["complete"]:
-        raise EvaluationFailed(" ".join(notices(summary)), summary)
+    with announcing_failure() as known:
+        checked, location = begin(spec, store, limit)
+        known["name"] = checked.name
+        with open_sites(checked, location) as sites:
+            summary = with_a_plan(checked, location, limit, sites, lambda plan: _run(plan, sites, started), fresh=fresh)
+        leave_result_artifacts(summary)
+        get_run_logger().info("Scores:\n%s", scores_as_text(summary))
+        if not summary["complete"]:
+            raise EvaluationFailed(" ".join(notices(summary)), summary)
     return summary
+
+
+def _run(plan: Plan, sites: Sites, started: datetime.datetime) -> Summary:
+    artifact = ProgressArtifact(plan.spec.name)
+    progress = start_progress(plan, artifact.update)
+    artifact.update(progress.percent, "Rows answered")
+    timing = for_each_group(plan, groups_with_work(plan), lambda group: generate_task(plan, group, progress, sites))
+    return publish_task(plan, started, [lane for lanes in timing for lane in lanes])

@@ -41,7 +41,7 @@ class SelfServingFlow(Flow[P, R]):
 
 
 @contextmanager
-def explaining_server_faults() -> Iterator[None]:
+def explaining_server_faults(advice: str) -> Iterator[None]:
     """For the command line: a server that is away is wrong input."""
     try:
         yield
@@ -49,7 +49,6 @@ def explaining_server_faults() -> Iterator[None]:
         url = get_current_settings().api.url
         if not url or not isinstance(error.__cause__ if isinstance(error, RuntimeError) else error, httpx.HTTPError):
             raise
-        advice = "Start it, or set PREFECT_API_URL to nothing to use a temporary one."
         raise InputError(redact(f"Cannot use the Prefect server at {url} ({error}). {advice}")) from None
 
 

@@ -9,7 +9,7 @@ from prefect_evals.data.sources import find_files, read_records
 from prefect_evals.data.writers import TEXT_SUFFIXES, check_output, write_records
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.jsontext import as_text, loads
-from prefect_evals.lane import lanes_with_work, run_lane, start_progress
+from prefect_evals.lanes.rounds import generate_missing, groups_with_work, start_progress
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import make_plan, scratch_folder
 from prefect_evals.publishing import adapter_reports
@@ -51,7 +51,7 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
         )
         store.prepare_for_writing()
         progress = start_progress(plan)
-        timing = [run_lane(plan, candidates, progress) for candidates in lanes_with_work(plan)]
+        timing = [lane for group in groups_with_work(plan) for lane in generate_missing(plan, group, progress, {})]
         with open_ledger(plan.ledger) as ledger:
             counts = ledger.request_counts()
             added = {names.answer: "output"} | {extra: extra for extra in extras}

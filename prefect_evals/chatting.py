@@ -81,7 +81,9 @@ def open_chat(spec: Spec) -> Iterator[Chat]:
     """The spec has one candidate, and one benchmark whose data is not read. Only builds use its store, if any."""
     ((name, candidate),), (benchmark,) = spec.candidates.items(), spec.benchmarks.values()
     planner = RowPlanner(benchmark, candidate, spec.seed)
-    generator = resolve_generators(spec)[name]
+    if candidate.place:
+        logger.warning("A chat runs on this host, not on %s.", candidate.place)
+    generator = resolve_generators(spec.candidates)[name]
     resolved = planner.bind(generator)
     try:
         planner.refuse_if_none_works([Record("a turn", {"messages": [turn("user", "Hello")]})])

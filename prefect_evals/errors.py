@@ -33,6 +33,10 @@ class EngineCrash(EngineError):
     """A child process died or broke while it worked, so another try may succeed."""
 
 
+class StaleDescription(Exception):
+    """A lane has another engine than the one that the store remembered for its pool, so the plan is out of date."""
+
+
 @contextmanager
 def within(place: str) -> Iterator[None]:
     """Put the place in front of any `InputError` from the block."""

@@ -11,7 +11,7 @@ from prefect_evals.engines.child import Child
 from prefect_evals.jsontext import digest
 from prefect_evals.planning.generators import Generator
 from prefect_evals.worker.probing import PROBE_TOKENS
-from prefect_evals.worker.protocol import Extent, Needs, Request
+from prefect_evals.worker.protocol import Extent, Needs, Request, Slot
 
 
 class Seat(NamedTuple):
@@ -30,7 +30,9 @@ def seat(generator: Generator, scratch: Path) -> Seat:
     return Seat(generator, str(write_plain(adapter, scratch)) if adapter and not adapter.merge else None)
 
 
-def load_engine(build: Build, seats: Sequence[Seat], extent: Extent, *, stream: bool = False) -> Child:
+def load_engine(
+    build: Build, seats: Sequence[Seat], extent: Extent, *, slot: Slot | None = None, stream: bool = False
+) -> Child:
     model, engine = seats[0].generator.model, seats[0].generator.engine
     ranks = {each.adapter: each.generator.adapter.rank for each in seats if each.adapter and each.generator.adapter}
     needs = Needs(
@@ -43,4 +45,7 @@ def load_engine(build: Build, seats: Sequence[Seat], extent: Extent, *, stream: 
         compiled=str(cache_root() / "compiled" / digest(build.key, engine.identity)),
     )
     arguments = {"folder": build.folder, "needs": needs, "adapters": list(ranks), "probe": model.probe}
-    return Child(engine.python, "serve", options=engine.options.model_dump(), stream=stream, **arguments)
+    options = engine.options.model_dump() | (slot.options if slot else {})
+    return Child(
+        engine.python, "serve", slot.environment if slot else None, options=options, stream=stream, **arguments
+    )

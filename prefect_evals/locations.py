@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import urljoin
 
 from fsspec import AbstractFileSystem
@@ -19,6 +20,7 @@ from prefect_evals.errors import InputError
 from prefect_evals.outages import patiently
 
 _URL = re.compile(r"\b(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<login>[^/\s]*@)?(?P<rest>[^\s?'\"]*)(?P<query>\?[^\s'\"]*)?")
+BLOCK = "block://"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
 
 
@@ -52,11 +54,24 @@ def absolute(location: str, base: str | None = None) -> str:
     return os.path.abspath(os.path.join(os.path.dirname(base or ""), location))
 
 
+def plain_location(location: str) -> tuple[str, dict[str, Any]]:
+    """The path or URL that a location stands for, and fsspec's options for it."""
+    if not location.startswith(BLOCK):
+        return location, {}
+    # The library's one use of Prefect, so that a block's name can travel wherever a URL can, and its secrets need not.
+    from prefect_evals.blocks import read_block
+
+    name, _, path = location.removeprefix(BLOCK).partition("/")
+    url, options = read_block(name)
+    return f"{url.rstrip('/')}/{path}".rstrip("/"), options
+
+
 def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
+    location, options = plain_location(location)
     if not is_url(location):
         return LocalFileSystem(), location
     try:
-        return url_to_fs(location, use_listings_cache=False)
+        return url_to_fs(location, **options | {"use_listings_cache": False})
     except (ImportError, ValueError) as error:
         extra = _EXTRAS.get(location.partition("://")[0]) if isinstance(error, ImportError) else None
         problem = f"install prefect-evals with its [{extra}] extra." if extra else error
@@ -86,7 +101,11 @@ def matching_paths(pattern: str, is_wanted: Callable[[str], bool]) -> list[str]:
         return [pattern]
     if is_url(pattern):
         matches = fs.glob(path) if glob.has_magic(without_query(pattern)) else []
-        return sorted(fs.unstrip_protocol(match) for match in matches if is_wanted(match))
+        wanted = sorted(filter(is_wanted, matches))
+        if not pattern.startswith(BLOCK):
+            return list(map(fs.unstrip_protocol, wanted))
+        block = "/".join(pattern.split("/")[:3])
+        return [f"{block}/{posixpath.relpath(match, filesystem(block)[1])}" for match in wanted]
     # Folders that exist are literal, whatever their names hold.
     folder = next(parent for parent in Path(path).parents if parent.is_dir())
     matches = glob.glob(os.path.relpath(path, folder), root_dir=folder, recursive=True)

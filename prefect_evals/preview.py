@@ -1,16 +1,19 @@
 """What a run of a spec would do, found without loading an engine or writing to the store."""
 
+import functools
 from typing import Any
 
+from prefect_evals.planning.descriptions import last_known
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import Plan, make_plan, scratch_folder
 from prefect_evals.spec import Spec
+from prefect_evals.store.store import Store
 from prefect_evals.tables import as_plain_text, rows_of
 
 
 def preview(spec: Spec, store: str, limit: int | None) -> dict[str, Any]:
     with scratch_folder() as scratch:
-        plan = make_plan(spec, store, limit, scratch)
+        plan = make_plan(spec, store, limit, scratch, describe=functools.partial(last_known, Store(store)))
         with open_ledger(plan.ledger) as ledger:
             rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
             complete = all(spec.tolerates(pair["fail"], pair["expected"]) for pair in rows)

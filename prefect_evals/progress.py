@@ -2,6 +2,7 @@
 
 import datetime
 import sys
+import threading
 import time
 from collections.abc import Callable
 
@@ -18,20 +19,28 @@ class Progress:
         self._total = total
         self._listener = listener
         self._on_terminal = sys.stderr.isatty()
-        self.start_clock()
+        self._lock = threading.Lock()
+        self._jobs: dict[object, tuple[int, int, float]] = {}
+        self._start_clock()
 
-    def start_clock(self) -> None:
+    def note(self, job: object, rows: int, tokens: int, under_way: float) -> None:
+        """A job's totals. `under_way` counts running rows by their share done: a batch can run long with none ended."""
+        with self._lock:
+            if job not in self._jobs:
+                self._start_clock()
+            earlier_rows, earlier_tokens, _ = self._jobs.get(job, (0, 0, 0))
+            self._jobs[job] = rows, tokens, under_way
+            self._done += rows - earlier_rows
+            self._rows += rows - earlier_rows
+            self._tokens += tokens - earlier_tokens
+            self._show_if_due()
+
+    def _start_clock(self) -> None:
         """Measure the rate from now on, so that loading an engine does not count against it."""
         self._started = self._reported = self._drawn = time.monotonic()
         self._rows = self._tokens = 0
-        self._under_way = 0.0
 
-    def advance(self, rows: int, tokens: int, under_way: float) -> None:
-        """`under_way` counts running rows by their share done: a batch can run for long with none finished."""
-        self._under_way = under_way
-        self._done += rows
-        self._rows += rows
-        self._tokens += tokens
+    def _show_if_due(self) -> None:
         now = time.monotonic()
         if now - self._reported >= _REPORT_EVERY_SECONDS:
             self._reported = now
@@ -41,7 +50,7 @@ class Progress:
             # The cursor returns to the start, so that a log line overwrites this one.
             print(f"\x1b[K{self._line()}", end="\r", file=sys.stderr, flush=True)
 
-    def finish_lane(self) -> None:
+    def show(self) -> None:
         self._report()
         if self._on_terminal:
             print(f"\x1b[K{self._line()}", file=sys.stderr)
@@ -58,9 +67,9 @@ class Progress:
 
     def _line(self) -> str:
         line = f"{self._done} of {self._total} rows ({int(self.percent)}%)"
-        under_way = min(self._under_way, self._total - self._done)
-        if not (worked := self._rows + under_way):
-            return line
+        under_way = min(sum(job[2] for job in self._jobs.copy().values()), self._total - self._done)
         elapsed = time.monotonic() - self._started
+        if (worked := self._rows + under_way) <= 0 or elapsed < _REDRAW_EVERY_SECONDS:
+            return line
         left = datetime.timedelta(seconds=round((self._total - self._done - under_way) * elapsed / worked))
         return f"{line}, {worked / elapsed:.2f} rows/s, {self._tokens / elapsed:.0f} tokens/s, {left} left"

@@ -10,22 +10,22 @@ from typing import Any
 
 from prefect_evals.building import build_keys
 from prefect_evals.jsontext import digest
+from prefect_evals.lanes.timing import PHASES
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import Plan
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.scoring.scorers import NO_ANSWER
-from prefect_evals.spec import without_secrets
+from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
 from prefect_evals.store.generations import stored_probe
 from prefect_evals.store.runs import record_run
 from prefect_evals.store.store import FORMAT, Store
 from prefect_evals.store.versions import Manifest, row_schema, store_version, summarise, write_row_files
 from prefect_evals.tables import dataset_card
-from prefect_evals.timing import PHASES
 
 Summary = dict[str, Any]
 
 # Where things lay, and how much ran at once, are recorded but are no part of a result.
-_CANDIDATE_CIRCUMSTANCES = {"model", "revision", "adapter", "tokenizer", "engine", "generation"}
+_CANDIDATE_CIRCUMSTANCES = {"model", "revision", "adapter", "tokenizer", "engine", "generation", *PLACEMENT_KEYS}
 _BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {"data": True, "limit": True, "generation": True, "shots": {"data"}}
 
 
@@ -49,11 +49,12 @@ def publish(
         files = write_row_files(rows, row_schema(list(metrics)), plan.ledger.parent)
         requests = ledger.request_counts()
     manifest = _manifest(plan, tallies, rows_hash.hexdigest())
-    store_version(store, manifest, dataset_card(manifest), files)
+    is_new = store_version(store, manifest, dataset_card(manifest), files)
     finished = datetime.datetime.now(datetime.UTC)
     seconds = {phase: sum((lane["seconds"][phase] for lane in timing), 0.0) for phase in PHASES}
     seconds["total"] = (finished - started).total_seconds()
     summary = summarise(store, manifest) | {
+        "new_version": is_new,
         "limit": plan.limit,
         "requests": {key: requests[key] for key in ("generated", "reused", "failed")},
         "seconds": {phase: round(value, 3) for phase, value in seconds.items()},

@@ -19,8 +19,14 @@ Files beside the weights inject faults, and leave the model's identity alone:
     mute       give no log-probabilities
     stall      hold a build half done for as long as this file exists
     slow       take this many seconds over a probe
+    brake      take half a second a request for as long as this file exists
+    laggard    the one process that first removes this file takes this many seconds a request
+
+STANDIN_GPUS in the environment lists the kinds of the GPUs that it pretends to see. `loads`, beside the file of process
+ids, gets each load's CUDA_VISIBLE_DEVICES, and `served` each prompt that took time.
 """
 
+import contextlib
 import json
 import os
 import runpy
@@ -46,6 +52,14 @@ class ScriptedRunner:
         self.gives_logprobs = not (self.folder / "mute").exists()
         with open(self.script["pids"], "a") as pids:
             print(os.getpid(), file=pids)
+        self.note("loads", os.environ.get("CUDA_VISIBLE_DEVICES"))
+        with contextlib.suppress(FileNotFoundError):
+            claimed = (self.folder / "laggard").rename(self.folder / "lagging")
+            self.script["delay"] = float(claimed.read_text())
+
+    def note(self, name, value):
+        with Path(self.script["pids"]).with_name(name).open("a") as notes:
+            print(json.dumps(value), file=notes)
 
     def use(self, adapter):
         self.update = 0.0
@@ -81,10 +95,12 @@ class ScriptedRunner:
             cue = fatal.read_text()
             if any(cue in self.tokenizer.decode(request.token_ids) for request in self.waiting):
                 os.kill(os.getpid(), 9)
-        time.sleep(self.script.get("delay", 0))
+        time.sleep(0.5 if (self.folder / "brake").exists() else self.script.get("delay", 0))
         self.served += 1
         request = self.waiting.pop(0)
         prompt = self.tokenizer.decode(request.token_ids)
+        if self.script.get("delay"):
+            self.note("served", prompt)
         if refuse.exists() and refuse.read_text() in prompt:
             return [(request.key, [], "refused by the script", None)]
         reply = next((reply for cue, reply in self.script.get("replies", {}).items() if cue in prompt), "ok")
@@ -98,7 +114,11 @@ class ScriptedRunner:
 
 def describe(options, is_export):
     recipe = {"dtype": "float16"} if options["dtype"] == "float16" else None
-    return {"identity": {"name": "stand-in", "device": "cpu", "dtype": options["dtype"]}, "recipe": recipe}
+    from prefect_evals.worker.installed import gpu_slots
+
+    gpus = os.environ.get("STANDIN_GPUS", "").split()
+    identity = {"name": "stand-in", "device": gpus[0] if gpus else "cpu", "dtype": options["dtype"]}
+    return {"identity": identity, "recipe": recipe, "slots": gpu_slots(gpus) if gpus else []}
 
 
 def build(options, source, out):

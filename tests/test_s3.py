@@ -14,7 +14,7 @@ import pytest
 from project import COMMAND, questions, wait_for
 from seaweed import Seaweed
 
-from prefect_evals import lane
+from prefect_evals.lanes import lane
 
 pytestmark = pytest.mark.s3
 

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from prefect_evals.cache import cached_folder, file_digest
 from prefect_evals.engines.child import run_job
 from prefect_evals.engines.engine import Engine
 from prefect_evals.errors import EngineError, InputError
-from prefect_evals.models.model import Model
 
 Layers = Mapping[str, Mapping[str, Any]]
 """By name: `inputs`, `outputs`, and `is_inner`, which the embeddings and the output head are not."""
@@ -29,13 +29,13 @@ class Placement(NamedTuple):
     """Keys that only a merge can apply."""
 
 
-def layers_of(model: Model, engine: Engine) -> Layers:
+def layers_of(model: Path, engine: Engine) -> Layers:
     python = engine.python_with("torch")
     try:
         saved = cached_folder(
             "layers",
-            file_digest(model.folder / "config.json"),
-            lambda out: run_job(python, "list_layers", source=model.folder, out=out),
+            file_digest(model / "config.json"),
+            lambda out: run_job(python, "list_layers", source=model, out=out),
         )
     except EngineError as error:
         raise InputError(f"transformers cannot lay the model out, to check the adapter's shapes ({error})") from None

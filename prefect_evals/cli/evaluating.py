@@ -72,7 +72,7 @@ def _call_flow(name: str, spec: str, **arguments: Any) -> dict[str, Any]:
     from prefect_evals.flows.server import explaining_server_faults
 
     try:
-        with explaining_server_faults():
+        with explaining_server_faults("Start it, or set PREFECT_API_URL to nothing to use a temporary one."):
             return dict(getattr(flows, name)(spec, **arguments))
     except EvaluationFailed as failure:
         return failure.summary

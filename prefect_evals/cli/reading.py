@@ -41,16 +41,13 @@ def export(
     name: Reference,
     /,
     *,
-    output: Annotated[str, Parameter(help="A .jsonl, .json, .csv, .tsv or .parquet file.")],
+    output: Annotated[str | None, Parameter(help="A .jsonl, .json, .csv, .tsv or .parquet file.")] = None,
+    hub: Annotated[str | None, Parameter(help="A dataset on the Hub, as OWNER/NAME. A new one is private.")] = None,
     store: StoreFlag = None,
     verbose: VerboseFlag = False,
 ) -> None:
-    """Write a version's rows to one file."""
+    """Write a version's rows to one file, or push the version to the Hub."""
     set_up_logs(verbose)
-    from prefect_evals.locations import absolute
-    from prefect_evals.store.export import export_rows
-    from prefect_evals.store.runs import find_version
-    from prefect_evals.store.store import open_store
+    from prefect_evals.store.export import export_version
 
-    opened = open_store(store)
-    export_rows(opened, find_version(opened, name), absolute(output))
+    export_version(store, name, output, hub)

@@ -11,7 +11,7 @@ from fsspec.utils import infer_compression
 
 from prefect_evals.data.formats import READERS, Fields, Reader, read_batches
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.locations import filesystem, is_http, matching_files, redact, without_query
+from prefect_evals.locations import filesystem, is_http, matching_files, plain_location, redact, without_query
 from prefect_evals.spec import HubData
 
 
@@ -68,7 +68,8 @@ def _read_files(pattern: str) -> Iterator[tuple[str, Fields]]:
         elif fs.exists(f"{path}/state.json"):
             import datasets
 
-            saved = datasets.load_from_disk(location).with_format("arrow")
+            plain, options = plain_location(location)
+            saved = datasets.load_from_disk(plain, storage_options=options or None).with_format("arrow")
             yield from read_batches(saved.iter(1024), posixpath.basename(path))
         elif fs.exists(f"{path}/dataset_dict.json"):
             raise InputError(

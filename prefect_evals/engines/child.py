@@ -11,6 +11,7 @@ from collections import deque
 from pathlib import Path
 from typing import Any, Self
 
+from prefect_evals.background import pause
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.processes import NO_USAGE_REPORTS, Tether
 
@@ -20,7 +21,7 @@ _LAUNCHER = Path(__file__).parent.parent / "worker" / "launch.py"
 
 
 class Child:
-    def __init__(self, python: str, job: str, **arguments: Any) -> None:
+    def __init__(self, python: str, job: str, environment: dict[str, str] | None = None, **arguments: Any) -> None:
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._last_words: deque[str] = deque(maxlen=3)
         pipe = subprocess.PIPE
@@ -31,7 +32,7 @@ class Child:
                     stdin=pipe,
                     stdout=pipe,
                     stderr=pipe,
-                    env=os.environ | NO_USAGE_REPORTS,
+                    env=os.environ | NO_USAGE_REPORTS | (environment or {}),
                 )
             )
         except OSError as error:
@@ -60,10 +61,14 @@ class Child:
 
     def receive(self, timeout: float | None = None) -> dict[str, Any]:
         """The next message, or an empty one if none comes in time."""
-        try:
-            line = self._messages.get(timeout=timeout)
-        except queue.Empty:
-            return {}
+        while True:
+            pause()
+            try:
+                line = self._messages.get(timeout=timeout or 1)
+                break
+            except queue.Empty:
+                if timeout:
+                    return {}
         if line is None:
             status = self._process.wait()
             self._log_reader.join(timeout=2)

@@ -2,13 +2,13 @@
 
 import importlib.util
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from prefect_evals.engines.child import run_job
 from prefect_evals.engines.options import ENGINES, EngineOptions
 from prefect_evals.errors import EngineError, InputError
-from prefect_evals.models.model import Model
+from prefect_evals.worker.protocol import Slot
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,10 @@ class Engine:
     """All about the engine that shapes an answer: versions, kind of device, precision. No capacity settings."""
     recipe: dict[str, Any] | None
     """How the model must be converted first, if it must."""
+    slots: list[Slot] = field(default_factory=list)
+    """Where its lanes can run on this host. On a CPU, there are none."""
+    is_remembered: bool = False
+    """Whether an earlier run took this description."""
 
     @property
     def python(self) -> str:
@@ -28,14 +32,14 @@ class Engine:
         return sys.executable if importlib.util.find_spec(package) else self.python
 
 
-def choose_engine(options: EngineOptions | None, model: Model) -> Engine:
+def choose_engine(options: EngineOptions | None, *, is_export: bool) -> Engine:
     """The engine named, or else the best that is installed: vLLM on CUDA, OpenVINO on a CPU, then transformers."""
     if options:
-        return _describe(options, model)
+        return _describe(options, is_export)
     usable, refusals = [], []
     for kind in ENGINES.values():
         try:
-            usable.append(_describe(kind.model_validate({}), model))
+            usable.append(_describe(kind.model_validate({}), is_export))
         except InputError as error:
             refusals.append(str(error))
     if not usable:
@@ -44,10 +48,12 @@ def choose_engine(options: EngineOptions | None, model: Model) -> Engine:
     return max(on_a_gpu, key=lambda engine: engine.options.name == "vllm") if on_a_gpu else usable[0]
 
 
-def _describe(options: EngineOptions, model: Model) -> Engine:
+def _describe(options: EngineOptions, is_export: bool) -> Engine:
     python = options.python or sys.executable
     try:
-        description = run_job(python, "describe", options=options.model_dump(), is_export=model.is_openvino_export)
+        description = run_job(python, "describe", options=options.model_dump(), is_export=is_export)
     except EngineError as error:
         raise InputError(f"{options.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
-    return Engine(options, description["identity"], description["recipe"])
+    return Engine(
+        options, description["identity"], description["recipe"], [Slot(*each) for each in description["slots"]]
+    )

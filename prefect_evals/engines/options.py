@@ -29,6 +29,10 @@ class EngineOptions(Section):
         """Whether its first load compiles the model, and keeps the result."""
         return False
 
+    @property
+    def reloads_for_adapters(self) -> bool:
+        return False
+
     def refuse_what_it_lacks(self, settings: Mapping[str, Any]) -> None:
         for setting in sorted(self.lacks & settings.keys()):
             able = [name for name, kind in ENGINES.items() if setting not in kind.model_validate({}).lacks]
@@ -83,6 +87,10 @@ class OpenVinoOptions(EngineOptions):
     @property
     def compiles(self) -> bool:
         return self.device != "CPU" or self._is_stateful
+
+    @property
+    def reloads_for_adapters(self) -> bool:
+        return True
 
     def refuse_what_it_lacks(self, settings: Mapping[str, Any]) -> None:
         super().refuse_what_it_lacks(settings)

@@ -9,6 +9,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from filelock import FileLock
+
 from prefect_evals.data.sources import Record
 from prefect_evals.jsontext import dumps, loads, storable
 from prefect_evals.worker.protocol import Answer, Extent, Request
@@ -26,10 +28,11 @@ CREATE TABLE IF NOT EXISTS outcomes (
     key PRIMARY KEY, fresh, output, finish_reason, stop, output_tokens, logprobs, error
 );
 CREATE TABLE IF NOT EXISTS stored (key PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS batches_read (uri PRIMARY KEY);
 CREATE INDEX IF NOT EXISTS requests_by_generator ON requests (generator);
 """
 _UNANSWERED = "FROM requests WHERE generator = ? AND key NOT IN (SELECT key FROM outcomes)"
-
+_WEIGHT = "length(tokens) / 4 + json_extract(settings, '$.max_tokens')"
 
 _UNSET = vars(Request("", [], 0))
 
@@ -44,6 +47,22 @@ class PlannedRow(NamedTuple):
     key: str | None = None
     output: str | None = None
     error: str | None = None
+
+
+class PackedRequest(NamedTuple):
+    """A request as the ledger and the shards hold it."""
+
+    key: str
+    tokens: bytes
+    settings: str
+    weight: int
+    """Its prompt's tokens, and the most that it may add."""
+    is_stored: bool
+    """A fresh run asks for what the store has already."""
+
+    def unpack(self) -> Request:
+        token_ids = struct.unpack(f">{len(self.tokens) // 4}I", self.tokens)
+        return Request(self.key, list(token_ids), **json.loads(self.settings))
 
 
 class Ledger:
@@ -96,14 +115,11 @@ class Ledger:
         """For a fresh run, which generates these again but must not give the store a second answer."""
         self._sql_many("INSERT OR IGNORE INTO stored VALUES (?)", ((answer.key,) for answer in answers))
 
-    def new_to_the_store(self, answers: Iterable[Answer]) -> dict[str, list[Answer]]:
-        """By generator."""
-        grouped: dict[str, list[Answer]] = {}
-        select = "SELECT generator FROM requests WHERE key = ? AND key NOT IN (SELECT key FROM stored)"
-        for answer in answers:
-            for (generator,) in self._sql(select, (answer.key,)):
-                grouped.setdefault(generator, []).append(answer)
-        return grouped
+    def has_read(self, batch: str) -> bool:
+        return self._sql("SELECT 1 FROM batches_read WHERE uri = ?", (storable(batch),)).fetchone() is not None
+
+    def mark_read(self, batch: str) -> None:
+        self._sql("INSERT INTO batches_read VALUES (?)", (storable(batch),))
 
     def extent(self, generators: list[str]) -> Extent:
         """Over all their requests, so that a resumed run finds the model that was compiled for its start."""
@@ -115,7 +131,7 @@ class Ledger:
         return Extent(prompt or 0, new or 0, total or 0, schemas > 0)
 
     def add_failures(self, errors: Mapping[str, str]) -> None:
-        self._sql_many("INSERT INTO outcomes (key, error) VALUES (?, ?)", errors.items())
+        self._sql_many("INSERT OR IGNORE INTO outcomes (key, error) VALUES (?, ?)", errors.items())
 
     def fail_unanswered(self, generator: str, error: str) -> None:
         self._sql(f"INSERT INTO outcomes (key, error) SELECT key, ? {_UNANSWERED}", (error, generator))
@@ -123,9 +139,16 @@ class Ledger:
     def count_unanswered(self, generator: str) -> int:
         return int(self._sql(f"SELECT count(*) {_UNANSWERED}", (generator,)).fetchone()[0])
 
-    def unanswered(self, generator: str) -> Iterator[Request]:
-        for key, tokens, settings in self._sql(f"SELECT key, tokens, settings {_UNANSWERED} ORDER BY 2", (generator,)):
-            yield Request(key, list(struct.unpack(f">{len(tokens) // 4}I", tokens)), **json.loads(settings))
+    def weigh_unanswered(self, generators: list[str]) -> tuple[int, int]:
+        """Their number and their whole weight."""
+        sums = [
+            self._sql(f"SELECT count(*), total({_WEIGHT}) {_UNANSWERED}", (each,)).fetchone() for each in generators
+        ]
+        return sum(count for count, _ in sums), int(sum(weight for _, weight in sums))
+
+    def unanswered(self, generator: str) -> Iterator[PackedRequest]:
+        select = f"SELECT key, tokens, settings, {_WEIGHT}, key IN (SELECT key FROM stored) {_UNANSWERED} ORDER BY 2"
+        return map(PackedRequest._make, self._sql(select, (generator,)))
 
     def request_counts(self, benchmark: str | None = None, candidate: str | None = None) -> dict[str, int]:
         """Rows by what became of them. Of several rows with one new request, one is generated and the rest reused."""
@@ -166,8 +189,9 @@ def _logprobs(answer: Answer) -> str | None:
 
 @contextmanager
 def open_ledger(path: Path) -> Iterator[Ledger]:
+    """One thread at a time."""
     try:
-        with closing(sqlite3.connect(path)) as connection:
+        with FileLock(path.with_suffix(".lock")), closing(sqlite3.connect(path)) as connection:
             connection.executescript(_TABLES)
             yield Ledger(connection)
             connection.commit()

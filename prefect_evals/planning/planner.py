@@ -15,14 +15,16 @@ from prefect_evals.adapters.matches import with_each_match
 from prefect_evals.data.formats import Fields
 from prefect_evals.data.sources import read_records
 from prefect_evals.errors import InputError, within
+from prefect_evals.planning.descriptions import Describe
 from prefect_evals.planning.generators import Generator, resolve_generators
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.rows import RowPlanner
 from prefect_evals.prompts.doubts import doubts_about
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.spec import Spec
-from prefect_evals.store.generations import stored_answers
+from prefect_evals.store.generations import batches_of, read_batch
 from prefect_evals.store.store import Store
+from prefect_evals.worker.protocol import Answer
 
 logger = logging.getLogger(__name__)
 
@@ -55,16 +57,17 @@ class Plan:
     def settings(self, benchmark: str, candidate: str) -> dict[str, Any]:
         return dict(self.resolved[benchmark].get(candidate, {}).get("generation", {}))
 
-    def lanes(self) -> list[list[str]]:
+    def groups(self) -> list[list[str]]:
         """The candidates that can share one loaded engine: a model with all its adapters."""
         # An engine builds grammars from one vocabulary.
         has_schemas = any("json_schema" in self.settings(*pair) for pair in self.pairs())
-        lanes: dict[tuple[object, ...], list[str]] = {}
+        groups: dict[tuple[object, ...], list[str]] = {}
         for name, generator in self.generators.items():
             model, merged = generator.model, generator.merged_adapter
             loaded = (model.digest, merged and merged.digest, generator.engine.options.model_dump_json())
-            lanes.setdefault((*loaded, has_schemas and model.tokenizer.digest), []).append(name)
-        return list(lanes.values())
+            place = self.spec.candidates[name].place
+            groups.setdefault((*loaded, place, has_schemas and model.tokenizer.digest), []).append(name)
+        return list(groups.values())
 
 
 @contextmanager
@@ -74,7 +77,14 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def make_plan(
-    spec: Spec, store: str, limit: int | None, scratch: Path, *, fresh: bool = False, route: Route | None = None
+    spec: Spec,
+    store: str,
+    limit: int | None,
+    scratch: Path,
+    *,
+    fresh: bool = False,
+    route: Route | None = None,
+    describe: Describe | None = None,
 ) -> Plan:
     spec = with_each_match(spec)
     plan = Plan(spec, store, limit, scratch / "ledger.sqlite", {}, {}, {name: {} for name in spec.benchmarks})
@@ -90,7 +100,7 @@ def make_plan(
                 planners[name, candidate] = RowPlanner(spec.benchmarks[name], spec.candidates[candidate], spec.seed)
                 planners[name, candidate].refuse_if_none_works(record for _, record in ledger.samples(name))
         _warn_of_doubtful_templates(plan, ledger)
-        plan.generators.update(resolve_generators(spec))
+        plan.generators.update(resolve_generators(spec.candidates, describe))
         for (name, candidate), planner in planners.items():
             if generator := plan.generators.get(candidate):
                 with within(_place(name, candidate)):
@@ -101,12 +111,20 @@ def make_plan(
             with within(f"benchmark {name!r}"):
                 _add_rows(plan, name, sampler, planners, ledger, route)
         for key in {generator.key for generator in plan.generators.values()}:
-            stored = stored_answers(Store(store), key, ledger.wants_any)
-            if fresh:
-                ledger.mark_stored(stored)
-            else:
-                ledger.add_answers(stored, fresh=False)
+            for stored in read_new_answers(Store(store), key, ledger):
+                if fresh:
+                    ledger.mark_stored(stored)
+                else:
+                    ledger.add_answers(stored, fresh=False)
     return plan
+
+
+def read_new_answers(store: Store, generator: str, ledger: Ledger) -> Iterator[list[Answer]]:
+    """From the batches that this run has not read yet."""
+    for path in batches_of(store, generator):
+        if not ledger.has_read(store.uri(path)) and (answers := read_batch(store, path, ledger.wants_any)) is not None:
+            ledger.mark_read(store.uri(path))
+            yield answers
 
 
 def _place(benchmark: str, candidate: str) -> str:

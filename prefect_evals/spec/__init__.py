@@ -1,17 +1,30 @@
 """What an evaluation is: the spec's keys, and reading them from a file."""
 
-from prefect_evals.spec.loading import load_spec, validate, without_secrets
-from prefect_evals.spec.schema import AdapterSource, Benchmark, Candidate, Generation, HubData, Shots, Spec
+from prefect_evals.spec.loading import load_spec, locations_in, validate, without_secrets
+from prefect_evals.spec.schema import (
+    PLACEMENT_KEYS,
+    AdapterSource,
+    Benchmark,
+    Candidate,
+    Generation,
+    HubData,
+    RayResources,
+    Shots,
+    Spec,
+)
 
 __all__ = [
+    "PLACEMENT_KEYS",
     "AdapterSource",
     "Benchmark",
     "Candidate",
     "Generation",
     "HubData",
+    "RayResources",
     "Shots",
     "Spec",
     "load_spec",
+    "locations_in",
     "validate",
     "without_secrets",
 ]

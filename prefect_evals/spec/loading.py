@@ -3,7 +3,7 @@
 import glob
 import os
 import posixpath
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,6 +14,7 @@ from ruamel.yaml.nodes import MappingNode
 
 from prefect_evals.errors import InputError
 from prefect_evals.locations import absolute, filesystem, is_url, redact
+from prefect_evals.section import Section
 from prefect_evals.spec.schema import HubData, Spec
 
 Keys = Sequence[str | int]
@@ -53,6 +54,18 @@ def without_secrets(content: Any, key: str = "") -> Any:
     if isinstance(content, Mapping):
         return {name: without_secrets(value, name) for name, value in content.items()}
     return redact(content) if isinstance(content, str) and key in _LOCATION_KEYS else content
+
+
+def locations_in(section: Section, keys: Keys = ()) -> Iterator[tuple[str, str]]:
+    """Each path, URL or Hub id in a spec or a part of one, after its dotted key."""
+    for name, value in section:
+        parts = value.items() if name in ("candidates", "benchmarks") and isinstance(value, dict) else ()
+        for key, part in parts:
+            yield from locations_in(part, [*keys, name, key])
+        if isinstance(value, Section):
+            yield from locations_in(value, [*keys, name])
+        elif isinstance(value, str) and name in (*_LOCATION_KEYS, "python"):
+            yield _dotted([*keys, name]), value
 
 
 def _dotted(keys: Keys) -> str:

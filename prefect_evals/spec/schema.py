@@ -41,6 +41,10 @@ def _adapter_source(value: Any) -> Any:
     return {"path": value} if isinstance(value, str | os.PathLike) else value
 
 
+def _ray_resources(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
 TokenId = Annotated[int, Field(ge=0)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Location = Annotated[Text, BeforeValidator(_path_as_text)]
@@ -100,6 +104,17 @@ class AdapterSource(Section):
         return without_query(self.path).lower().endswith(".safetensors")
 
 
+class RayResources(Section):
+    """What each lane asks of Ray."""
+
+    gpus: int = Field(default=1, ge=0, strict=True)
+    cpus: float = Field(default=1, ge=0)
+    resources: dict[Text, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
+
+
+PLACEMENT_KEYS = ("pool", "queue", "ray", "lanes")
+
+
 class Candidate(Section):
     model: Location | None = None
     column: Text | None = None
@@ -117,6 +132,26 @@ class Candidate(Section):
     system: TemplateText | None = None
     prompt: TemplateText | None = None
     generation: Generation = Generation()
+    pool: Text | None = None
+    queue: Text | None = None
+    ray: Annotated[RayResources | None, BeforeValidator(_ray_resources)] = None
+    lanes: Annotated[Count, Field(le=256)] | None = None
+
+    @property
+    def place(self) -> str | None:
+        """Where its lanes run, unless that is beside the flow."""
+        if self.ray:
+            wanted = {"GPU": self.ray.gpus, "CPU": self.ray.cpus} | self.ray.resources
+            return f"Ray ({', '.join(f'{amount:g} {name}' for name, amount in wanted.items())})"
+        return self.pool and f"the pool {self.pool!r}" + (f", queue {self.queue!r}" if self.queue else "")
+
+    @model_validator(mode="after")
+    def _has_one_place(self) -> Self:
+        if self.pool and self.ray:
+            raise ValueError("its lanes run on a `pool` or on `ray`. Remove one")
+        if self.queue and not self.pool:
+            raise ValueError("`queue` names a queue of a `pool`. Name that too, or remove it")
+        return self
 
     @model_validator(mode="after")
     def _has_one_source_of_answers(self) -> Self:
@@ -163,6 +198,7 @@ class Spec(Section):
     store: Location | None = None
     seed: int = Field(default=0, strict=True)
     max_failed: float = Field(default=0, ge=0, lt=1)
+    max_wait: float = Field(default=900, gt=0)
     candidates: dict[Text, Candidate] = Field(min_length=1)
     benchmarks: dict[Text, Benchmark] = Field(min_length=1)
 

@@ -1,4 +1,4 @@
-"""Copy a version's rows to one file."""
+"""Copy a version's rows to one file, or the whole version to the Hub."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,14 +8,27 @@ import pyarrow.parquet as pq
 from prefect_evals.data.writers import TEXT_SUFFIXES, check_output, suffix_of, write_records
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import loads
-from prefect_evals.locations import is_url, matching_files, whole_file
-from prefect_evals.store.store import Store
+from prefect_evals.locations import absolute, is_url, matching_files, whole_file
+from prefect_evals.store.hub import push_version
+from prefect_evals.store.runs import find_version
+from prefect_evals.store.store import Store, open_store
 from prefect_evals.store.versions import Manifest, read_rows, row_groups, row_schema
 
 _BY_METRIC = ("scores", "extracted")
 
 
-def export_rows(store: Store, manifest: Manifest, location: str) -> None:
+def export_version(store: str | None, reference: str, output: str | None, hub: str | None) -> None:
+    if not (output or hub):
+        raise InputError("Say where the version goes: to a file with --output, or to a dataset with --hub.")
+    opened = open_store(store)
+    manifest = find_version(opened, reference)
+    if output:
+        _export_rows(opened, manifest, absolute(output))
+    if hub:
+        push_version(opened, manifest, hub)
+
+
+def _export_rows(store: Store, manifest: Manifest, location: str) -> None:
     check_output(location, (*TEXT_SUFFIXES, ".parquet"))
     if location in _inputs(manifest):
         raise InputError("--output is this evaluation's data, which it would replace. Name another file.")

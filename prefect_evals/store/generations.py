@@ -4,7 +4,7 @@ import hashlib
 import io
 import logging
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import IO, Any
 
 import pyarrow as pa
@@ -45,20 +45,22 @@ def stored_probe(store: Store, generator: str) -> dict[str, Any] | None:
     return dict(store.read_json(f"probes/{generator}.json")) if store.has(f"probes/{generator}.json") else None
 
 
-def stored_answers(store: Store, generator: str, is_wanted: Callable[[list[str]], bool]) -> Iterator[Answer]:
-    """Yield the answers of each batch whose keys are wanted. Of the other batches, only the keys are read."""
-    for name in store.names_in(f"generations/{generator}"):
-        path = f"generations/{generator}/{name}"
-        try:
-            if (keys := store.read(path, _keys_in)) is not None and not is_wanted(keys):
-                continue
-            content = store.read_bytes(path)
-        except FileNotFoundError:  # Pruned since it was listed.
-            continue
-        if is_named_for(path, hashlib.sha256(content).hexdigest()):
-            yield from (Answer(**row) for row in pq.ParquetFile(pa.BufferReader(content)).read().to_pylist())
-        else:
-            logger.warning("Passed over %s, which is damaged.", path)
+def batches_of(store: Store, generator: str) -> list[str]:
+    return [f"generations/{generator}/{name}" for name in store.names_in(f"generations/{generator}")]
+
+
+def read_batch(store: Store, path: str, is_wanted: Callable[[list[str]], bool]) -> list[Answer] | None:
+    """Its answers, or `None` if it is damaged or gone. Of a batch that is not wanted, only the keys are read."""
+    try:
+        if (keys := store.read(path, _keys_in)) is not None and not is_wanted(keys):
+            return []
+        content = store.read_bytes(path)
+    except FileNotFoundError:  # Pruned since it was listed.
+        return None
+    if not is_named_for(path, hashlib.sha256(content).hexdigest()):
+        logger.warning("Passed over %s, which is damaged.", path)
+        return None
+    return [Answer(**row) for row in pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()]
 
 
 def is_named_for(path: str, sha256: str) -> bool:

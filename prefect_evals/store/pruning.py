@@ -23,6 +23,7 @@ _KEY = "[0-9a-f]{32}"
 _VERSION = re.compile(r"(versions/[a-z0-9-]+/[0-9a-f]{12})/.+")
 _GENERATOR = re.compile(rf"(?:generations|probes)/({_KEY})(?:/.+|\.json)")
 _BUILD = re.compile(rf"builds/({_KEY})/.+")
+_BOARD = re.compile(rf"(work/{_KEY})/.+")
 _HALF_WRITTEN = re.compile(rf".*/\.{_KEY}\.partial")
 # Their presence says that the rest is whole, so they go first.
 _MARKS_OF_WHOLENESS = ("/manifest.json", "/build.json")
@@ -61,7 +62,7 @@ class _Survey:
         self._retention = retention
         self._now = datetime.datetime.now(datetime.UTC)
         self._files: Sizes = {}
-        for top in ("runs", "versions", "generations", "probes", "builds"):
+        for top in ("runs", "versions", "generations", "probes", "builds", "work"):
             self._files |= store.sizes_under(top)
         self._uses: dict[str, set[str]] = {"generators": set(), "builds": set()}
         self._records_seen: set[str] = set()
@@ -70,6 +71,7 @@ class _Survey:
     def items(self) -> list[Item]:
         # Versions come first: those that stay say which of the rest is in use.
         items = [*self._versions(), *self._generations(), *self._builds()]
+        items += self._old(Item("unfinished", folder, files) for folder, files in self._grouped(_BOARD).items())
         taken = {path for item in items for path in item.files}
         loose = {
             path: size for path, size in self._files.items() if _HALF_WRITTEN.fullmatch(path) and path not in taken

@@ -14,7 +14,16 @@ from fsspec.implementations.local import LocalFileSystem
 
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import storable
-from prefect_evals.locations import absolute, filesystem, is_url, reaching, redact, require_writable, whole_file
+from prefect_evals.locations import (
+    absolute,
+    filesystem,
+    is_url,
+    plain_location,
+    reaching,
+    redact,
+    require_writable,
+    whole_file,
+)
 from prefect_evals.outages import patiently
 
 T = TypeVar("T")
@@ -61,13 +70,18 @@ class Store:
     def uri(self, path: str) -> str:
         return posixpath.join(self.location, path)
 
+    def shown(self, path: str) -> str:
+        """The address that other tools can open."""
+        return redact(plain_location(self.uri(path))[0])
+
     def has(self, path: str) -> bool:
         return bool(self._at(path, self._fs.exists))
 
     def names_in(self, folder: str) -> list[str]:
-        if not self.has(folder):
+        try:
+            entries = self._at(folder, lambda path: self._fs.ls(path, detail=False))
+        except FileNotFoundError:
             return []
-        entries = self._at(folder, lambda path: self._fs.ls(path, detail=False))
         return sorted(name for entry in entries if not (name := posixpath.basename(entry.rstrip("/"))).startswith("."))
 
     def sizes_under(self, folder: str) -> dict[str, int]:
@@ -118,6 +132,9 @@ class Store:
             with contextlib.suppress(OSError):
                 for folder in Path(path).parents[:-2]:
                     Path(self._root, folder).rmdir()
+
+    def remove_all(self) -> None:
+        patiently(self._fs, lambda: self._fs.rm(self._root, recursive=True))
 
     def _at(self, path: str, call: Callable[[str], T]) -> T:
         return patiently(self._fs, lambda: call(posixpath.join(self._root, path)))

@@ -14,7 +14,6 @@ import pyarrow.parquet as pq
 
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.locations import redact
 from prefect_evals.store.store import Store, slug
 
 Manifest = dict[str, Any]
@@ -66,12 +65,12 @@ def write_row_files(rows: Iterable[dict[str, Any]], schema: pa.Schema, folder: P
     return files
 
 
-def store_version(store: Store, manifest: Manifest, card: str, row_files: list[Path]) -> None:
-    """Publish a version, unless it is there already."""
+def store_version(store: Store, manifest: Manifest, card: str, row_files: list[Path]) -> bool:
+    """Publish a version, unless it is there already. Return whether it is new."""
     folder = version_folder(manifest["name"], manifest["version"])
     digests = {}
     if all(store.has(f"{folder}/{path}") for path in ("manifest.json", *(f"rows/{file.name}" for file in row_files))):
-        return
+        return False
     for file in row_files:
         with store.writing(f"{folder}/rows/{file.name}") as scratch, file.open("rb") as content:
             shutil.copyfile(file, scratch)
@@ -80,6 +79,7 @@ def store_version(store: Store, manifest: Manifest, card: str, row_files: list[P
         scratch.write_text(card, encoding="utf-8")
     manifest = manifest | {"files": digests}
     store.write_json(f"{folder}/manifest.json", manifest | {"seal": seal_of(manifest)})
+    return True
 
 
 def seal_of(manifest: Manifest) -> str:
@@ -107,19 +107,25 @@ def summarise(store: Store, manifest: Manifest) -> dict[str, Any]:
     return {
         "name": manifest["name"],
         "version": manifest["version"],
-        "uri": redact(store.uri(version_folder(manifest["name"], manifest["version"]))),
+        "uri": store.shown(version_folder(manifest["name"], manifest["version"])),
         **{key: manifest[key] for key in ("complete", "metrics", "rows", "adapters")},
     }
 
 
 def read_rows(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
-    folder = version_folder(manifest["name"], manifest["version"])
-    for path, sha256 in manifest["files"].items():
+    for path in manifest["files"]:
         with tempfile.NamedTemporaryFile() as copy:
-            if store.has(f"{folder}/{path}"):
-                store.download(f"{folder}/{path}", Path(copy.name))
+            download_row_file(store, manifest, path, Path(copy.name))
             with open(copy.name, "rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-                    raise InputError(f"{store}/{folder}/{path} is missing or damaged. {REPUBLISH}")
                 for batch in pq.ParquetFile(file).iter_batches(_ROWS_PER_GROUP):
                     yield from batch.to_pylist()
+
+
+def download_row_file(store: Store, manifest: Manifest, path: str, copy: Path) -> None:
+    stored = f"{version_folder(manifest['name'], manifest['version'])}/{path}"
+    if store.has(stored):
+        store.download(stored, copy)
+        with copy.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() == manifest["files"][path]:
+                return
+    raise InputError(f"{store}/{stored} is missing or damaged. {REPUBLISH}")

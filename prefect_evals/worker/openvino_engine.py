@@ -6,7 +6,7 @@ from typing import Any
 from prefect_evals.errors import EngineError
 from prefect_evals.worker.checkpoints import load_checkpoint
 from prefect_evals.worker.installed import versions
-from prefect_evals.worker.protocol import Needs, Runner
+from prefect_evals.worker.protocol import Needs, Runner, Slot
 
 # A 16-bit export also rounds the rotary frequencies, and is no faster on a CPU.
 _LOSSLESS = "fp32"
@@ -23,8 +23,9 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
         exporters = versions("openvino", "optimum-intel", "openvino", "nncf", "transformers")
         recipe = {"weights": options["weights"], "symmetric": options["symmetric"], "versions": exporters}
     shaping = {key: options[key] for key in ("name", "pipeline", "precision", "cache_precision")}
-    identity = shaping | {"device": _device_kind(options["device"]), "versions": runtime, "export": recipe}
-    return {"identity": identity, "recipe": recipe}
+    kind, slots = _devices(options["device"])
+    identity = shaping | {"device": kind, "versions": runtime, "export": recipe}
+    return {"identity": identity, "recipe": recipe, "slots": slots}
 
 
 def resolved(options: dict[str, Any]) -> dict[str, Any]:
@@ -40,9 +41,10 @@ def resolved(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _device_kind(device: str) -> str:
+def _devices(device: str) -> tuple[str, list[Slot]]:
+    """The device's kind, and a slot for each of that kind that its name covers."""
     if device == "CPU":
-        return device
+        return device, []
     import openvino
 
     core = openvino.Core()
@@ -50,7 +52,10 @@ def _device_kind(device: str) -> str:
     # One of a kind is listed as GPU, and several as GPU.0 and GPU.1.
     if not {device, f"{device}.0", device.removesuffix(".0")} & set(present):
         raise EngineError(f"there is no device {device}. OpenVINO finds {', '.join(present)}: set `device` to one")
-    return str(core.get_property(device, "FULL_DEVICE_NAME"))
+    kind = str(core.get_property(device, "FULL_DEVICE_NAME"))
+    covered = [each for each in present if device in (each, each.partition(".")[0], f"{each}.0")]
+    alike = [each for each in covered if core.get_property(each, "FULL_DEVICE_NAME") == kind]
+    return kind, [Slot([f"openvino:{each}"], {}, {"device": each}) for each in alike]
 
 
 def build(options: dict[str, Any], source: str, out: str) -> None:

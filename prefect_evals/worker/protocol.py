@@ -81,6 +81,15 @@ class Needs(NamedTuple):
     """A folder in which to keep compiled forms of this model on this engine."""
 
 
+class Slot(NamedTuple):
+    """The accelerators of one lane, and how its engine is given them."""
+
+    devices: list[str]
+    """Names that hold for the whole host."""
+    environment: dict[str, str]
+    options: dict[str, str]
+
+
 class Runner(Protocol):
     """A loaded engine. It knows no text, and may go on until `end` is called."""
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from prefect_evals.errors import EngineError
-from prefect_evals.worker.installed import gpu_count, versions
+from prefect_evals.worker.installed import gpu_count, gpu_names, gpu_slots, versions
 from prefect_evals.worker.protocol import Needs, Runner
 
 
@@ -12,13 +12,14 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
         raise EngineError("the model is an OpenVINO export. Use `engine: openvino`, or name the original model")
     libraries = versions("transformers", "transformers", "torch")
     device, dtype = _placement(options)
+    slots = []
     if device != "cpu":
-        import torch
-
-        device = torch.cuda.get_device_name(device)
+        names, index = gpu_names(), device.partition(":")[2]
+        device, slots = names[int(index or 0)], gpu_slots(names, only=int(index) if index else None)
     return {
         "identity": {"name": "transformers", "device": device, "dtype": dtype, "versions": libraries},
         "recipe": None,
+        "slots": slots,
     }
 
 

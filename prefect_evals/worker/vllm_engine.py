@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect_evals.errors import EngineError, suggest
 from prefect_evals.worker.checkpoints import require_every_tensor
-from prefect_evals.worker.installed import gpu_count, versions
+from prefect_evals.worker.installed import gpu_count, gpu_names, gpu_slots, versions
 from prefect_evals.worker.protocol import Needs, Runner
 
 RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -30,21 +30,21 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     if is_export:
         raise EngineError("the model is an OpenVINO export. Use `engine: openvino`, or name the original model")
     libraries = _versions()
-    device = "cpu"
+    device, slots = "cpu", []
     if not _is_cpu_build(libraries):
         if gpu_count() < options["tensor_parallel"]:
             raise EngineError(
                 f"it needs {options['tensor_parallel']} CUDA devices, and torch sees {gpu_count()}. "
                 "Lower `tensor_parallel`, or use another engine"
             )
-        import torch
-
-        device = torch.cuda.get_device_name()
+        names = gpu_names()
+        device, slots = names[0], gpu_slots(names, each=options["tensor_parallel"])
     if options["args"]:
         _refuse_unknown(options["args"])
     shaping = {key: options[key] for key in ("name", "tensor_parallel", "quantization")}
     shaping["args"] = {key: value for key, value in options["args"].items() if key not in _CAPACITY}
-    return {"identity": shaping | {"device": device, "dtype": _dtype(options), "versions": libraries}, "recipe": None}
+    identity = shaping | {"device": device, "dtype": _dtype(options), "versions": libraries}
+    return {"identity": identity, "recipe": None, "slots": slots}
 
 
 def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:

@@ -6,13 +6,15 @@ from array import array
 from typing import Any
 
 PHASES = ("build", "load", "warm_up", "generate")
+IDLE = "wait"
+"""For a device or for other lanes. It counts in no figure."""
 
 
 class Stopwatch:
     def __init__(self) -> None:
         self.phase = PHASES[0]
         self._since = time.monotonic()
-        self._seconds = dict.fromkeys(PHASES, 0.0)
+        self._seconds = dict.fromkeys((*PHASES, IDLE), 0.0)
         self._tokens = 0
         self._waits = array("f")
 
@@ -30,7 +32,7 @@ class Stopwatch:
         waits = self._waits
         spread = {"min": min(waits), "median": statistics.median(waits), "max": max(waits)} if waits else {}
         return {
-            "seconds": {phase: round(seconds, 3) for phase, seconds in self._seconds.items()},
+            "seconds": {phase: round(self._seconds[phase], 3) for phase in PHASES},
             "output_tokens": self._tokens,
             "tokens_per_second": round(self._tokens / self._seconds["generate"], 1) if self._tokens else None,
             "time_to_first_token": {name: round(seconds, 4) for name, seconds in spread.items()} or None,

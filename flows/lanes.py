@@ -1,0 +1,46 @@
+"""The `lane` flow, which a work pool runs for `evaluate` and `build`."""
+
+import contextlib
+from uuid import UUID
+
+import httpx
+from prefect import flow
+from prefect.client.orchestration import get_client
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+from prefect_evals.tasks.logs import send_logs_to_prefect
+
+from prefect_evals.lanes.board import Board
+from prefect_evals.lanes.working import do_job
+from prefect_evals.locations import filesystem, reaching
+
+
+@flow(persist_result=False)
+def lane(board: str, number: int, parent: UUID | None = None) -> None:
+    """Describe, build or generate on one worker. `evaluate` and `build` start it: it is not run by hand.
+
+    Args:
+        board: The job's folder in the store.
+        number: Which of the job's lanes this is.
+        parent: The flow run that it works for.
+    """
+    send_logs_to_prefect()
+    fs, path = filesystem(board)
+    with reaching(f"the store's {board}"):
+        fs.exists(path)
+    do_job(Board(board), number, flow_has_ended=lambda: bool(parent and _has_ended(parent)))
+
+
+def _has_ended(run_id: UUID) -> bool:
+    # A server that is away must not hold up the lane's own signs of life.
+    with (
+        contextlib.suppress(httpx.HTTPError),
+        temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+        get_client(sync_client=True) as client,
+    ):
+        try:
+            state = client.read_flow_run(run_id).state
+        except ObjectNotFound:
+            return True
+        return bool(state and state.is_final())
+    return False

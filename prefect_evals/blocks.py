@@ -1,0 +1,49 @@
+"""The block type for a store. Prefect's servers and workers import this module, so it stays light."""
+
+import functools
+from typing import Any, cast
+
+import httpx
+from prefect.blocks.core import Block
+from prefect.blocks.fields import SecretDict
+from prefect.context import FlowRunContext, TaskRunContext
+from prefect.settings import get_current_settings
+from pydantic import Field, field_validator
+
+from prefect_evals.errors import InputError
+
+__all__ = ["EvalsStore"]
+
+
+class EvalsStore(Block):
+    """A bucket or a folder for prefect-evals, with its credentials. `block://NAME/PATH` names a place in it."""
+
+    _block_type_name = "Evals Store"
+    _block_type_slug = "evals-store"
+
+    url: str = Field(description="Such as s3://evals, gs://evals/team or /mnt/evals.")
+    options: SecretDict = Field(
+        default_factory=lambda: SecretDict({}),
+        description='fsspec\'s options for it, such as {"key": "...", "secret": "...", "endpoint_url": "..."}.',
+    )
+
+    @field_validator("url")
+    @classmethod
+    def _names_one_place(cls, url: str) -> str:
+        if url.startswith("block://") or not (url.startswith("/") or "://" in url):
+            raise ValueError("give a bucket's URL or an absolute path")
+        return url
+
+
+@functools.cache
+def read_block(name: str) -> tuple[str, dict[str, Any]]:
+    """Kept, so that a run goes on while the server is away."""
+    if not (get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get()):
+        raise InputError(f"block://{name} is kept on a Prefect server. Set PREFECT_API_URL to it.")
+    try:
+        block = cast(EvalsStore, EvalsStore.load(name, _sync=True))
+    except ValueError:
+        raise InputError(f"There is no Evals Store block named {name!r}. Create it, or check the name.") from None
+    except httpx.HTTPError as error:
+        raise InputError(f"Cannot read the block {name!r} ({type(error).__name__}). Check PREFECT_API_URL.") from None
+    return block.url, block.options.get_secret_value()

@@ -1,0 +1,201 @@
+"""A lane: one loaded engine working through a job's shards, storing answers as they come."""
+
+import logging
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from prefect_evals.background import Stopped
+from prefect_evals.building import Build, build
+from prefect_evals.engines.child import Child
+from prefect_evals.errors import EngineCrash, EngineError
+from prefect_evals.lanes.backlog import Backlog
+from prefect_evals.lanes.board import COMPLETE, Board, Job, Report
+from prefect_evals.lanes.devices import free_slot
+from prefect_evals.lanes.suspects import Suspects
+from prefect_evals.lanes.timing import IDLE, Stopwatch
+from prefect_evals.loading import Seat, load_engine, seat
+from prefect_evals.models.model import require_unchanged
+from prefect_evals.planning.generators import Generator
+from prefect_evals.store.generations import store_probe
+from prefect_evals.store.store import Store
+from prefect_evals.worker.probing import CHANGES_NOTHING
+from prefect_evals.worker.protocol import Answer, Request, Slot
+
+logger = logging.getLogger(__name__)
+
+_SAVE_EVERY_SECONDS = 10.0
+_SAVE_EVERY_ANSWERS = 10_000
+_FRUITLESS_TRIES = 3
+# Past this, the fault is taken to be the engine's.
+_BLAMED_IN_A_ROW = 5
+
+
+class Lane:
+    def __init__(self, board: Board, job: Job, number: int, generators: dict[str, Generator], report: Report) -> None:
+        self._board = board
+        self._job = job
+        self._generators = generators
+        self._first = next(iter(generators.values()))
+        self._store = Store(job.store)
+        self._report = report
+        reloads_adapters = self._first.engine.options.reloads_for_adapters
+        self._backlog = Backlog(board, job, number, report, reloads_adapters=reloads_adapters)
+        self._stopwatch = Stopwatch()
+        self._seats: dict[str, Seat] = {}
+        self._probing: str | None = None
+        self._answers: list[Answer] = []
+        self._failures: dict[str, str] = {}
+        self._suspects = Suspects()
+
+    def run(self) -> None:
+        """Leave no request that this lane could answer. A job with no shards is only built."""
+        try:
+            built = self._build()
+            if self._job.shards:
+                self._stopwatch.enter(IDLE)
+                with free_slot(self._first.engine) as slot, tempfile.TemporaryDirectory() as scratch:
+                    self._stopwatch.enter("load")
+                    self._seat_generators(Path(scratch))
+                    self._serve_until_done(built, slot)
+        except EngineError as error:
+            self._give_up(list(self._generators.values()), error)
+        finally:
+            self._report.timing = {"candidates": list(self._generators), **self._stopwatch.read()}
+
+    def _build(self) -> Build:
+        acts = None
+        try:
+            built, acts = build(self._first, self._store), True
+            return built
+        except EngineError as error:
+            acts = False if str(error) == CHANGES_NOTHING else None
+            raise
+        finally:
+            # A merge is built only if its own probe passes.
+            for generator in self._generators.values():
+                if generator.merged_adapter and acts is not None:
+                    store_probe(self._store, generator.key, {"compared": "log-probabilities", "acts": acts})
+
+    def _seat_generators(self, scratch: Path) -> None:
+        for key, generator in {generator.key: generator for generator in self._generators.values()}.items():
+            try:
+                self._seats[key] = seat(generator, scratch)
+            except EngineError as error:
+                self._give_up([generator], error)
+
+    def _give_up(self, generators: list[Generator], error: EngineError) -> None:
+        cause = f"failed to {self._stopwatch.phase.replace('_', ' ')}: {error}"
+        keys = {generator.key for generator in generators}
+        names = [name for name, generator in self._generators.items() if generator.key in keys]
+        logger.error("Candidate %s %s", ", ".join(map(repr, names)), cause)
+        self._report.gave_up = dict.fromkeys(names, cause) | self._report.gave_up
+        self._seats = {key: each for key, each in self._seats.items() if key not in keys}
+
+    def _has_work(self) -> bool:
+        with_work = self._backlog.generators_with_work()
+        self._seats = {key: each for key, each in self._seats.items() if key in with_work}
+        return bool(self._seats)
+
+    def _serve_until_done(self, built: Build, slot: Slot | None) -> None:
+        crashes_by_progress: Counter[tuple[int, int]] = Counter()
+        while self._has_work():
+            try:
+                self._serve(built, slot)
+                return
+            except EngineCrash as crash:
+                if self._stopwatch.phase == "generate" and self._suspects.any_running:
+                    self._narrow_down(crash)
+                    continue
+                progress = (self._report.rows, len(self._report.gave_up))
+                crashes_by_progress[progress] += 1
+                if crashes_by_progress[progress] < _FRUITLESS_TRIES:
+                    logger.warning("The engine broke, and is started again: %s", crash)
+                elif self._probing:
+                    self._give_up(self._probed_generators(), crash)
+                else:
+                    raise
+
+    def _narrow_down(self, crash: EngineCrash) -> None:
+        culprit = self._suspects.blame()
+        if self._suspects.blamed_in_a_row > _BLAMED_IN_A_ROW:
+            raise crash
+        logger.warning("The engine broke, and is started again: %s", crash)
+        if culprit:
+            self._backlog.save([], {culprit: f"this request keeps crashing the engine: {crash}"})
+            self._report.rows += 1
+
+    def _serve(self, built: Build, slot: Slot | None) -> None:
+        self._stopwatch.enter("load")
+        self._suspects.engine_ended()
+        self._probing = None
+        logger.info("Loading %s on %s.", ", ".join(self._generators), self._first.engine.options.name)
+        with load_engine(built, list(self._seats.values()), self._job.extent, slot=slot) as child:
+            try:
+                self._converse(child)
+            except Stopped:
+                # Other lanes have answered these, and a second answer could differ by rounding from the published one.
+                if self._board.pulse() == COMPLETE:
+                    self._answers, self._failures = [], {}
+                raise
+            finally:
+                self._save()
+
+    def _shards(self) -> Iterator[dict[str, Any]]:
+        self._report.is_generating = True
+        for each, group in self._suspects.groups(list(self._seats.values())):
+            yield self._hand_out(each, group) | {"alone": True}
+        self._save()
+        latest = None
+        for handout in self._backlog.handouts(self._seats, lambda: self._stopwatch.enter(IDLE)):
+            if handout:
+                self._stopwatch.enter("generate")
+                latest = self._seats[handout.generator]
+                yield self._hand_out(latest, handout.requests)
+            elif latest:
+                yield latest.shard([]) | {"alone": True}
+                self._save()
+
+    def _hand_out(self, seat: Seat, requests: list[Request]) -> dict[str, Any]:
+        self._suspects.start(seat, requests)
+        return seat.shard(requests)
+
+    def _converse(self, child: Child) -> None:
+        shards = self._shards()
+        saved_at = time.monotonic()
+        while "result" not in (message := child.receive(timeout=1)):
+            if "wants" in message:
+                child.send(next(shards, None))
+            elif "phase" in message:
+                if self._stopwatch.phase == "load":
+                    require_unchanged(self._first.model)
+                self._stopwatch.enter(message["phase"])
+                self._probing = message.get("adapter")
+            elif "probe" in message:
+                for generator in self._probed_generators():
+                    store_probe(self._store, generator.key, message["probe"])
+            elif "answers" in message:
+                self._take_in(message)
+            if time.monotonic() - saved_at >= _SAVE_EVERY_SECONDS or len(self._answers) >= _SAVE_EVERY_ANSWERS:
+                self._save()
+                saved_at = time.monotonic()
+
+    def _take_in(self, message: dict[str, Any]) -> None:
+        answers = [Answer(*answer) for answer in message["answers"]]
+        self._answers += answers
+        self._failures |= message["failures"]
+        self._suspects.settle([*(answer.key for answer in answers), *message["failures"]])
+        self._stopwatch.count(message["tokens"], message["first_token_waits"])
+        self._report.rows += len(answers) + len(message["failures"])
+        self._report.tokens += message["tokens"]
+        self._report.under_way = message["under_way"]
+
+    def _probed_generators(self) -> list[Generator]:
+        return [each.generator for each in self._seats.values() if each.adapter == self._probing]
+
+    def _save(self) -> None:
+        self._backlog.save(self._answers, self._failures)
+        self._answers, self._failures = [], {}

@@ -1,0 +1,96 @@
+"""A lane's side of a job: do it in one thread, while another reports and watches the flow."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable
+
+from prefect_evals.background import Background, pause
+from prefect_evals.errors import InputError
+from prefect_evals.lanes.board import BEAT_EVERY_SECONDS, RELEASE, Board, Job, Report, Silence
+from prefect_evals.lanes.lane import Lane
+from prefect_evals.planning.descriptions import answer_question
+from prefect_evals.planning.generators import Generator, resolve_generators
+from prefect_evals.prebuilding import prebuild
+from prefect_evals.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+
+def do_job(
+    board: Board,
+    lane: int,
+    generators: dict[str, Generator] | None = None,
+    flow_has_ended: Callable[[], bool] = lambda: False,
+) -> None:
+    """`generators` are the flow's own, for a lane beside it. Elsewhere, a lane finds them for itself."""
+    if not (posted := board.posted()) or not isinstance(board.pulse(), int):
+        logger.info("There is no open job at %s.", board.files)
+        return
+    if posted["release"] != RELEASE:
+        releases = f"The flow has prefect-evals {posted['release']}, and this worker has {RELEASE}"
+        raise InputError(f"{releases}. Install the same release on both.")
+    job, report = Job.model_validate(posted), Report(host=socket.gethostname())
+    board.write_report(lane, report)
+    if flow_has_ended():
+        return
+    work = Background(lambda: _work(board, job, lane, generators, report))
+    try:
+        _report_while_wanted(board, lane, report, work, flow_has_ended)
+    finally:
+        work.stop()
+        report.ended = True
+        if board.pulse() is not None:
+            board.write_report(lane, report)
+
+
+def _report_while_wanted(
+    board: Board, lane: int, report: Report, work: Background[None], flow_has_ended: Callable[[], bool]
+) -> None:
+    silence, written, beaten = Silence(), report.model_copy(), time.monotonic()
+    while not work.has_ended(board.tick):
+        pause()
+        sign = board.pulse()
+        if is_due := time.monotonic() - beaten >= BEAT_EVERY_SECONDS:
+            report.beat, beaten = report.beat + 1, time.monotonic()
+        if not isinstance(sign, int) or silence.is_too_long(sign) or (is_due and flow_has_ended()):
+            logger.debug("The flow has ended, or needs no more from this lane.")
+            return
+        if report != written:
+            board.write_report(lane, written := report.model_copy())
+    work.result()
+
+
+def _work(board: Board, job: Job, lane: int, generators: dict[str, Generator] | None, report: Report) -> None:
+    try:
+        if job.kind == "describe":
+            (candidate,) = job.candidates.values()
+            report.result = answer_question(candidate.engine, **job.question)
+            return
+        generators = generators or _as_planned(job, report)
+    except InputError as error:
+        logger.error("This host cannot do the job: %s", error)
+        report.gave_up = dict.fromkeys(job.candidates, f"on {report.host}: {str(error).rstrip('.')}")
+        return
+    if job.kind == "compile":
+        report.result = prebuild(generators, Store(job.store), job.extent)
+    elif generators:
+        Lane(board, job, lane, generators, report).run()
+
+
+def _as_planned(job: Job, report: Report) -> dict[str, Generator]:
+    """Answers are filed under the planned keys, so a generator that differs on this host must give none."""
+    generators = resolve_generators(job.candidates)
+    for name, generator in list(generators.items()):
+        planned, found = job.identities[name], generator.identity
+        if planned["engine"] != found["engine"]:
+            report.has_another_engine = True
+            raise InputError(
+                f"the engine is {found['engine']}, but another worker described {planned['engine']}. "
+                "Give each kind of device and installation a pool or a queue of its own"
+            )
+        if changed := [part for part in planned if planned[part] != found.get(part)]:
+            cause = f"on {report.host}: its {' and '.join(changed)} changed since the flow read them. Run it again"
+            report.gave_up = report.gave_up | {name: cause}
+            del generators[name]
+    return generators

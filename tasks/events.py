@@ -1,0 +1,50 @@
+"""The events and the asset through which other flows and automations learn of a run."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prefect.assets import Asset, AssetProperties
+from prefect.events import emit_event
+
+from prefect_evals.errors import EvaluationFailed
+from prefect_evals.locations import is_url, redact
+from prefect_evals.publishing import Summary
+from prefect_evals.store.store import Store, slug
+
+_FACTS = ("name", "version", "uri", "complete", "limit", "requests")
+
+
+def versions_asset(store: str, name: str) -> Asset:
+    """An evaluation's folder of versions. Each run materialises it."""
+    folder = Store(store).shown(f"versions/{slug(name)}")
+    # Prefect bars most punctuation from a key, even escaped.
+    key = re.sub(r"[^\w:/.@=+~-]", "_", folder if is_url(folder) else f"file://{folder}")[:512]
+    return Asset(key=key, properties=AssetProperties(name=name))
+
+
+def facts_of(summary: Summary) -> dict[str, Any]:
+    return {key: summary[key] for key in _FACTS}
+
+
+def announce_version(summary: Summary) -> None:
+    if summary["new_version"]:
+        _emit("version.published", summary["name"], facts_of(summary))
+
+
+@contextmanager
+def announcing_failure() -> Iterator[dict[str, Any]]:
+    """Yield the event's payload, to which the block adds the spec's `name` once it is known."""
+    payload: dict[str, Any] = {"name": None}
+    try:
+        yield payload
+    except Exception as error:
+        facts = facts_of(error.summary) if isinstance(error, EvaluationFailed) else {}
+        _emit("run.failed", payload["name"], payload | facts | {"error": redact(str(error))[:2000]})
+        raise
+
+
+def _emit(event: str, name: str | None, payload: dict[str, Any]) -> None:
+    resource = {"prefect.resource.id": f"prefect-evals.evaluation.{slug(name or 'unknown')}"}
+    emit_event(f"prefect-evals.{event}", resource | {"prefect.resource.name": name or "unknown"}, payload=payload)

@@ -1,0 +1,43 @@
+"""Tasks for a team's own flows. Each does what the command of its name does."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from prefect_evals.preflight import preflight
+from prefect_evals.preview import preview
+from prefect_evals.spec import Spec
+from prefect_evals.store.export import export_version
+from prefect_evals.store.runs import find_version
+from prefect_evals.store.store import open_store
+from prefect_evals.store.versions import summarise
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def check(
+    spec: str | Path | dict[str, Any] | Spec, store: str | Path | None = None, limit: int | None = None
+) -> dict[str, Any]:
+    """Validate a spec, and return what a run would generate and reuse."""
+    return preview(*preflight(spec, _text(store), limit), limit)
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def show(name: str, store: str | Path | None = None) -> dict[str, Any]:
+    """Return the scores of NAME or NAME@VERSION."""
+    opened = open_store(_text(store))
+    return summarise(opened, find_version(opened, name))
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def export(
+    name: str, *, output: str | Path | None = None, hub: str | None = None, store: str | Path | None = None
+) -> None:
+    """Write the rows of NAME or NAME@VERSION to a file, or push the version to a dataset on the Hub."""
+    export_version(_text(store), name, _text(output), hub)
+
+
+def _text(place: str | Path | None) -> str | None:
+    return os.fspath(place) if place else None
