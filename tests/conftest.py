@@ -19,10 +19,12 @@ os.environ.update(
     PREFECT_EVALS_CACHE=f"{_HOME}/cache",
     HF_DATASETS_CACHE=f"{_HOME}/datasets",
 )
-pytest.register_assert_rewrite("conformance", "project")
+pytest.register_assert_rewrite("cluster", "conformance", "deployed", "project")
 
 from conformance import EVERY_ENGINE, installed  # noqa: E402
+from deployed import cluster, team  # noqa: E402, F401
 from project import Project  # noqa: E402
+from seaweed import s3, seaweed  # noqa: E402, F401
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 from prefect_evals.flows import evaluate
 from safetensors.numpy import save_file
@@ -55,11 +56,18 @@ def summary_of(spec, **arguments):
         return failure.summary
 
 
-def wait_for(condition, seconds=240):
+def wait_for(condition, seconds=240, every=0.1):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(every)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def wait_for_port(process, port, log=None):

@@ -7,7 +7,9 @@ import shutil
 import socket
 import subprocess
 
-from project import wait_for_port
+import fsspec
+import pytest
+from project import wait_for, wait_for_port
 
 from prefect_evals.processes import Tether
 
@@ -44,3 +46,37 @@ class Seaweed:
 
     def kill(self):
         self._server.end()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+
+    def bucket(self):
+        """The file system, once the bucket `evals` takes writes. Our variables must be in the environment."""
+        s3 = fsspec.filesystem("s3", use_listings_cache=False)
+
+        def takes_writes():
+            # The port opens before the server has a volume to write to.
+            with contextlib.suppress(OSError):
+                s3.makedirs("evals", exist_ok=True)
+                s3.pipe("evals/ready", b"yes")
+                return True
+
+        wait_for(takes_writes)
+        return s3
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    with Seaweed(tmp_path_factory.mktemp("seaweed")) as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3(seaweed):
+    return seaweed.bucket()

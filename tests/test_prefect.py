@@ -3,13 +3,15 @@
 import json
 import pickle
 import re
+import runpy
+from pathlib import Path
 
 import httpx
 import pytest
 from prefect import flow
 from prefect.server.api.server import SubprocessASGIServer
 from prefect_evals.flows import evaluate
-from project import questions, wait_for, write_jsonl
+from project import questions, read_jsonl, wait_for, write_jsonl
 
 from prefect_evals.planning.planner import make_plan
 from prefect_evals.spec import load_spec
@@ -74,6 +76,36 @@ def test_an_incomplete_run_fails_the_flow_run(project):
     state = evaluate(project.spec([*questions(1), {"q": "x", "a": ""}]), return_state=True)
     assert state.is_failed()
     assert state.result(raise_on_failure=False).summary["requests"]["failed"] == 1
+
+
+def events_of(name, *kinds):
+    found = ask_prefect("/events/filter", filter={"event": {"name": kinds}, "order": "ASC"})["events"]
+    return [event for event in found if name in event["resource"]["prefect.resource.id"]]
+
+
+def test_events_and_the_asset(project):
+    top = {"name": "announced", "store": "a store & more"}
+    version = project.run(questions(1), top=top)["version"]
+    assert not project.run(top=top)["new_version"]
+    incomplete = project.run([*questions(1), {"q": "x", "a": ""}], top=top)["version"]
+    assert evaluate(project.spec(top=top, prompt="{{ nothing }}"), return_state=True).is_failed()
+    wait_for(lambda: len(events_of("announced", "prefect-evals.run.failed")) == 2, every=1)
+    first, second = (event["payload"] for event in events_of("announced", "prefect-evals.run.failed"))
+    assert (first["version"], "INCOMPLETE" in first["error"], "nothing" in second["error"]) == (incomplete, True, True)
+    published = [event["payload"] for event in events_of("announced", "prefect-evals.version.published")]
+    assert [(each["version"], each["complete"]) for each in published] == [(version, True), (incomplete, False)]
+    assets = events_of("a_store___more/versions/announced", "prefect.asset.materialization.succeeded")
+    assert [event["payload"]["version"] for event in assets] == [version, version, incomplete]
+
+
+def test_the_example_pipeline(project):
+    pipeline = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "pipeline.py"))["release_report"]
+    spec = str(project.spec(questions(3)))
+    evaluate(spec, limit=1)
+    with pytest.raises(ValueError, match="would generate 2 answers"):
+        pipeline(spec, budget=1)
+    assert pipeline(spec)[0]["value"] == 1
+    assert len(read_jsonl(project.folder / f"{project.json('show', 'demo')['version']}.jsonl")) == 3
 
 
 def test_evaluate_inside_a_teams_own_flow(project):

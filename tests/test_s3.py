@@ -1,6 +1,5 @@
 """Specs, data, models, adapters and the store in a bucket of a real S3 server."""
 
-import contextlib
 import json
 import os
 import subprocess
@@ -9,40 +8,12 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import datasets
-import fsspec
 import pytest
 from project import COMMAND, questions, wait_for
-from seaweed import Seaweed
 
 from prefect_evals.lanes import lane
 
 pytestmark = pytest.mark.s3
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    seaweed = Seaweed(tmp_path_factory.mktemp("seaweed"))
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in seaweed.environment.items():
-            patch.setenv(name, value)
-        seaweed.start()
-        yield seaweed
-        seaweed.kill()
-
-
-@pytest.fixture(scope="module")
-def s3(server):
-    s3 = fsspec.filesystem("s3", use_listings_cache=False)
-
-    def takes_writes():
-        # The port opens before the server has a volume to write to.
-        with contextlib.suppress(OSError):
-            s3.makedirs("evals", exist_ok=True)
-            s3.pipe("evals/ready", b"yes")
-            return True
-
-    wait_for(takes_writes)
-    return s3
 
 
 @pytest.fixture
@@ -64,7 +35,7 @@ def outputs_of(summary):
     return list(datasets.load_dataset("parquet", data_files=f"{summary['uri']}/rows/*", split="train")["output"])
 
 
-def test_everything_lies_in_the_bucket(project, s3, bucket, server, monkeypatch):
+def test_everything_lies_in_the_bucket(project, s3, bucket, seaweed, monkeypatch):
     def upload(name):
         s3.put(str(project.folder / name), f"{bucket}/{name}", recursive=True)
 
@@ -91,19 +62,19 @@ def test_everything_lies_in_the_bucket(project, s3, bucket, server, monkeypatch)
     removed = project.json("prune", *store, "--keep", 1, "--grace-hours", 0, "--yes")["items"]
     assert [item["name"] for item in removed] == [f"demo@{first['version']}"]
     assert project.json("verify", *store)["damaged"] == []
-    secret = server.environment["AWS_SECRET_ACCESS_KEY"].encode()
+    secret = seaweed.environment["AWS_SECRET_ACCESS_KEY"].encode()
     assert not any(secret in content for content in s3.cat(s3.find(f"{bucket}/store")).values())
 
 
-def test_a_store_that_is_away_for_20_seconds(project, server, s3, bucket, monkeypatch, no_client_retries):
+def test_a_store_that_is_away_for_20_seconds(project, seaweed, s3, bucket, monkeypatch, no_client_retries):
     monkeypatch.setattr(lane, "_SAVE_EVERY_SECONDS", 0.5)
     project.model(delay=0.05)
 
     def outage():
         wait_for(lambda: s3.find(f"{bucket}/generations"))
-        server.kill()
+        seaweed.kill()
         time.sleep(20)
-        server.start()
+        seaweed.start()
 
     with ThreadPoolExecutor() as pool:
         over = pool.submit(outage)

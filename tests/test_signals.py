@@ -9,16 +9,9 @@ import time
 
 import psutil
 import pytest
-from project import COMMAND, questions, wait_for, write_jsonl
+from project import COMMAND, has_ended, questions, wait_for, write_jsonl
 
 ROWS = 400
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def interrupt(project, command, ready, signal_number):

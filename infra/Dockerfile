@@ -1,0 +1,42 @@
+# One target for each engine, and `control` for the server and the flows. From the repository's root:
+#   docker build -f infra/Dockerfile --target vllm -t prefect-evals:vllm .
+
+# Intel builds its NPU driver for this release. CUDA's libraries come with torch, and its driver from the host.
+FROM ubuntu:24.04 AS base
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates python3-venv tini \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/venv \
+    && useradd --create-home --uid 10001 evals \
+    && install -d -o evals /home/evals/.cache
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 DO_NOT_TRACK=1 PREFECT_SERVER_ANALYTICS_ENABLED=false
+COPY pyproject.toml README.md LICENSE /src/
+COPY prefect_evals /src/prefect_evals
+COPY flows /src/flows
+COPY tasks /src/tasks
+WORKDIR /home/evals
+ENTRYPOINT ["tini", "--"]
+
+FROM base AS control
+RUN pip install '/src[s3]'
+USER evals
+
+FROM base AS transformers
+RUN pip install '/src[transformers,s3]'
+USER evals
+
+FROM base AS vllm
+# It compiles kernels when it starts.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends build-essential python3-dev \
+    && rm -rf /var/lib/apt/lists/* \
+    && pip install '/src[vllm,s3]'
+USER evals
+
+FROM base AS openvino
+COPY infra/drivers /drivers
+RUN apt-get update \
+    && find /drivers -name '*.deb' -exec apt-get install -y --no-install-recommends {} + \
+    && rm -rf /var/lib/apt/lists/* \
+    && pip install '/src[openvino,s3]'
+USER evals
