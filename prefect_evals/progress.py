@@ -68,8 +68,9 @@ class Progress:
     def _line(self) -> str:
         line = f"{self._done} of {self._total} rows ({int(self.percent)}%)"
         under_way = min(sum(job[2] for job in self._jobs.copy().values()), self._total - self._done)
-        elapsed = time.monotonic() - self._started
-        if (worked := self._rows + under_way) <= 0 or elapsed < _REDRAW_EVERY_SECONDS:
+        if (worked := self._rows + under_way) <= 0:
             return line
+        # A job's first news may be its last, and took up to one look at the lanes.
+        elapsed = max(time.monotonic() - self._started, _REDRAW_EVERY_SECONDS)
         left = datetime.timedelta(seconds=round((self._total - self._done - under_way) * elapsed / worked))
         return f"{line}, {worked / elapsed:.2f} rows/s, {self._tokens / elapsed:.0f} tokens/s, {left} left"

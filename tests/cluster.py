@@ -16,7 +16,7 @@ from project import COMMAND, wait_for, wait_for_port
 
 from prefect_evals.processes import NO_USAGE_REPORTS, Tether
 
-PREFECT = str(Path(sys.executable).with_name("prefect"))
+PREFECT = [sys.executable, "-m", "prefect"]
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
@@ -75,7 +75,7 @@ class Cluster:
             "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "5",
             "PREFECT_UI_ENABLED": "0",
         }
-        command = [PREFECT, "server", "start", "--host", "127.0.0.1", "--port", str(self._port)]
+        command = [*PREFECT, "server", "start", "--host", "127.0.0.1", "--port", str(self._port)]
         wait_for_port(self._start("server", command, settings), self._port, self.folder / "server.log")
 
     def create_pool(self, name, **fields):
@@ -86,7 +86,7 @@ class Cluster:
 
     def start_worker(self, name, pool, *flags, **environment):
         settings = {"PREFECT_WORKER_QUERY_SECONDS": "2", "PREFECT_WORKER_PREFETCH_SECONDS": "0"} | environment
-        self._start(name, [PREFECT, "worker", "start", "--name", name, "--pool", pool, *flags], settings)
+        self._start(name, [*PREFECT, "worker", "start", "--name", name, "--pool", pool, *flags], settings)
 
     def wait_for_workers(self, pool, count):
         wait_for(lambda: len(self.post(f"/work_pools/{pool}/workers/filter")) >= count)
@@ -112,8 +112,8 @@ class Cluster:
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
 
-    def command(self, *arguments, program=COMMAND, **options):
-        command = [program, *map(str, arguments)]
+    def command(self, *arguments, program=(COMMAND,), **options):
+        command = [*program, *map(str, arguments)]
         return subprocess.run(command, env=self.environment, capture_output=True, text=True, **options)
 
     def request(self, method, path, **body):

@@ -1,6 +1,7 @@
 """A user's folder, with data, a spec and a store, and the commands that they would run in it."""
 
 import json
+import os
 import socket
 import sys
 import time
@@ -9,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
+from prefect.server.api.server import SubprocessASGIServer
 from prefect_evals.flows import evaluate
+from prefect_evals.flows.server import _server
 from safetensors.numpy import save_file
 from tiny import save_tokenizer
 
@@ -77,6 +80,14 @@ def wait_for_port(process, port, log=None):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     wait_for(is_up)
+
+
+def on_our_server():
+    """The environment for a command that shares this process's temporary server, which saves it starting one."""
+    with _server():
+        server = SubprocessASGIServer()
+        server.start()
+    return os.environ | {"PREFECT_API_URL": server.api_url}
 
 
 def questions(count):

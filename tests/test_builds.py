@@ -1,11 +1,10 @@
 """Builds in the store and on hosts. A host here is a cache folder."""
 
-import os
 import subprocess
 
 import pytest
 from prefect_evals.flows import build
-from project import COMMAND, questions, wait_for
+from project import COMMAND, on_our_server, questions, wait_for
 
 from prefect_evals import EvaluationFailed
 
@@ -30,8 +29,8 @@ def builds_begun(project):
 
 
 def start_build(project, host):
-    own = {"PREFECT_EVALS_CACHE": str(project.folder / host), "PREFECT_HOME": str(project.folder / f"{host}-prefect")}
-    return subprocess.Popen([COMMAND, "build", "spec.yaml"], env=os.environ | own)
+    own = {"PREFECT_EVALS_CACHE": str(project.folder / host)}
+    return subprocess.Popen([COMMAND, "build", "spec.yaml"], env=on_our_server() | own)
 
 
 def test_one_hosts_build_serves_the_rest(project, spec, move_to):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import datasets
 import pytest
-from project import COMMAND, questions, wait_for
+from project import COMMAND, on_our_server, questions, wait_for
 
 from prefect_evals.lanes import lane
 
@@ -88,7 +88,7 @@ def test_a_store_that_is_away_for_20_seconds(project, seaweed, s3, bucket, monke
 def test_two_runs_of_one_spec_at_once(project, bucket):
     project.model(delay=0.05)
     command = [COMMAND, "run", project.spec(questions(100)), "--store", bucket, "--json"]
-    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, env=on_our_server()) for _ in range(2)]
     first, second = (json.loads(run.communicate()[0]) for run in runs)
     assert (first["version"], outputs_of(first)) == (second["version"], ["ok"] * 100)
     assert project.json("verify", "--store", bucket)["damaged"] == []

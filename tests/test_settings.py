@@ -3,7 +3,6 @@
 import json
 import statistics
 from pathlib import Path
-from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
@@ -147,7 +146,7 @@ def test_the_default_engine(monkeypatch, devices, chosen):
     def describe(python, job, options, is_export):
         if options["name"] not in devices:
             raise EngineError("not installed")
-        return {"identity": {"device": devices[options["name"]]}, "recipe": None}
+        return {"identity": {"device": devices[options["name"]]}, "recipe": None, "slots": []}
 
     monkeypatch.setattr("prefect_evals.engines.engine.run_job", describe)
-    assert choose_engine(None, SimpleNamespace(is_openvino_export=False)).options.name == chosen
+    assert choose_engine(None, is_export=False).options.name == chosen

@@ -9,7 +9,7 @@ import time
 
 import psutil
 import pytest
-from project import COMMAND, has_ended, questions, wait_for, write_jsonl
+from project import COMMAND, has_ended, on_our_server, questions, wait_for, write_jsonl
 
 ROWS = 400
 
@@ -21,6 +21,8 @@ def interrupt(project, command, ready, signal_number):
             [COMMAND, *command],
             stdout=log,
             stderr=log,
+            # The other two signals must also end a temporary server in order.
+            env=on_our_server() if signal_number == signal.SIGTERM else None,
             start_new_session=True,
             # A shell ignores Ctrl-C in what it starts in the background, and the tests may have been.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),

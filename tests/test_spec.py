@@ -14,7 +14,7 @@ from prefect_evals import InputError, Spec
     [
         ({"promt": "x"}, "benchmarks.quiz.promt: unknown key. Did you mean 'prompt'?"),
         ({"top": {"gate": {"baseline": "tiny"}}}, "gate: unknown key"),
-        ({"candidate": {"pool": "x"}}, "candidates.tiny.pool: unknown key"),
+        ({"candidate": {"pools": "x"}}, "candidates.tiny.pools: unknown key"),
         ({"generation": {"max_token": 1}}, "Did you mean 'max_tokens'?"),
         ({"generation": {"max_tokens": 0}}, "generation.max_tokens: Input should be greater than or equal to 1"),
         ({"generation": {"max_tokens": 2048}}, "leaves no prompt in a context of 2048"),
