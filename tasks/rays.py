@@ -1,6 +1,7 @@
 """Ray as a site: each lane is a prefect-ray task."""
 
 import contextlib
+import contextvars
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -53,6 +54,8 @@ class RaySite:
         assert candidate.ray and candidate.place
         self.name, self.boards, self.wait_seconds = candidate.place, store, wait_seconds
         self._runner = runner
+        # prefect-ray pickles the context of the call. A task's would bring its parameters, so we use the flow's.
+        self._context = contextvars.copy_context()
         self._asked = candidate.ray
         self._needs = {"GPU": candidate.ray.gpus, "CPU": candidate.ray.cpus} | candidate.ray.resources
         # A cluster of our own will not grow.
@@ -63,6 +66,10 @@ class RaySite:
         self.lanes = max(self._room(), 1) if candidate.ray.gpus else 1
 
     def start(self, board: Board, lane: int, title: str) -> "_RayRun":
+        parameters = {"board": board.files.location, "number": lane, "title": title}
+        return _RayRun(self._context.copy().run(self._submit, parameters), self)
+
+    def _submit(self, parameters: dict[str, Any]) -> Any:
         asked = self._asked
         # Given the URL, a lane shares our temporary server, and starts none of its own.
         url = get_current_settings().api.url or SubprocessASGIServer().api_url
@@ -71,8 +78,7 @@ class RaySite:
             # Rounds of repair take the place of Ray's retries.
             remote_options(num_gpus=asked.gpus, num_cpus=asked.cpus, resources=asked.resources, max_retries=0),
         ):
-            parameters = {"board": board.files.location, "number": lane, "title": title}
-            return _RayRun(self._runner.submit(lane_task, parameters), self)
+            return self._runner.submit(lane_task, parameters)
 
     def obstacle(self) -> str | None:
         return None if self._room() else "no node has these resources"

@@ -12,7 +12,10 @@ from project import questions
 
 class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
-        self.answer([{"type": "file", "path": path, "size": 1, "oid": "0"} for path in self.server.files])
+        if self.headers["Authorization"] != "Bearer hf_right":
+            self.answer({"error": "Invalid credentials"}, 401)
+        else:
+            self.answer([{"type": "file", "path": path, "size": 1, "oid": "0"} for path in self.server.files])
 
     def do_POST(self):
         hub, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))

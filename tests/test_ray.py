@@ -19,17 +19,20 @@ def test_a_lane_on_each_gpu_and_repair_after_both_are_killed(project, monkeypatc
 
     def kill_the_lanes():
         try:
-            wait_for(lambda: len(project.engine_pids) == 2)
+            wait_for(lambda: len(project.engine_pids) == 2 or not brake.exists())
             for pid in project.engine_pids:
                 psutil.Process(pid).parent().kill()
         finally:
-            brake.unlink()
+            brake.unlink(missing_ok=True)
 
     ray.init("local", num_gpus=2, num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
     try:
         with ThreadPoolExecutor() as pool:
             killed = pool.submit(kill_the_lanes)
-            summary = project.run(questions(400), candidate={"ray": True})
+            try:
+                summary = project.run(questions(400), candidate={"ray": True})
+            finally:
+                brake.unlink(missing_ok=True)
             killed.result()
     finally:
         ray.shutdown()

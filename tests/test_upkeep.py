@@ -149,17 +149,18 @@ def test_prune_spares_what_a_live_run_may_own_and_what_is_not_ours(project):
     summary = run_built(project)
     (build,) = project.store.glob("builds/*")
     leftovers = [build / ("0" * 32) / "weights", project.store / f"runs/demo/.{'a' * 32}.partial"]
+    leftovers.append(project.store / f"work/{'b' * 32}/job.json")
     foreign = [project.store / "notes.txt", project.store / "builds/mine/notes.txt"]
     for path in (*leftovers, *foreign):
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("x")
     unpublished = shutil.copytree(summary["uri"], Path(summary["uri"]).with_name("0" * 12))
     (unpublished / "manifest.json").unlink()
     report = project.json("prune", "--yes")
-    assert (report["items"], report["spared"]) == ([], 3)
+    assert (report["items"], report["spared"]) == ([], 4)
     age(project, 3)
-    assert [kind for kind, _ in listed(project.json("prune", "--yes"))] == ["unfinished"] * 3
-    assert [path.exists() for path in (*leftovers, unpublished, *foreign)] == [False] * 3 + [True] * 2
+    assert [kind for kind, _ in listed(project.json("prune", "--yes"))] == ["unfinished"] * 4
+    assert [path.exists() for path in (*leftovers, unpublished, *foreign)] == [False] * 4 + [True] * 2
     assert project.cli("verify")[0] == 0
 
 
