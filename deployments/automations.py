@@ -9,6 +9,7 @@ from uuid import UUID
 
 from prefect import get_client
 from prefect.automations import Automation, ChangeFlowRunState, EventTrigger, Posture, RunDeployment
+from prefect.exceptions import ObjectNotFound
 
 
 def evaluate_new_checkpoints(deployment: UUID) -> Automation:
@@ -57,8 +58,13 @@ def save(automation: Automation) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
     with get_client(sync_client=True) as client:
-        save(evaluate_new_checkpoints(client.read_deployment_by_name(sys.argv[1]).id))
-    save(mark_dead_lanes())
+        try:
+            deployment = client.read_deployment_by_name(sys.argv[1])
+        except (IndexError, ObjectNotFound, ValueError):
+            sys.exit(f"Name a deployment that exists.\n\n{__doc__}")
+    if "spec" not in deployment.parameters:
+        sys.exit("That deployment has no spec. Make one that has with `prefect-evals deploy --spec`.")
+    for each in (evaluate_new_checkpoints(deployment.id), mark_dead_lanes()):
+        save(each)
+        print(f"Saved {each.name!r}.")

@@ -15,15 +15,6 @@ deployments:
     description: Download, merge, export, quantise and compile what the spec's candidates need, and generate nothing.
     work_pool: {name: control}
 
-  # One for each pool that a candidate may name. It bears the pool's name.
-  - name: gpu
-    entrypoint: prefect_evals.flows.lanes.lane
-    work_pool: {name: gpu}
-
-  - name: npu
-    entrypoint: prefect_evals.flows.lanes.lane
-    work_pool: {name: npu}
-
   # Give it your spec, and make it active.
   - name: nightly
     entrypoint: prefect_evals.flows.evaluation.evaluate
@@ -33,3 +24,12 @@ deployments:
       store: s3://evals/store
     schedules:
       - {slug: nightly, cron: "0 2 * * *", timezone: UTC, active: false}
+
+  # One for each pool that a candidate may name. It bears the pool's name.
+  - name: gpu
+    entrypoint: prefect_evals.flows.lanes.lane
+    work_pool: {name: gpu}
+
+  - name: npu
+    entrypoint: prefect_evals.flows.lanes.lane
+    work_pool: {name: npu}

@@ -4,7 +4,7 @@ import contextlib
 from uuid import UUID
 
 import httpx
-from prefect import flow
+from prefect import flow, get_run_logger
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
@@ -28,7 +28,9 @@ def lane(board: str, number: int, parent: UUID | None = None) -> None:
     fs, path = filesystem(board)
     with reaching(f"the store's {board}"):
         fs.exists(path)
-    do_job(Board(board), number, flow_has_ended=lambda: bool(parent and _has_ended(parent)))
+    rows = do_job(Board(board), number, flow_has_ended=lambda: bool(parent and _has_ended(parent)))
+    if rows:
+        get_run_logger().info("This lane finished %d requests.", rows)
 
 
 def _has_ended(run_id: UUID) -> bool:

@@ -41,7 +41,7 @@ def read_block(name: str) -> tuple[str, dict[str, Any]]:
     if not (get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get()):
         raise InputError(f"block://{name} is kept on a Prefect server. Set PREFECT_API_URL to it.")
     try:
-        block = cast(EvalsStore, EvalsStore.load(name, _sync=True))
+        block = cast(EvalsStore, EvalsStore.load(name, _sync=True))  # type: ignore[call-arg]
     except ValueError:
         raise InputError(f"There is no Evals Store block named {name!r}. Create it, or check the name.") from None
     except httpx.HTTPError as error:

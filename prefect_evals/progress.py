@@ -73,4 +73,4 @@ class Progress:
         # A job's first news may be its last, and took up to one look at the lanes.
         elapsed = max(time.monotonic() - self._started, _REDRAW_EVERY_SECONDS)
         left = datetime.timedelta(seconds=round((self._total - self._done - under_way) * elapsed / worked))
-        return f"{line}, {worked / elapsed:.2f} rows/s, {self._tokens / elapsed:.0f} tokens/s, {left} left"
+        return f"{line}, {worked / elapsed:.2f} rows/s, {self._tokens / elapsed:.1f} tokens/s, {left} left"

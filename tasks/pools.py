@@ -31,16 +31,41 @@ from prefect_evals.store.store import slug
 LANE_TAG = "prefect-evals-lane"
 
 
-def lane_deployment(pool: str) -> str:
-    return f"lane/{slug(pool)}"
-
-
 def read_pool(name: str) -> WorkPool:
     pools = {pool.name: pool for pool in ask(lambda client: client.read_work_pools())}
     with contextlib.suppress(ObjectNotFound):
         return pools.get(name) or ask(lambda client: client.read_work_pool(name))
     command = shlex.join(["prefect", "work-pool", "create", name, "--type", "process"])
     raise InputError(f"There is no work pool {name!r}. {suggest(name, pools)} `{command}` would make it.")
+
+
+def read_queue(pool: WorkPool, name: str | None) -> WorkQueue:
+    """Prefect would create a misspelt one, and the lanes would wait in it."""
+    queues = ask(lambda client: client.read_work_queues(work_pool_name=pool.name))
+    for queue in queues:
+        if queue.name == name if name else queue.id == pool.default_queue_id:
+            return queue
+    hint = suggest(str(name), [queue.name for queue in queues])
+    raise InputError(f"the pool {pool.name!r} has no queue {name!r}. {hint}")
+
+
+def read_deployment(name: str) -> DeploymentResponse | None:
+    try:
+        return ask(lambda client: client.read_deployment_by_name(name))
+    except ObjectNotFound:
+        return None
+
+
+def _lane_deployment(pool: str) -> str:
+    return f"lane/{slug(pool)}"
+
+
+def require_lane_deployment(pool: str) -> DeploymentResponse:
+    name = _lane_deployment(pool)
+    if not (deployment := read_deployment(name)) or deployment.work_pool_name != pool:
+        flag = shlex.join(["--lane-pool", pool])
+        raise InputError(f"the pool {pool!r} has no deployment {name}. Run `prefect-evals deploy` with `{flag}`")
+    return deployment
 
 
 class PoolSite:
@@ -54,16 +79,12 @@ class PoolSite:
             raise InputError("a `pool` needs a Prefect server. Set PREFECT_API_URL, or remove it")
         self.name, self.boards, self.wait_seconds = candidate.place, store, wait_seconds
         self._pool = read_pool(candidate.pool)
-        deployment = self._read_deployment()
-        self._queue = self._read_queue(candidate.queue or (deployment and deployment.work_queue_name))
+        found = read_deployment(_lane_deployment(candidate.pool))
+        self._queue = read_queue(self._pool, candidate.queue or (found.work_queue_name if found else None))
         workers = ask(lambda client: client.read_workers_for_work_pool(self._pool.name))
         live = sum(worker.status == WorkerStatus.ONLINE for worker in workers)
         self._refuse_starving(live)
-        if not deployment:
-            raise InputError(
-                f"{self.name} has no deployment {lane_deployment(candidate.pool)}. "
-                f"Run `prefect-evals deploy` with `--lane-pool {shlex.quote(candidate.pool)}`"
-            )
+        deployment = require_lane_deployment(candidate.pool)
         self._deployment = deployment.id
         infrastructure = [self._pool.base_job_template, deployment.job_variables]
         self._refuse_unmounted(store, json.dumps(infrastructure, ensure_ascii=False))
@@ -72,7 +93,7 @@ class PoolSite:
 
     def start(self, board: Board, lane: int, title: str) -> "_PoolRun":
         arguments = {"board": board.files.location, "number": lane, "parent": self._flow_run_id()}
-        run = ask(
+        run: Any = ask(
             lambda _: run_deployment(
                 self._deployment,
                 parameters=arguments,
@@ -94,21 +115,6 @@ class PoolSite:
             return "its queue is paused"
         needs_workers = not (self._pool.is_push_pool or self._pool.is_managed_pool)
         return "it has no live worker" if needs_workers and queue.status != WorkQueueStatus.READY else None
-
-    def _read_deployment(self) -> DeploymentResponse | None:
-        with contextlib.suppress(ObjectNotFound):
-            found = ask(lambda client: client.read_deployment_by_name(lane_deployment(self._pool.name)))
-            return found if found.work_pool_name == self._pool.name else None
-        return None
-
-    def _read_queue(self, name: str | None) -> WorkQueue:
-        """Prefect would create a misspelt one, and the lanes would wait in it."""
-        queues = ask(lambda client: client.read_work_queues(work_pool_name=self._pool.name))
-        for queue in queues:
-            if queue.name == name if name else queue.id == self._pool.default_queue_id:
-                return queue
-        hint = suggest(str(name), [queue.name for queue in queues])
-        raise InputError(f"the pool {self._pool.name!r} has no queue {name!r}. {hint}")
 
     def _holds_the_flow(self) -> bool:
         run = _deployed_run()
@@ -172,7 +178,7 @@ class _PoolRun:
         if state.type == StateType.SCHEDULED:
             return Status(trouble=self._site.obstacle())
         if state.type == StateType.PENDING:
-            return Status(trouble="a worker has taken the lane, but it has not started")
+            return Status(is_starting=True, trouble="a worker has taken the lane, but it has not started")
         return Status(is_running=True)
 
     def wait(self, seconds: float) -> None:

@@ -65,7 +65,7 @@ def test_a_real_model_by_command_and_then_by_schedule(team):
 def test_deploy_again_keeps_what_the_team_added(team):
     cluster, spec = team.cluster, team.project.spec(questions(1), top={"name": "Again"})
     command = ("deploy", "--pool", "control", "--lane-pool", "cpu", "--spec", spec.name, "--store", team.store)
-    assert team.project.cli(*command, "--cron", "0 2 1 1 *")[0] == 0
+    assert "-01-01 02:00:00" in team.project.cli(*command, "--cron", "0 2 1 1 *", "--timezone", "Europe/Berlin")[1]
     before = deployments(cluster)
     (name,) = (name for name in before if "again" in name)
     path = f"/deployments/{before[name]['id']}"
@@ -73,7 +73,8 @@ def test_deploy_again_keeps_what_the_team_added(team):
         "PATCH", path, job_variables={"env": {"A": "1"}}, parameters=before[name]["parameters"] | {"limit": 5}
     )
     cluster.request("PATCH", f"{path}/schedules/{before[name]['schedules'][0]['id']}", active=False)
-    assert team.project.cli(*command, "--cron", "0 3 1 1 *", "--timezone", "Europe/Berlin")[0] == 0
+    for flags in (["--cron", "0 3 1 1 *"], []):
+        assert f"{spec}  0 3 1 1 * (Europe/Berlin), paused" in team.project.cli(*command[:-2], *flags)[1]
     after = deployments(cluster)
     assert {name: each["id"] for name, each in after.items()} == {name: each["id"] for name, each in before.items()}
     (schedule,) = after[name]["schedules"]
@@ -116,10 +117,12 @@ def test_prefect_yaml_gives_the_same_deployments_with_a_short_form(team):
         (["--pool", "control", "--spec", "spec.yaml", "--store", "s3://me:hunter2@evals"], "has a login"),
         (["--pool", "control", "--spec", "spec.yaml", "--store", "/s", "--cron", "2am"], "A schedule looks like"),
         (["--pool", "control", "--spec", "spec.yaml", "--cron", "0 2 * * *", "--timezone", "Mars"], "Mars"),
+        (["--pool", "control", "--spec", "spec.yaml", "--cron", "0 2 31 2 *"], "names no day that exists"),
+        (["--pool", "control", "--spec", "spec.yaml", "--store", "/s"], "There is no work pool 'cpus'"),
     ],
 )
 def test_deploy_refuses(team, flags, message):
-    team.project.spec(questions(1))
+    team.project.spec(questions(1), candidate={"pool": "cpus"})
     before = deployments(team.cluster).keys()
     status, _, log = team.project.cli("deploy", *flags)
     assert (status, message in log, "hunter2" in log) == (2, True, False), log

@@ -59,7 +59,7 @@ def test_a_small_job_still_reaches_every_lane(tmp_path, count, lanes):
 
 def work_through(board, job, lane, *, reloads=False):
     """Answer all that the lane is handed. Return the handouts, and how many came before it first had to wait."""
-    own, handed, waits = Backlog(board, job, lane, Report(), reloads_adapters=reloads), [], []
+    own, handed, waits = Backlog(board, job, lane, Report(tokens=1, seconds=100), reloads_adapters=reloads), [], []
     generators = {shard.generator for shard in job.shards}
     for handout in filter(None, own.handouts(generators, lambda: waits.append(len(handed)))):
         handed.append(handout)
@@ -77,13 +77,13 @@ def test_the_shards_of_lanes_that_never_come_are_taken_at_once(tmp_path):
     assert (keys_in(handed), before_waiting) == (sorted(f"g{index}" for index in range(500)), len(handed))
 
 
-@pytest.mark.parametrize("has_ended", [False, True])
-def test_only_the_unsaved_rest_of_another_lanes_shard_is_done_again(tmp_path, monkeypatch, has_ended):
-    # Were the patience of an hour to apply to a lane that has ended, this would hang.
-    monkeypatch.setattr(backlog, "_PATIENCE_SECONDS", 3600 if has_ended else 0.05)
+@pytest.mark.parametrize("state", [{}, {"ended": True}, {"tokens": 10, "seconds": 3600}])
+def test_only_the_unsaved_rest_of_another_lanes_shard_is_done_again(tmp_path, monkeypatch, state):
+    # Were the patience of an hour to apply to a lane that has ended or lags, this would hang.
+    monkeypatch.setattr(backlog, "_PATIENCE_SECONDS", 3600 if state else 0.05)
     board, job = post(tmp_path, {"g": numbered(8)}, lanes=2)
     board.mark(0, Mark(0, 0))
-    board.write_report(0, Report(finished={0: 0b0101}, ended=has_ended))
+    board.write_report(0, Report(finished={0: 0b0101}, **state))
     handed, before_waiting = work_through(board, job, 1)
     assert (keys_in(handed[:before_waiting]), keys_in(handed[before_waiting:])) == (
         ["g4", "g5", "g6", "g7"],

@@ -25,7 +25,7 @@ def deploy(
         spec: Also deploy this spec, under its name. The workers must see it at this URL or path.
         store: That spec's store, in place of its own.
         cron: Run that spec on this schedule, such as "0 2 * * *".
-        timezone: The schedule's, such as Europe/Berlin. Default: UTC.
+        timezone: The schedule's, such as Europe/Berlin. Default: as it was, or UTC.
     """
     set_up_logs(verbose)
     from prefect_evals.flows import deploying
@@ -33,9 +33,4 @@ def deploy(
     from prefect_evals.tables import as_plain_text
 
     with explaining_server_faults("Start it, or check PREFECT_API_URL and PREFECT_API_AUTH_STRING."):
-        deployed = deploying.deploy(pool, lane_pool or [], spec, store, cron, timezone)
-    table = [["deployment", "pool", "schedule"]]
-    for each in deployed:
-        schedule = f"{each.schedule.cron} ({each.schedule.timezone})" if each.schedule else ""
-        table.append([f"{each.flow.name}/{each.name}", each.pool, schedule])
-    print(as_plain_text(table))
+        print(as_plain_text(deploying.deploy(pool, lane_pool or [], spec, store, cron, timezone)))

@@ -9,7 +9,6 @@ from prefect_evals.lanes.rounds import job_for
 from prefect_evals.lanes.sites import Sites
 from prefect_evals.lanes.supervising import run_alone
 from prefect_evals.planning.descriptions import Description, recall, remember
-from prefect_evals.planning.ledger import open_ledger
 from prefect_evals.planning.planner import Plan
 from prefect_evals.prebuilding import failed_build, prebuild
 from prefect_evals.spec import Candidate
@@ -37,10 +36,8 @@ def describe_at(
 def build_at(plan: Plan, candidates: list[str], sites: Sites) -> dict[str, Any]:
     """Build what these candidates' engine loads, where it would load it."""
     generators = {name: plan.generators[name] for name in candidates}
-    with open_ledger(plan.ledger) as ledger:
-        extent = ledger.extent([generator.key for generator in generators.values()])
+    job = job_for(plan, candidates, "compile")
     if not (place := plan.spec.candidates[candidates[0]].place):
-        return prebuild(generators, Store(plan.store), extent)
-    job = job_for(plan, candidates, kind="compile", extent=extent)
+        return prebuild(generators, Store(plan.store), job.extent)
     report, cause = run_alone(sites[place], job, is_remembered=generators[candidates[0]].engine.is_remembered)
     return report.result if report.result and not cause else failed_build(generators, str(cause))

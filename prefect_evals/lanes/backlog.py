@@ -17,6 +17,8 @@ _HANDED_OUT_AT_ONCE = 512
 # A shard in another lane's hands is done twice only after this wait, which grows with the job.
 _PATIENCE_SECONDS = 30.0
 _PATIENCE_SHARE = 0.1
+# Or at once, if over that long it has made tokens this many times slower.
+_LAGGARD_FACTOR = 3
 
 
 class Handout(NamedTuple):
@@ -118,13 +120,20 @@ class Backlog:
             holders, now, turns = self._board.holders(), time.monotonic(), {}
             for index in sorted(awaited, reverse=True):
                 holder = holders.get(index)
-                is_orphan = holder and holder.lane in reports and reports[holder.lane].ended
-                if is_orphan or now - self._first_seen.setdefault((index, holder), now) >= patience:
+                theirs = reports.get(holder.lane) if holder else None
+                if (theirs and self._is_not_worth_a_wait(theirs)) or now - self._first_seen.setdefault(
+                    (index, holder), now
+                ) >= patience:
                     turns[index] = holder.turn + 1 if holder else 0
             if turns:
                 return turns
             pause(self._board.tick)
         return {}
+
+    def _is_not_worth_a_wait(self, theirs: Report) -> bool:
+        own = self._report
+        is_slower = theirs.tokens * own.seconds * _LAGGARD_FACTOR < own.tokens * theirs.seconds
+        return theirs.ended or (is_slower and theirs.seconds >= _PATIENCE_SECONDS)
 
     def _reports(self) -> dict[int, Report]:
         return (self._board.reports() if self._job.lanes > 1 else {}) | {self._lane: self._report}

@@ -23,6 +23,7 @@ SILENCE_SECONDS = 60.0
 """After this long without a beat, a flow or a lane is taken to be dead."""
 ALL = -1
 """The mask of a finished shard."""
+Kind = Literal["describe", "build", "compile", "generate"]
 
 
 class Shard(NamedTuple):
@@ -32,7 +33,7 @@ class Shard(NamedTuple):
 
 
 class Job(BaseModel):
-    kind: Literal["describe", "build", "compile", "generate"]
+    kind: Kind
     store: str
     lanes: int = 1
     candidates: dict[str, Candidate]
@@ -62,6 +63,8 @@ class Report(BaseModel):
     rows: int = 0
     tokens: int = 0
     under_way: float = 0.0
+    seconds: float = 0.0
+    """Spent on those tokens."""
     finished: dict[int, int] = Field(default_factory=dict)
     """By shard, a mask of the requests whose answer or failure is saved."""
     gave_up: dict[str, str] = Field(default_factory=dict)

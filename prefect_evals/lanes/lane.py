@@ -191,6 +191,7 @@ class Lane:
         self._stopwatch.count(message["tokens"], message["first_token_waits"])
         self._report.rows += len(answers) + len(message["failures"])
         self._report.tokens += message["tokens"]
+        self._report.seconds = self._stopwatch.generating_seconds
         self._report.under_way = message["under_way"]
 
     def _probed_generators(self) -> list[Generator]:

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from prefect_evals.building import build_keys
-from prefect_evals.lanes.board import Board, Job, Report, new_board
+from prefect_evals.lanes.board import Board, Job, Kind, Report, new_board
 from prefect_evals.lanes.shards import post_shards
 from prefect_evals.lanes.sites import Beside, Site, Sites
 from prefect_evals.lanes.supervising import TRIES, Outcome, require_current, run_alone, supervise
@@ -42,10 +42,9 @@ def generate_missing(plan: Plan, candidates: list[str], progress: Progress, site
     timing: Timing = []
     first = plan.generators[candidates[0]]
     asked = max(plan.spec.candidates[name].lanes or 0 for name in candidates)
-    site = site_of(plan, candidates, sites)
+    site = _site_of(plan, candidates, sites)
     lanes = asked or site.lanes
-    with open_ledger(plan.ledger) as ledger:
-        job = job_for(plan, candidates, extent=ledger.extent([plan.generators[name].key for name in candidates]))
+    job = job_for(plan, candidates, "generate")
     # Otherwise each lane's host would build it.
     if lanes > 1 and not all(has_build(Store(plan.store), key) for key in build_keys(first)[-1:]):
         building = job.model_copy(update={"kind": "build"})
@@ -64,18 +63,21 @@ def generate_missing(plan: Plan, candidates: list[str], progress: Progress, site
     return timing
 
 
-def site_of(plan: Plan, candidates: list[str], sites: Sites) -> Site:
+def _site_of(plan: Plan, candidates: list[str], sites: Sites) -> Site:
     if place := plan.spec.candidates[candidates[0]].place:
         return sites[place]
     return Beside({name: plan.generators[name] for name in candidates}, plan.ledger.parent)
 
 
-def job_for(plan: Plan, candidates: list[str], **fields: Any) -> Job:
+def job_for(plan: Plan, candidates: list[str], kind: Kind) -> Job:
+    with open_ledger(plan.ledger) as ledger:
+        extent = ledger.extent([plan.generators[name].key for name in candidates])
     return Job(
+        kind=kind,
         store=plan.store,
         candidates={name: pinned(plan.spec.candidates[name], plan.generators[name]) for name in candidates},
         identities={name: plan.generators[name].identity for name in candidates},
-        **{"kind": "generate"} | fields,
+        extent=extent,
     )
 
 
@@ -121,7 +123,7 @@ def _lasting_cause(outcome: Outcome, candidate: str, tries_left: int) -> str | N
     return outcome.gave_up(candidate) or outcome.unserved or exhausted
 
 
-def _fail(plan: Plan, causes: dict[str, Any]) -> None:
+def _fail(plan: Plan, causes: dict[str, str | None]) -> None:
     with open_ledger(plan.ledger) as ledger:
         for name, cause in causes.items():
             if cause:

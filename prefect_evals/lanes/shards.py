@@ -11,7 +11,7 @@ from prefect_evals.lanes.board import Board, Shard
 from prefect_evals.planning.ledger import Ledger, PackedRequest
 
 # Enough that the last one is a small part of a lane's work.
-_SHARDS_A_LANE = 16
+_SHARDS_A_LANE = 32
 # An engine with fixed batches makes none larger than a shard.
 _FEWEST_REQUESTS = 32
 # A lane holds a whole shard in memory.

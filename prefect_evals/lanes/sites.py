@@ -11,6 +11,7 @@ from prefect_evals.planning.generators import Generator
 
 
 class Status(NamedTuple):
+    is_starting: bool = False
     is_running: bool = False
     has_ended: bool = False
     trouble: str | None = None
@@ -62,7 +63,7 @@ class Beside:
 
 
 class _ThreadRun:
-    def __init__(self, thread: Background[None]) -> None:
+    def __init__(self, thread: Background[int]) -> None:
         self._thread = thread
 
     def status(self) -> Status:

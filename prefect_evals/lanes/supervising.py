@@ -22,13 +22,14 @@ from prefect_evals.lanes.board import (
     Silence,
     new_board,
 )
-from prefect_evals.lanes.sites import LaneRun, Site
+from prefect_evals.lanes.sites import LaneRun, Site, Status
 
 logger = logging.getLogger(__name__)
 
 TRIES = 4
 """A first round, and three of repair."""
 _FAREWELL_SECONDS = 15.0
+_USUAL_START_SECONDS = 120.0
 
 
 @dataclass
@@ -129,21 +130,20 @@ class _Supervisor:
             elif (report or status.is_running) and self._silences[lane].is_too_long(report and report.beat):
                 self._runs.pop(lane).dismiss(is_dead=True)
                 self._lose(lane, f"gave no sign of life for {SILENCE_SECONDS:.0f} seconds")
-        waiting = [statuses[lane].trouble for lane in self._runs]
-        self._limit_the_wait(waiting[0] if waiting and all(waiting) else None)
+        self._limit_the_wait([statuses[lane] for lane in self._runs])
 
     def _lose(self, lane: int, trouble: str) -> None:
         self._outcome.lost = f"its lane on {self._site.name} {trouble}"
         logger.warning("The lane %r %s.", self._title(lane), trouble.rstrip("."))
 
-    def _limit_the_wait(self, obstacle: str | None) -> None:
-        if not obstacle:
+    def _limit_the_wait(self, statuses: list[Status]) -> None:
+        if not statuses or not all(status.trouble for status in statuses):
             self._unserved_since = None
             return
         self._unserved_since = self._unserved_since or time.monotonic()
         waited, limit = time.monotonic() - self._unserved_since, self._site.wait_seconds
-        # Every lane passes through a short start.
-        if waited >= min(limit, 2 * BEAT_EVERY_SECONDS):
+        obstacle = statuses[0].trouble
+        if waited >= min(limit, _USUAL_START_SECONDS if any(status.is_starting for status in statuses) else 0):
             self._warn(f"Waiting up to {limit:g} seconds (`max_wait`) for {self._site.name}: {obstacle}.")
         if waited >= limit:
             self._outcome.unserved = (

@@ -23,6 +23,10 @@ class Stopwatch:
         self._seconds[self.phase] += now - self._since
         self.phase, self._since = phase, now
 
+    @property
+    def generating_seconds(self) -> float:
+        return self._seconds["generate"] + (time.monotonic() - self._since) * (self.phase == "generate")
+
     def count(self, tokens: int, first_token_waits: list[float]) -> None:
         self._tokens += tokens
         self._waits.extend(first_token_waits)

@@ -22,18 +22,18 @@ def do_job(
     lane: int,
     generators: dict[str, Generator] | None = None,
     flow_has_ended: Callable[[], bool] = lambda: False,
-) -> None:
-    """`generators` are the flow's own, for a lane beside it. Elsewhere, a lane finds them for itself."""
+) -> int:
+    """Return how many requests it finished. A lane beside the flow gets its `generators`; others find their own."""
     if not (posted := board.posted()) or not isinstance(board.pulse(), int):
         logger.info("There is no open job at %s.", board.files)
-        return
+        return 0
     if posted["release"] != RELEASE:
         releases = f"The flow has prefect-evals {posted['release']}, and this worker has {RELEASE}"
         raise InputError(f"{releases}. Install the same release on both.")
     job, report = Job.model_validate(posted), Report(host=socket.gethostname())
     board.write_report(lane, report)
     if flow_has_ended():
-        return
+        return 0
     work = Background(lambda: _work(board, job, lane, generators, report))
     try:
         _report_while_wanted(board, lane, report, work, flow_has_ended)
@@ -42,6 +42,7 @@ def do_job(
         report.ended = True
         if board.pulse() is not None:
             board.write_report(lane, report)
+    return report.rows
 
 
 def _report_while_wanted(

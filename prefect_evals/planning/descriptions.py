@@ -66,8 +66,8 @@ def last_known(store: Store, candidate: Candidate, question: dict[str, Any]) -> 
     if kept := _kept(store, candidate, question):
         return _description(kept, is_remembered=True)
     logger.warning(
-        "This store has no description of the engine on %s yet. So nothing counts as reused there, and a run will "
-        "check its device and the adapters' shapes.",
+        "This store has no description of the engine on %s yet, so nothing counts as reused there. Only a run checks "
+        "that the place exists, its device, and the adapters' shapes.",
         candidate.place,
     )
     return Description(

@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -41,7 +42,7 @@ def _commit(repository: str, manifest: Manifest, files: dict[str, Path]) -> None
     if "manifest.json" not in present and present - {".gitattributes", "README.md"}:
         raise InputError(f"The dataset {repository} holds other data, which a version would hide. Name a new one.")
     outdated = sorted(path for path in present - files.keys() if path.startswith("rows/part-"))
-    operations = [
+    operations: list[Any] = [
         *(CommitOperationAdd(path, copy) for path, copy in files.items()),
         *map(CommitOperationDelete, outdated),
     ]
