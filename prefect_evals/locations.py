@@ -1,5 +1,6 @@
 """Paths and URLs: where they start, how they are shown, and writing a file whole or not at all."""
 
+import functools
 import glob
 import os
 import posixpath
@@ -119,8 +120,12 @@ def whole_file(location: str) -> Iterator[Path]:
     if not isinstance(fs, LocalFileSystem):
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder, "upload")
-            patiently(fs, lambda: fs.makedirs(posixpath.dirname(path), exist_ok=True))
-            patiently(fs, lambda: fs.put_file(os.path.join(folder, "upload"), path))
+            upload = functools.partial(fs.put_file, os.path.join(folder, "upload"), path)
+            try:
+                patiently(fs, upload)
+            except FileNotFoundError:  # A bucket has no folders, and asking for one each time would double the calls.
+                patiently(fs, lambda: fs.makedirs(posixpath.dirname(path), exist_ok=True))
+                patiently(fs, upload)
         return
     final = Path(path)
     final.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,6 @@ from typing import Any
 import ray
 from prefect import task
 from prefect.cache_policies import NO_CACHE
-from prefect.server.api.server import SubprocessASGIServer
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect_evals.tasks.logs import send_logs_to_prefect
 from prefect_ray import RayTaskRunner
@@ -70,6 +69,9 @@ class RaySite:
         return _RayRun(self._context.copy().run(self._submit, parameters), self)
 
     def _submit(self, parameters: dict[str, Any]) -> Any:
+        # Here, because each lane imports this module, and would pay seconds for it.
+        from prefect.server.api.server import SubprocessASGIServer
+
         asked = self._asked
         # Given the URL, a lane shares our temporary server, and starts none of its own.
         url = get_current_settings().api.url or SubprocessASGIServer().api_url

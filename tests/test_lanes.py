@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+import shutil
 import types
 from pathlib import Path
 
@@ -142,12 +143,20 @@ def test_a_worker_that_differs_from_the_described_one_gives_no_answer(project, p
     assert ("a pool or a queue of its own" in row["error"], project.engine_pids) == (True, [])
 
 
-def test_an_adapter_that_changes_before_its_lane_starts_fails_alone(project, pool):
+@pytest.mark.parametrize("cause", ["its adapter changed", "there is no folder"])
+def test_an_adapter_that_changes_or_goes_before_its_lane_starts_fails_alone(project, pool, cause):
     shared = {"model": "model", "engine": project.engine, "pool": "gpu"}
     candidates = {"base": shared, "tuned": shared | {"adapter": str(project.adapter())}}
-    pool.before = lambda title: title.startswith("generate") and project.adapter(update=2)
+
+    def train_on(title):
+        if title.startswith("generate"):
+            folder = project.adapter(update=2)
+            if "no folder" in cause:
+                shutil.rmtree(folder)
+
+    pool.before = train_on
     base, tuned = project.rows(questions(1), top={"candidates": candidates})
-    assert (base["output"], "its adapter changed since the flow read them" in tuned["error"]) == ("ok", True)
+    assert (base["output"], cause in tuned["error"]) == ("ok", True)
     assert pool.titles.count("describe the engine") == 1
 
 

@@ -10,7 +10,8 @@ from prefect_evals.lanes.sites import Beside, Site, Sites
 from prefect_evals.lanes.supervising import TRIES, Outcome, require_current, run_alone, supervise
 from prefect_evals.planning.generators import pinned
 from prefect_evals.planning.ledger import open_ledger
-from prefect_evals.planning.planner import Plan, read_new_answers
+from prefect_evals.planning.lookup import read_new_answers
+from prefect_evals.planning.planner import Plan
 from prefect_evals.progress import Listener, Progress
 from prefect_evals.store.builds import has_build
 from prefect_evals.store.store import Store
@@ -110,7 +111,7 @@ def _collect(plan: Plan, board: Board, generators: list[str]) -> None:
     with open_ledger(plan.ledger) as ledger:
         for generator in generators:
             for source in (board.files, Store(plan.store)):
-                for answers in read_new_answers(source, generator, ledger):
+                for answers in read_new_answers(source, generator, ledger, keys_first=False):
                     ledger.add_answers(answers, fresh=True)
         for failures in board.failures():
             ledger.add_failures(failures)

@@ -3,14 +3,15 @@
 import logging
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from prefect_evals.background import Background, pause
 from prefect_evals.errors import InputError
 from prefect_evals.lanes.board import BEAT_EVERY_SECONDS, RELEASE, Board, Job, Report, Silence
 from prefect_evals.lanes.lane import Lane
 from prefect_evals.planning.descriptions import answer_question
-from prefect_evals.planning.generators import Generator, resolve_generators
+from prefect_evals.planning.generators import Generator, Resolver
 from prefect_evals.prebuilding import prebuild
 from prefect_evals.store.store import Store
 
@@ -63,35 +64,42 @@ def _report_while_wanted(
 
 
 def _work(board: Board, job: Job, lane: int, generators: dict[str, Generator] | None, report: Report) -> None:
-    try:
-        if job.kind == "describe":
-            (candidate,) = job.candidates.values()
-            report.result = answer_question(candidate.engine, **job.question)
-            return
-        generators = generators or _as_planned(job, report)
-    except InputError as error:
-        logger.error("This host cannot do the job: %s", error)
-        report.gave_up = dict.fromkeys(job.candidates, f"on {report.host}: {str(error).rstrip('.')}")
+    if job.kind == "describe":
+        for name, candidate in job.candidates.items():
+            with _or_give_up(name, report):
+                report.result = answer_question(candidate.engine, **job.question)
+    elif not (generators := generators or _as_planned(job, report)):
         return
-    if job.kind == "compile":
+    elif job.kind == "compile":
         report.result = prebuild(generators, Store(job.store), job.extent)
-    elif generators:
+    else:
         Lane(board, job, lane, generators, report).run()
 
 
 def _as_planned(job: Job, report: Report) -> dict[str, Generator]:
     """Answers are filed under the planned keys, so a generator that differs on this host must give none."""
-    generators = resolve_generators(job.candidates)
-    for name, generator in list(generators.items()):
-        planned, found = job.identities[name], generator.identity
-        if planned["engine"] != found["engine"]:
-            report.has_another_engine = True
-            raise InputError(
-                f"the engine is {found['engine']}, but another worker described {planned['engine']}. "
-                "Give each kind of device and installation a pool or a queue of its own"
-            )
-        if changed := [part for part in planned if planned[part] != found.get(part)]:
-            cause = f"on {report.host}: its {' and '.join(changed)} changed since the flow read them. Run it again"
-            report.gave_up = report.gave_up | {name: cause}
-            del generators[name]
+    resolver, generators = Resolver(), {}
+    for name, candidate in job.candidates.items():
+        with _or_give_up(name, report):
+            generator = resolver.generator(candidate)
+            planned, found = job.identities[name], generator.identity
+            if planned["engine"] != found["engine"]:
+                report.has_another_engine = True
+                raise InputError(
+                    f"the engine is {found['engine']}, but another worker described {planned['engine']}. "
+                    "Give each kind of device and installation a pool or a queue of its own"
+                )
+            if changed := [part for part in planned if planned[part] != found.get(part)]:
+                raise InputError(f"its {' and '.join(changed)} changed since the flow read them. Run it again")
+            generators[name] = generator
     return generators
+
+
+@contextmanager
+def _or_give_up(candidate: str, report: Report) -> Iterator[None]:
+    """For that candidate alone: training may have removed one checkpoint of many."""
+    try:
+        yield
+    except InputError as error:
+        logger.error("This host cannot run %s: %s", candidate, error)
+        report.gave_up = report.gave_up | {candidate: f"on {report.host}: {str(error).rstrip('.')}"}

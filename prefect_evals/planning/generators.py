@@ -3,7 +3,7 @@
 import functools
 import logging
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,7 @@ class Generator:
 
 def resolve_generators(candidates: Mapping[str, Candidate], describe: Describe | None = None) -> dict[str, Generator]:
     """Without `describe`, each runs on this host."""
-    resolver = _Resolver(describe, {each.model for each in candidates.values() if each.adapter})
+    resolver = Resolver(describe, {each.model for each in candidates.values() if each.adapter})
     generators = {}
     for name, candidate in candidates.items():
         if candidate.model:
@@ -71,10 +71,10 @@ def pinned(candidate: Candidate, generator: Generator) -> Candidate:
     )
 
 
-class _Resolver:
+class Resolver:
     """Asks once about a model or an engine, however many adapters use it."""
 
-    def __init__(self, describe: Describe | None, adapted_models: set[str | None]) -> None:
+    def __init__(self, describe: Describe | None = None, adapted_models: Collection[str | None] = ()) -> None:
         self._describe = describe
         self._adapted_models = adapted_models
         self._fetch = functools.cache(fetch)

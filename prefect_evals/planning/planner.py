@@ -18,13 +18,12 @@ from prefect_evals.errors import InputError, within
 from prefect_evals.planning.descriptions import Describe
 from prefect_evals.planning.generators import Generator, resolve_generators
 from prefect_evals.planning.ledger import Ledger, open_ledger
+from prefect_evals.planning.lookup import read_new_answers
 from prefect_evals.planning.rows import RowPlanner
 from prefect_evals.prompts.doubts import doubts_about
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.spec import Spec
-from prefect_evals.store.generations import batches_of, read_batch
 from prefect_evals.store.store import Store
-from prefect_evals.worker.protocol import Answer
 
 logger = logging.getLogger(__name__)
 
@@ -117,14 +116,6 @@ def make_plan(
                 else:
                     ledger.add_answers(stored, fresh=False)
     return plan
-
-
-def read_new_answers(store: Store, generator: str, ledger: Ledger) -> Iterator[list[Answer]]:
-    """From the batches that this run has not read yet."""
-    for path in batches_of(store, generator):
-        if not ledger.has_read(store.uri(path)) and (answers := read_batch(store, path, ledger.wants_any)) is not None:
-            ledger.mark_read(store.uri(path))
-            yield answers
 
 
 def _place(benchmark: str, candidate: str) -> str:

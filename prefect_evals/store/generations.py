@@ -4,7 +4,6 @@ import hashlib
 import io
 import logging
 import posixpath
-from collections.abc import Callable
 from typing import IO, Any
 
 import pyarrow as pa
@@ -49,13 +48,19 @@ def batches_of(store: Store, generator: str) -> list[str]:
     return [f"generations/{generator}/{name}" for name in store.names_in(f"generations/{generator}")]
 
 
-def read_batch(store: Store, path: str, is_wanted: Callable[[list[str]], bool]) -> list[Answer] | None:
-    """Its answers, or `None` if it is damaged or gone. Of a batch that is not wanted, only the keys are read."""
+def read_keys(store: Store, path: str) -> list[str] | None:
+    """`None` if they cannot be read."""
     try:
-        if (keys := store.read(path, _keys_in)) is not None and not is_wanted(keys):
-            return []
-        content = store.read_bytes(path)
+        return store.read(path, _keys_in)
     except FileNotFoundError:  # Pruned since it was listed.
+        return None
+
+
+def read_batch(store: Store, path: str) -> list[Answer] | None:
+    """`None` if it is damaged or gone."""
+    try:
+        content = store.read_bytes(path)
+    except FileNotFoundError:
         return None
     if not is_named_for(path, hashlib.sha256(content).hexdigest()):
         logger.warning("Passed over %s, which is damaged.", path)
