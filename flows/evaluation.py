@@ -52,8 +52,11 @@ def evaluate(
 
 
 def _run(plan: Plan, sites: Sites, started: datetime.datetime) -> Summary:
+    plan.begin()
     artifact = ProgressArtifact(plan.spec.name)
     progress = start_progress(plan, artifact.update)
     artifact.update(progress.percent, "Rows answered")
     timing = for_each_group(plan, groups_with_work(plan), lambda group: generate_task(plan, group, progress, sites))
-    return publish_task(plan, started, [lane for lanes in timing for lane in lanes])
+    summary = publish_task(plan, started, [lane for lanes in timing for lane in lanes])
+    plan.finish(is_complete=summary["complete"])
+    return summary

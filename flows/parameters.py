@@ -9,7 +9,7 @@ from prefect_evals.tasks.logs import send_logs_to_prefect
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from prefect_evals.blocks import read_block
+from prefect_evals.blocks import forget_blocks
 from prefect_evals.preflight import preflight
 from prefect_evals.spec import Spec
 
@@ -25,8 +25,8 @@ StoreParameter = str | SkipJsonSchema[Path] | None
 def begin(spec: SpecParameter, store: StoreParameter, limit: int | None) -> tuple[Spec, str]:
     """Return the checked spec, and the place of its store."""
     send_logs_to_prefect()
-    # Its credentials may have changed since this process last ran a flow.
-    read_block.cache_clear()
+    # Their credentials may have changed since this process last ran a flow.
+    forget_blocks()
     context = FlowRunContext.get()
     is_deployed = bool(context and context.flow_run and context.flow_run.deployment_id)
     return preflight(spec, os.fspath(store) if store else None, limit, is_deployed=is_deployed)

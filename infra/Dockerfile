@@ -1,4 +1,5 @@
-# One target for each engine, and `control` for the server and the flows. From the repository's root:
+# One target for each local engine, and `control` for Prefect's server, the flows, and engines that are servers.
+# From the repository's root:
 #   docker build -f infra/Dockerfile --target vllm -t prefect-evals:vllm .
 
 # Intel builds its NPU driver for this release. CUDA's libraries come with torch, and its driver from the host.
@@ -18,7 +19,7 @@ WORKDIR /home/evals
 ENTRYPOINT ["tini", "--"]
 
 FROM base AS control
-RUN pip install '/src[s3]'
+RUN pip install '/src[openai,triton,s3]'
 USER evals
 
 FROM base AS transformers
@@ -31,6 +32,16 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends build-essential python3-dev \
     && rm -rf /var/lib/apt/lists/* \
     && pip install '/src[vllm,s3]'
+USER evals
+
+FROM base AS tensorrt-llm
+# Its packages conflict with ours, so a spec sets `python: /opt/trt/bin/python`.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends build-essential python3-dev libopenmpi-dev \
+    && rm -rf /var/lib/apt/lists/* \
+    && python3 -m venv /opt/trt \
+    && /opt/trt/bin/pip install 'tensorrt-llm>=1.2.1,<1.3' \
+    && pip install '/src[tensorrt-llm,s3]'
 USER evals
 
 FROM base AS openvino

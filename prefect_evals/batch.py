@@ -50,6 +50,7 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
             route=lambda fields: _candidate(spec, fields, names.adapter),
         )
         store.prepare_for_writing()
+        plan.begin()
         progress = start_progress(plan)
         timing = [lane for group in groups_with_work(plan) for lane in generate_missing(plan, group, progress, {})]
         with open_ledger(plan.ledger) as ledger:
@@ -57,6 +58,7 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
             added = {names.answer: "output"} | {extra: extra for extra in extras}
             columns += [*added, *([names.error] if counts["failed"] else [])]
             write_records(output, _answered(ledger, name, added, names.error), columns)
+        plan.finish(is_complete=not counts["failed"])
     return {"requests": counts, "timing": timing, "adapters": adapter_reports(plan)}
 
 

@@ -1,11 +1,12 @@
-"""The block type for a store. Prefect's servers and workers import this module, so it stays light."""
+"""A store's block type, and reading blocks. Prefect's servers and workers import this module, so it stays light."""
 
 import functools
-from typing import Any, cast
+from typing import Any
 
 import httpx
 from prefect.blocks.core import Block
 from prefect.blocks.fields import SecretDict
+from prefect.blocks.system import Secret
 from prefect.context import FlowRunContext, TaskRunContext
 from prefect.settings import get_current_settings
 from pydantic import Field, field_validator
@@ -38,12 +39,27 @@ class EvalsStore(Block):
 @functools.cache
 def read_block(name: str) -> tuple[str, dict[str, Any]]:
     """Kept, so that a run goes on while the server is away."""
+    block = _load(EvalsStore, name)
+    return block.url, block.options.get_secret_value()
+
+
+@functools.cache
+def read_secret_block(name: str) -> str:
+    return str(_load(Secret, name).get())
+
+
+def forget_blocks() -> None:
+    read_block.cache_clear()
+    read_secret_block.cache_clear()
+
+
+def _load(kind: type[Block], name: str) -> Any:
     if not (get_current_settings().api.url or FlowRunContext.get() or TaskRunContext.get()):
         raise InputError(f"block://{name} is kept on a Prefect server. Set PREFECT_API_URL to it.")
     try:
-        block = cast(EvalsStore, EvalsStore.load(name, _sync=True))  # type: ignore[call-arg]
+        return kind.load(name, _sync=True)  # type: ignore[call-arg]
     except ValueError:
-        raise InputError(f"There is no Evals Store block named {name!r}. Create it, or check the name.") from None
+        noun = kind.get_block_type_name()
+        raise InputError(f"There is no {noun} block named {name!r}. Create it, or check the name.") from None
     except httpx.HTTPError as error:
         raise InputError(f"Cannot read the block {name!r} ({type(error).__name__}). Check PREFECT_API_URL.") from None
-    return block.url, block.options.get_secret_value()

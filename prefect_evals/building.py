@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prefect_evals.adapters.adapter import Adapter
 from prefect_evals.adapters.plain import require_unchanged_adapter, write_plain
@@ -15,18 +15,20 @@ from prefect_evals.models.model import require_unchanged
 from prefect_evals.planning.generators import Generator
 from prefect_evals.store.builds import fetch_build, has_build, store_build
 from prefect_evals.store.store import Store
+from prefect_evals.worker.protocol import Extent
 
 logger = logging.getLogger(__name__)
 
 
 class Build(NamedTuple):
-    folder: Path
+    folder: Path | None
+    """Unless a server has the model."""
     key: str
     state: str
     """`built`, `fetched` from the store, `cached` on this host, or `not needed`."""
 
 
-def build(generator: Generator, store: Store | None) -> Build:
+def build(generator: Generator, extent: Extent, store: Store | None) -> Build:
     engine, model, adapter = generator.engine, generator.model, generator.merged_adapter
     weights_key = _weights_key(generator)
 
@@ -37,19 +39,19 @@ def build(generator: Generator, store: Store | None) -> Build:
 
     def export(out: Path) -> None:
         source = weights().folder
-        logger.info("Exporting the model for %s. This happens once.", engine.options.name)
-        run_job(engine.python, "build", options=engine.options.model_dump(), source=source, out=out)
+        logger.info("Building the model for %s. This happens once.", engine.options.name)
+        run_job(engine.python, "build", options=engine.for_child(), source=source, out=out, **_sizes(generator, extent))
         require_unchanged(model)
 
     if engine.recipe is None:
         return weights()
-    return _kept(_export_key(generator), store, export)
+    return _kept(_export_key(generator, extent), store, export)
 
 
-def build_keys(generator: Generator) -> list[str]:
+def build_keys(generator: Generator, extent: Extent) -> list[str]:
     """Those of its merge and its export, where it has them."""
     merge = [_weights_key(generator)] if generator.merged_adapter else []
-    return merge + ([] if generator.engine.recipe is None else [_export_key(generator)])
+    return merge + ([] if generator.engine.recipe is None else [_export_key(generator, extent)])
 
 
 def _weights_key(generator: Generator) -> str:
@@ -57,8 +59,13 @@ def _weights_key(generator: Generator) -> str:
     return digest("merge", model.digest, adapter.digest) if adapter else model.digest
 
 
-def _export_key(generator: Generator) -> str:
-    return digest(generator.engine.options.name, generator.engine.recipe, _weights_key(generator))
+def _sizes(generator: Generator, extent: Extent) -> dict[str, Any]:
+    return generator.engine.options.build_sizes(extent, generator.model.context or 0)
+
+
+def _export_key(generator: Generator, extent: Extent) -> str:
+    recipe = (generator.engine.recipe or {}) | _sizes(generator, extent)
+    return digest(generator.engine.options.name, recipe, _weights_key(generator))
 
 
 def _kept(key: str, store: Store | None, make: Callable[[Path], None]) -> Build:

@@ -11,7 +11,7 @@ from prefect_evals.data.sources import Record
 from prefect_evals.engines.child import Child
 from prefect_evals.errors import EngineError, InputError, RowError
 from prefect_evals.loading import Seat, load_engine, seat
-from prefect_evals.planning.generators import resolve_generators
+from prefect_evals.planning.generators import resolve_generators, with_adapters
 from prefect_evals.planning.planner import scratch_folder
 from prefect_evals.planning.rows import RowPlanner
 from prefect_evals.prompts.messages import Message, turn
@@ -92,10 +92,12 @@ def open_chat(spec: Spec) -> Iterator[Chat]:
     store = open_store(spec.store) if spec.store else None
     if store:
         store.prepare_for_writing()
-    context, settings = generator.model.context, resolved["generation"]
-    extent = Extent(context, settings["max_tokens"] or DEFAULT_MAX_TOKENS, context, "json_schema" in settings)
+    context, settings = generator.model.context or 0, resolved["generation"]
+    new_tokens, beams = settings["max_tokens"] or DEFAULT_MAX_TOKENS, settings.get("beams", 1)
+    extent = Extent(context, new_tokens, context, "json_schema" in settings, beams, "logprobs" in settings)
+    extent = with_adapters(extent, [generator])
     with scratch_folder() as scratch:
-        built, place = build(generator, store), seat(generator, scratch)
+        built, place = build(generator, extent, store), seat(generator, scratch)
         logger.info("Loading the model on %s.", generator.engine.options.name)
         with load_engine(built, [place], extent, stream=True) as child:
             yield Chat(child, place, planner, has_turns=resolved["chat_template"] is not None)

@@ -21,8 +21,8 @@ class Seat(NamedTuple):
     adapter: str | None
 
     def shard(self, requests: Iterable[Request]) -> dict[str, Any]:
-        tokenizer = self.generator.model.tokenizer.file
-        return {"adapter": self.adapter, "tokenizer": tokenizer, "requests": [vars(request) for request in requests]}
+        tokenizer = self.generator.model.tokenizer
+        return {"adapter": self.adapter, "tokenizer": tokenizer and tokenizer.file, "requests": [*map(vars, requests)]}
 
 
 def seat(generator: Generator, scratch: Path) -> Seat:
@@ -34,18 +34,25 @@ def load_engine(
     build: Build, seats: Sequence[Seat], extent: Extent, *, slot: Slot | None = None, stream: bool = False
 ) -> Child:
     model, engine = seats[0].generator.model, seats[0].generator.engine
-    ranks = {each.adapter: each.generator.adapter.rank for each in seats if each.adapter and each.generator.adapter}
+    tokenizer, adapters = model.tokenizer, list(dict.fromkeys(each.adapter for each in seats if each.adapter))
     needs = Needs(
         prompt_tokens=max(extent.prompt_tokens, len(model.probe)),
         new_tokens=max(extent.new_tokens, PROBE_TOKENS),
         total_tokens=max(extent.total_tokens, len(model.probe) + PROBE_TOKENS),
-        adapters=len(ranks),
-        rank=max(ranks.values(), default=0),
-        grammar_tokenizer=str(model.tokenizer.file.parent) if extent.has_schemas else None,
+        adapters=len(adapters),
+        rank=extent.rank,
+        grammar_tokenizer=str(tokenizer.file.parent) if tokenizer and extent.has_schemas else None,
         compiled=str(cache_root() / "compiled" / digest(build.key, engine.identity)),
+        modules=extent.modules,
+        has_logprobs=extent.has_logprobs,
+        tokenizer=str(tokenizer.file) if tokenizer else None,
+        eos_id=tokenizer.eos_id if tokenizer else None,
+        vocab_size=model.vocab_size,
     )
-    arguments = {"folder": build.folder, "needs": needs, "adapters": list(ranks), "probe": model.probe}
-    options = engine.options.model_dump() | (slot.options if slot else {})
+    # A server is warm already, and may charge for the call.
+    probe = model.probe if adapters or not engine.options.is_server else []
+    arguments = {"folder": build.folder, "needs": needs, "adapters": adapters, "probe": probe}
+    options = engine.for_child() | (slot.options if slot else {})
     return Child(
         engine.python, "serve", slot.environment if slot else None, options=options, stream=stream, **arguments
     )

@@ -17,7 +17,7 @@ def prebuild(generators: dict[str, Generator], store: Store, extent: Extent) -> 
     """Build one lane's model, and compile it if its engine does. A failure is reported, not raised."""
     first = next(iter(generators.values()))
     try:
-        built = build(first, store)
+        built = build(first, extent, store)
         if first.engine.options.compiles:
             _compile(list(generators.values()), built, extent)
     except EngineError as error:
@@ -25,7 +25,7 @@ def prebuild(generators: dict[str, Generator], store: Store, extent: Extent) -> 
     return _names(generators) | {
         "state": built.state,
         "compiled": first.engine.options.compiles,
-        "folder": str(built.folder),
+        "folder": built.folder and str(built.folder),
         "uri": None if built.state == "not needed" else store.shown(f"builds/{built.key}"),
         "error": None,
     }

@@ -89,6 +89,7 @@ def _scored_rows(plan: Plan, ledger: Ledger, tally: Tally) -> Iterator[dict[str,
             for scorer in scorers
         }
         tally.add(row["finish_reason"], scores, row["error"], truncated=row["truncated"])
+        tally.end_unknown += row["finish_reason"] == "unknown" and row["prompt"] is not None
         row["scores"] = {metric: score.value for metric, score in scores.items()} or None
         row["extracted"] = {metric: score.extracted for metric, score in scores.items()} or None
         yield row
@@ -109,7 +110,9 @@ def _manifest(plan: Plan, tallies: list[Tally], rows_digest: str) -> Manifest:
         "resolved": resolved,
         "uses": {
             "generators": sorted({generator.key for generator in plan.generators.values()}),
-            "builds": sorted({key for generator in plan.generators.values() for key in build_keys(generator)}),
+            "builds": sorted(
+                {key for name, *_ in plan.groups() for key in build_keys(plan.generators[name], plan.extent(name))}
+            ),
         },
         "spec": without_secrets(plan.spec.model_dump(mode="json", exclude_none=True)),
         "commits": {name: generator.model.commit for name, generator in plan.generators.items()},

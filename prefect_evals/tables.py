@@ -49,6 +49,8 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
             lines.append(f"{who}: {counts['failed']} failed, and count as wrong. The first: {counts['first_error']}")
         if counts["truncated"]:
             lines.append(f"{who}: {counts['truncated']} prompts were cut to fit the context.")
+        if unknown := counts.get("end_unknown"):
+            lines.append(f"{who}: the server did not say why {unknown} answers ended, so more may have been cut off.")
     return lines + probe_notices(summary)
 
 

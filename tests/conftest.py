@@ -21,10 +21,12 @@ os.environ.update(
 )
 pytest.register_assert_rewrite("cluster", "conformance", "deployed", "project")
 
-from conformance import EVERY_ENGINE, installed  # noqa: E402
+from conformance import EVERY_ENGINE, Subject  # noqa: E402
 from deployed import cluster, team  # noqa: E402, F401
 from project import Project  # noqa: E402
 from seaweed import s3, seaweed  # noqa: E402, F401
+from triton_server import triton  # noqa: E402, F401
+from vllm_server import vllm_server  # noqa: E402, F401
 
 
 @pytest.fixture
@@ -37,7 +39,7 @@ def project(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture(scope="module", params=EVERY_ENGINE)
 def engine(request):
-    return installed(request.param)
+    return Subject(request.param, request.getfixturevalue)
 
 
 @pytest.fixture

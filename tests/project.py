@@ -73,13 +73,13 @@ def has_ended(process):
         return True
 
 
-def wait_for_port(process, port, log=None):
+def wait_for_port(process, port, log=None, seconds=240):
     def is_up():
         assert process.poll() is None, log and log.read_text()[-2000:]
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
-    wait_for(is_up)
+    wait_for(is_up, seconds)
 
 
 def on_our_server():
@@ -88,6 +88,13 @@ def on_our_server():
         server = SubprocessASGIServer()
         server.start()
     return os.environ | {"PREFECT_API_URL": server.api_url}
+
+
+def standin_interpreter(folder, script):
+    python = folder / f"python-{Path(script).stem}"
+    python.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name(script)}" "$@"\n')
+    python.chmod(0o755)
+    return str(python)
 
 
 def questions(count):
@@ -99,9 +106,7 @@ class Project:
         self.folder = folder
         self.store = folder / "evals-store"
         self._capsys = capsys
-        self.python = folder / "python"
-        self.python.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{Path(__file__).with_name("standin.py")}" "$@"\n')
-        self.python.chmod(0o755)
+        self.python = Path(standin_interpreter(folder, "standin.py"))
         self.engine = {"name": "transformers", "python": str(self.python)}
         self.model()
 

@@ -81,11 +81,14 @@ class ScriptedRunner:
         pass
 
     def step(self):
+        from prefect_evals.worker.protocol import Update
+
         if self.waiting[0].key == "probe":
             if (self.folder / "slow").exists():
                 time.sleep(float((self.folder / "slow").read_text()))
             count = self.waiting.pop(0).max_tokens
-            return [("probe", [EOS] * count, None, [-1 - abs(self.update)] * count if self.gives_logprobs else None)]
+            logprobs = [-1 - abs(self.update)] * count if self.gives_logprobs else None
+            return [Update("probe", [EOS] * count, None, logprobs)]
         crash, refuse = self.folder / "crash", self.folder / "refuse"
         if crash.exists() and self.served == int(crash.read_text()):
             if self.served:
@@ -102,14 +105,14 @@ class ScriptedRunner:
         if self.script.get("delay"):
             self.note("served", prompt)
         if refuse.exists() and refuse.read_text() in prompt:
-            return [(request.key, [], "refused by the script", None)]
+            return [Update(request.key, [], "refused by the script")]
         reply = next((reply for cue, reply in self.script.get("replies", {}).items() if cue in prompt), "ok")
         if request.seed is not None:
             reply += f" {request.seed}"
         if self.update:
             reply += f" {self.update:g}"
         ids = [*ids_of(self.tokenizer, reply), EOS]
-        return [(request.key, ids, None, [-0.5] * len(ids))]
+        return [Update(request.key, ids, None, [-0.5] * len(ids))]
 
 
 def describe(options, is_export):

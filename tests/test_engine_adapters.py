@@ -1,4 +1,4 @@
-"""The conformance suite for adapters: every real engine must say what PEFT says."""
+"""The conformance suite for adapters: every engine that takes one must say what PEFT says."""
 
 import functools
 import json
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from conformance import honours, outputs, rows_by, spec_of_cases
+from conformance import LOCAL, TENSORRT, TRITON, Subject, outputs, rows_by, spec_of_cases
 from project import SMOL, questions, summary_of
 
 from prefect_evals.cache import cache_root
@@ -31,11 +31,32 @@ ADAPTERS = {
 }
 
 
+@pytest.fixture(scope="module", params=[*LOCAL, *TENSORRT, *TRITON])
+def engine(request):
+    return Subject(request.param, request.getfixturevalue)
+
+
 @pytest.fixture(scope="module")
-def adapters(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("adapters")
+def small_model(tmp_path_factory):
+    """Its heads share a key, so that one is narrower than a query."""
+    return tiny.save_random_llama(tmp_path_factory.mktemp("small"), num_key_value_heads=1)
+
+
+@pytest.fixture(scope="module")
+def model(engine, small_model):
+    # Some take the real model one request at a time, and vLLM's LoRA crawls on a CPU. Parity tests give those theirs.
+    return SMOL if engine.name in ("openvino", "transformers") else small_model
+
+
+@pytest.fixture(scope="module")
+def adapters(model, tmp_path_factory):
+    return adapters_for(model, tmp_path_factory.getbasetemp() / f"adapters-{Path(model).name}")
+
+
+@functools.cache
+def adapters_for(model, folder):
     return {
-        name: tiny.save_adapter(SMOL, folder / path, strength, seed=seed, **config)
+        name: tiny.save_adapter(model, folder / path, strength, seed=seed, **config)
         for seed, (name, (path, strength, config)) in enumerate(ADAPTERS.items(), -1)
     }
 
@@ -59,26 +80,24 @@ def peft_answers(model_name, adapter, prompts=tuple(PROMPTS)):
 
 
 @pytest.fixture(scope="module")
-def summary(engine, adapters, tmp_path_factory):
-    candidates = {
-        name: {"model": SMOL, "engine": engine, "adapter": folder}
-        for name, folder in ({"base": None} | adapters).items()
-    }
-    settings = {"max_tokens": NEW_TOKENS, "logprobs": honours(engine, {"logprobs": True})}
+def summary(engine, model, adapters, tmp_path_factory):
+    shared = engine.candidate(model)
+    candidates = {name: shared | {"adapter": folder} for name, folder in ({"base": None} | adapters).items()}
+    settings = {"max_tokens": NEW_TOKENS, "logprobs": engine.honours({"logprobs": True})}
     return summary_of(spec_of_cases(tmp_path_factory.mktemp("run"), candidates, {"shots": (PROMPTS, settings)}))
 
 
-def test_the_adapters_are_strong_enough_to_tell_apart(adapters):
-    texts = [peft_answers(SMOL, adapters.get(name))[0] for name in ("base", "L1", "L2", "wide")]
+def test_the_adapters_are_strong_enough_to_tell_apart(model, adapters):
+    texts = [peft_answers(model, adapters.get(name))[0] for name in ("base", "L1", "L2", "wide")]
     for index, first in enumerate(texts):
         for second in texts[:index]:
             assert sum(ours != theirs for ours, theirs in zip(first, second, strict=True)) >= 16
 
 
 @pytest.mark.parametrize("name", ["base", "L1", "L2", "wide"])
-def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, adapters, name):
+def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, model, adapters, name):
     rows = rows_by("candidate", summary)[name]
-    texts, logprobs = peft_answers(SMOL, adapters.get(name))
+    texts, logprobs = peft_answers(model, adapters.get(name))
     equal = [index for index, output in enumerate(outputs(rows)) if output == texts[index]]
     assert len(equal) >= 30, outputs(rows)
     for index in equal:
@@ -89,7 +108,7 @@ def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, adapters, nam
 def test_an_untrained_adapter_fails_alone(engine, summary):
     probes = {each["candidate"]: each["probe"]["acts"] for each in summary["adapters"]}
     failed = {each["candidate"]: each["failed"] for each in summary["rows"] if each["failed"]}
-    if honours(engine, {"logprobs": True}):
+    if engine.honours({"logprobs": True}):
         assert probes == {"L1": True, "L2": True, "wide": True, "untrained": False}
         assert failed == {"untrained": len(PROMPTS)}
     else:
@@ -98,15 +117,16 @@ def test_an_untrained_adapter_fails_alone(engine, summary):
 
 
 def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
-    # GPT-2 keeps its weights transposed, but vLLM has no LoRA for it.
-    model = (tiny.save_random_llama if engine["name"] == "vllm" else tiny.save_random_gpt2)(tmp_path / "model")
+    # GPT-2 keeps its weights transposed, but the others have no LoRA for it.
+    save = tiny.save_random_gpt2 if engine.name in ("openvino", "transformers") else tiny.save_random_llama
+    model = save(tmp_path / "model")
     adapters = {
         f"rank-{rank}": tiny.save_adapter(model, tmp_path / str(rank), 0.3, r=rank, target_modules="all-linear")
         for rank in (8, 48)
     }
     # A random model's logits lie so close that a 16-bit cache can swap them.
-    engine = engine | ({"cache_precision": "f32"} if engine["name"] == "openvino" else {})
-    candidates = {name: {"model": model, "adapter": folder, "engine": engine} for name, folder in adapters.items()}
+    shared = engine.candidate(model, **{"cache_precision": "f32"} if engine.name == "openvino" else {})
+    candidates = {name: shared | {"adapter": folder} for name, folder in adapters.items()}
     rows = rows_by("candidate", summary_of(spec_of_cases(tmp_path, candidates, FEW_CASES)))
     for name, folder in adapters.items():
         assert outputs(rows[name]) == peft_answers(model, folder, FEW)[0] != peft_answers(model, None, FEW)[0]

@@ -1,4 +1,4 @@
-"""The conformance suite: every real engine, in its child process, must give these results."""
+"""The conformance suite: every engine, in its child process, must give these results."""
 
 import itertools
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from conformance import honours, outputs, run_cases
+from conformance import LOCAL, TENSORRT, TRITON, on, outputs, run_cases
 from project import SMOL
 
 from prefect_evals.cache import cache_root
@@ -80,6 +80,9 @@ CASES = {
     "penalised_logprobs": (["p"], {"logprobs": True, "repetition_penalty": 1.3}),
     "held_logprobs": (["n"], {"logprobs": True, "min_tokens": 1}),
 }
+# As the docs say, TensorRT-LLM's bad words reach into the prompt, and behind Triton so do two of its penalties.
+WITH_THE_PROMPT = {"bad_words": [("b", "eos", 2), ("su", "eos", 3), ("u", "eos", 2)]}
+ON_TRITON = {"presence": [("q", "eos", 2)], "frequency": [("ppq", "eos", 4)]}
 
 
 @pytest.fixture(scope="module")
@@ -96,8 +99,13 @@ def scripted_model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def results(engine, scripted_model, tmp_path_factory):
     """The rows of each case whose settings the engine does not refuse."""
-    cases = {name: case for name, case in CASES.items() if honours(engine, case[1])}
-    return dict(run_cases(tmp_path_factory.mktemp("cases"), {"model": scripted_model, "engine": engine}, cases))
+    candidate = engine.candidate(scripted_model)
+    cases = {name: case for name, case in CASES.items() if engine.honours(case[1])}
+    if engine.gives_text:
+        # Refused where the tokenizer is known, and beyond sight where it is not. The bias would reach the BOS too.
+        for name in ("special", *["logit_bias"] * (engine.name == "triton")):
+            del cases[name]
+    return dict(run_cases(tmp_path_factory.mktemp("cases"), candidate, cases))
 
 
 @pytest.fixture
@@ -136,8 +144,16 @@ def rows(case, engine, results):
         ("beams_to_the_limit", [("ABC", "length", 3)]),
     ],
 )
-def test_texts(rows, expected):
-    assert [(row["error"] or row["output"], row["finish_reason"], row["output_tokens"]) for row in rows] == expected
+def test_texts(engine, case, rows, expected):
+    if engine.has_tensorrts_sampler:
+        expected = (WITH_THE_PROMPT | (ON_TRITON if engine.name == "triton" else {})).get(case, expected)
+    found = [(row["error"] or row["output"], row["finish_reason"], row["output_tokens"]) for row in rows]
+    if engine.gives_text:
+        # It may not say why it ended, and its count is of what the server generated.
+        assert [text for text, *_ in found] == [text for text, *_ in expected]
+        assert all(ours in (theirs, "unknown") for (_, ours, _), (_, theirs, _) in zip(found, expected, strict=True))
+    else:
+        assert found == expected
 
 
 @pytest.mark.parametrize("case", ["schema"])
@@ -146,8 +162,11 @@ def test_a_schema_shapes_the_answer(rows):
 
 
 @pytest.mark.parametrize("case", ["logprobs", "cool_logprobs", "penalised_logprobs", "held_logprobs"])
-def test_logprobs_are_the_models_own_whatever_chose_the_token(rows):
+def test_logprobs_are_the_models_own_whatever_chose_the_token(engine, rows):
     for row in rows:
+        if engine.gives_text:
+            assert row["token_ids"] is None
+            row["token_ids"] = tiny.ids_of(TOKENIZER, row["output"])
         tokens = [row["prompt"], *map(TOKENIZER.id_to_token, row["token_ids"])]
         odds = [ODDS.get(last, {"</s>": 1})[token] for last, token in itertools.pairwise(tokens)]
         assert row["logprobs"] == pytest.approx(list(map(math.log, odds)), abs=0.005)
@@ -177,8 +196,10 @@ def test_sampling_follows_the_settings(rows, weights):
 
 
 def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
-    small = {"args": engine["args"] | {"max_num_seqs": 3}} if engine["name"] == "vllm" else {"batch_size": 3}
-    candidate = {"model": scripted_model, "engine": engine | ({} if "pipeline" in engine else small)}
+    small = {"concurrency" if "url" in engine.options else "batch_size": 3}
+    if engine.name == "vllm":
+        small = {"args": engine.options["args"] | {"max_num_seqs": 3}}
+    candidate = engine.candidate(scripted_model, **{} if "pipeline" in engine.options else small)
     case = {"repeats": (["?"], {"temperature": 1, "repeats": 40})}
     same, other = (outputs(run_cases(tmp_path / str(seed), candidate, case, seed)["repeats"]) for seed in (0, 1))
     assert same == outputs(results["repeats"][:40]) != other
@@ -199,14 +220,16 @@ def reference_texts(model_name, rows, max_tokens):
     return texts
 
 
+@on(*LOCAL, *TENSORRT, *TRITON)
 def test_u4_uneven_prompts_up_to_the_last_position(engine, tmp_path):
     model = tiny.save_random_gpt2(tmp_path / "model")
     prompts = ["hi", "a</s>b", ("the quick brown fox " * 3)[:59]]
-    rows = run_cases(tmp_path, {"model": model, "engine": engine}, {"uneven": (prompts, {})})["uneven"]
+    rows = run_cases(tmp_path, engine.candidate(model), {"uneven": (prompts, {})})["uneven"]
     assert [row["prompt_tokens"] for row in rows] == [3, 4, 60]
     assert outputs(rows) == reference_texts(model, rows, lambda row: 64 - row["prompt_tokens"])
 
 
+@on(*LOCAL, TENSORRT[0])
 def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     facts = "".join(f"Question: What is {n} plus {n}?\nAnswer: {n} plus {n} is {2 * n}.\n\n" for n in range(2, 9))
     asked = ["Name a colour.", "What is the capital of France?", "Why is the sea salty?", "Count to five."]
@@ -214,7 +237,7 @@ def test_a_real_model_gives_the_references_texts(engine, tmp_path):
         "shots": ([f"{facts}Question: {question}\nAnswer:" for question in asked], {"max_tokens": 16}),
         "chat": (asked, {"max_tokens": 16}),
     }
-    rows = run_cases(tmp_path, {"model": SMOL, "engine": engine}, cases)
+    rows = run_cases(tmp_path, engine.candidate(SMOL), cases)
     assert rows["chat"][0]["prompt"].endswith("user\nName a colour.<|im_end|>\n<|im_start|>assistant\n")
     rows = rows["shots"] + rows["chat"]
     assert outputs(rows) == reference_texts(SMOL, rows, lambda row: 16)
@@ -222,6 +245,7 @@ def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     assert len(json.loads(manifest.read_text())["commits"]["it"]) == 40
 
 
+@on(*LOCAL, *TENSORRT)
 def test_a_checkpoint_that_lacks_a_tensor_is_not_filled_at_random(engine, scripted_model, tmp_path):
     from safetensors.torch import load_file, save_file
 
@@ -229,7 +253,7 @@ def test_a_checkpoint_that_lacks_a_tensor_is_not_filled_at_random(engine, script
     tensors = load_file(scripted_model / "model.safetensors")
     del tensors["lm_head.weight"]
     save_file(tensors, model / "model.safetensors", {"format": "pt"})
-    (row,) = run_cases(tmp_path, {"model": model, "engine": engine}, {"one": (["1"], {})})["one"]
+    (row,) = run_cases(tmp_path, engine.candidate(model), {"one": (["1"], {})})["one"]
     assert "such as lm_head.weight" in row["error"]
 
 

@@ -49,9 +49,9 @@ def test_compose_asks_for_credentials_and_opens_loopback_only():
 
 def test_each_engine_has_an_image_with_extras_that_exist():
     extras = tomllib.loads((INFRA.parent / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    targets = dict(re.findall(r"FROM base AS (\w+).*?/src\[(.*?)\]", (INFRA / "Dockerfile").read_text(), re.DOTALL))
-    assert targets.keys() == {"control", *ENGINES}
-    assert all(engine in targets[engine].split(",") for engine in ENGINES)
+    targets = dict(re.findall(r"FROM base AS ([\w-]+).*?/src\[(.*?)\]", (INFRA / "Dockerfile").read_text(), re.DOTALL))
+    assert targets.keys() == {"control", *ENGINES} - {"triton", "openai"}
+    assert all(engine in targets.get(engine, targets["control"]).split(",") for engine in ENGINES)
     assert {extra for listed in targets.values() for extra in listed.split(",")} <= extras.keys()
 
 

@@ -79,8 +79,9 @@ def test_an_incomplete_run_fails_the_flow_run(project):
 
 
 def events_of(name, *kinds):
-    found = ask_prefect("/events/filter", filter={"event": {"name": kinds}, "order": "ASC"})["events"]
-    return [event for event in found if name in event["resource"]["prefect.resource.id"]]
+    # The server filters, since one page would not hold the events of all earlier tests.
+    wanted = {"event": {"name": kinds}, "resource": {"labels": {"prefect.resource.name": name}}, "order": "ASC"}
+    return ask_prefect("/events/filter", filter=wanted)["events"]
 
 
 def test_events_and_the_asset(project):
@@ -94,7 +95,8 @@ def test_events_and_the_asset(project):
     assert (first["version"], "INCOMPLETE" in first["error"], "nothing" in second["error"]) == (incomplete, True, True)
     published = [event["payload"] for event in events_of("announced", "prefect-evals.version.published")]
     assert [(each["version"], each["complete"]) for each in published] == [(version, True), (incomplete, False)]
-    assets = events_of("a_store___more/versions/announced", "prefect.asset.materialization.succeeded")
+    assets = events_of("announced", "prefect.asset.materialization.succeeded")
+    assert all("a_store___more/versions/announced" in event["resource"]["prefect.resource.id"] for event in assets)
     assert [event["payload"]["version"] for event in assets] == [version, version, incomplete]
 
 

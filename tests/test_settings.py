@@ -9,7 +9,7 @@ import pytest
 from project import questions, read_jsonl, rows_of, write_jsonl
 
 from prefect_evals import InputError
-from prefect_evals.engines.engine import choose_engine
+from prefect_evals.engines.engine import Engine, choose_engine
 from prefect_evals.engines.options import ENGINES, OpenVinoOptions
 from prefect_evals.engines.table import settings_table
 from prefect_evals.errors import EngineError
@@ -46,11 +46,16 @@ def test_a_setting_that_cannot_be_honoured_is_refused(project, generation, messa
         ({"name": "openvino"}, {"min_p": 0.1, "top_p": 0.5}),
         ({"name": "openvino", "device": "npu"}, {"logprobs": True}),
         ({"name": "vllm"}, {"temperature": 0.001}),
+        ({"name": "tensorrt-llm"}, {"top_k": 1025}),
+        ({"name": "tensorrt-llm"}, {"min_tokens": 1, "logprobs": True}),
+        ({"name": "tensorrt-llm", "backend": "pytorch"}, {"temperature": 0.5, "logprobs": True}),
+        ({"name": "triton", "url": "localhost:8001"}, {"repetition_penalty": 1.1, "logprobs": True}),
+        ({"name": "openai", "url": "http://localhost/v1", "extra_body": {"temperature": None}}, {"temperature": 1}),
     ],
 )
 def test_limits_of_single_engines(engine, settings):
     with pytest.raises(InputError, match=next(iter(settings))):
-        ENGINES[engine["name"]].model_validate(engine).refuse_what_it_lacks(settings)
+        Engine(ENGINES[engine["name"]].model_validate(engine), {}, None).refuse_what_it_lacks(settings)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The facts about an adapter that planning needs, read from its configuration and its tensors' shapes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,6 +48,8 @@ class Adapter:
     rank: int
     pairs: dict[str, Pair] | None
     """By layer. An adapter that is more than plain LoRA has none, and PEFT merges it from its own files."""
+    blanks: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The inputs and outputs of layers that it leaves alone, but that its engine wants zeros for."""
 
 
 def fetch_adapter(source: AdapterSource) -> Files:

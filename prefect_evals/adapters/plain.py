@@ -26,10 +26,14 @@ def write_plain(adapter: Adapter, parent: Path) -> Path:
         spare = adapter.rank - len(down)
         plain[key_of(layer, "A")] = np.pad(down, ((0, spare), (0, 0)))
         plain[key_of(layer, "B")] = np.pad(up * np.float32(pair.scale), ((0, 0), (0, spare)))
+    for layer, (inputs, outputs) in adapter.blanks.items():
+        plain[key_of(layer, "A")] = np.zeros((adapter.rank, inputs), np.float32)
+        plain[key_of(layer, "B")] = np.zeros((outputs, adapter.rank), np.float32)
+    layers = [*adapter.pairs, *adapter.blanks]
     folder = parent / adapter.digest
     folder.mkdir(parents=True, exist_ok=True)
     save_file(plain, folder / WEIGHTS_FILE)
-    config = {"peft_type": "LORA", "r": adapter.rank, "lora_alpha": adapter.rank, "target_modules": list(adapter.pairs)}
+    config = {"peft_type": "LORA", "r": adapter.rank, "lora_alpha": adapter.rank, "target_modules": layers}
     (folder / CONFIG_FILE).write_text(json.dumps(config))
     return folder
 

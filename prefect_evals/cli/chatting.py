@@ -109,5 +109,6 @@ def _answer(opened: "Chat", text: str) -> bool:
         logger.error("Error in %s.%s", error, " /reset forgets the history." if opened.history else "")
         return False
     print(flush=True)
-    logger.info("(%.2f s, %d tokens, ended by %s)", seconds, len(answer.token_ids), answer.finish_reason)
+    count = "uncounted" if answer.output_tokens is None else answer.output_tokens
+    logger.info("(%.2f s, %s tokens, ended by %s)", seconds, count, answer.finish_reason)
     return True

@@ -29,15 +29,15 @@ class ModelFlags:
     """The model.
 
     Args:
-        model: A folder, Hub id or URL.
-        revision: A branch, tag or commit of a Hub model.
+        model: A folder, Hub id or URL; or a server's name for its model.
+        revision: A branch, tag or commit of a Hub model; or your name for a server's weights.
         adapter: A LoRA adapter, as PATH or NAME=PATH: a PEFT folder, a .safetensors file, a URL, or a Hub ID@REVISION.
         adapter_scale: The adapter's lora_alpha / r, in place of its adapter_config.json's.
         merge: Merge the adapter into the weights first.
         tokenizer: Another folder, Hub id or URL for the tokenizer.
         context: The most tokens in a prompt and its answer. Default: the model's.
-        engine: `openvino`, `transformers` or `vllm`. Default: the best one installed.
-        engine_option: KEY=VALUE for the engine that --engine names; repeatable. vLLM's own are args.KEY=VALUE.
+        engine: `openvino`, `transformers`, `vllm`, `tensorrt-llm`, `triton` or `openai`. Default: the best installed.
+        engine_option: KEY=VALUE for the engine that --engine names; repeatable. A nested one is such as args.KEY=VALUE.
         system: The system prompt, unless a record has its own.
         fold_system: Put the system prompt in the first user turn.
         chat: Use the model's chat template. Default: if it has one.
@@ -88,8 +88,9 @@ class ModelFlags:
     def _engine(self) -> dict[str, Any] | None:
         options: dict[str, Any] = {}
         for key, value in _pairs("--engine-option", self.engine_option).items():
-            if key.startswith("args."):
-                options.setdefault("args", {})[key.removeprefix("args.")] = _json_or_text(value)
+            if "." in key:
+                group, name = key.split(".", 1)
+                options.setdefault(group, {})[name] = value if group == "headers" else _json_or_text(value)
             else:
                 options[key] = value
         if options and not self.engine:

@@ -2,11 +2,12 @@
 
 import importlib.util
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from prefect_evals.engines.child import run_job
-from prefect_evals.engines.options import ENGINES, EngineOptions
+from prefect_evals.engines.options import AUTOMATIC, EngineOptions
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.worker.protocol import Slot
 
@@ -22,6 +23,10 @@ class Engine:
     """Where its lanes can run on this host. On a CPU, there are none."""
     is_remembered: bool = False
     """Whether an earlier run took this description."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What planning must know of a server, such as what it `lacks`, with a way out for each. They are in no key."""
+    trouble: str | None = None
+    """Why a server could not be asked, so that only its stored answers can be used."""
 
     @property
     def python(self) -> str:
@@ -31,13 +36,25 @@ class Engine:
         """For a job that is no engine's own: our interpreter if it has the package, or else the engine's."""
         return sys.executable if importlib.util.find_spec(package) else self.python
 
+    def for_child(self) -> dict[str, Any]:
+        return self.options.for_child(self.identity.get("model")) | {"identity": self.identity}
 
-def choose_engine(options: EngineOptions | None, *, is_export: bool) -> Engine:
+    def refuse_what_it_lacks(self, settings: Mapping[str, Any]) -> None:
+        name, found = self.options.name, self.facts.get("lacks", {})
+        for setting in sorted((self.options.lacks | found.keys()) & settings.keys()):
+            able = [other for other, kind in AUTOMATIC.items() if setting not in kind.model_validate({}).lacks]
+            others = " or ".join(f"{other} with its defaults" if other == name else other for other in able)
+            way_out = found.get(setting) or f"use {others}"
+            raise InputError(f"the engine {name} cannot honour `{setting}`. Remove it, or {way_out}.")
+        self.options.refuse_values(settings)
+
+
+def choose_engine(options: EngineOptions | None, *, is_export: bool, served: str | None = None) -> Engine:
     """The engine named, or else the best that is installed: vLLM on CUDA, OpenVINO on a CPU, then transformers."""
     if options:
-        return _describe(options, is_export)
+        return _describe(options, is_export, served)
     usable, refusals = [], []
-    for kind in ENGINES.values():
+    for kind in AUTOMATIC.values():
         try:
             usable.append(_describe(kind.model_validate({}), is_export))
         except InputError as error:
@@ -48,12 +65,11 @@ def choose_engine(options: EngineOptions | None, *, is_export: bool) -> Engine:
     return max(on_a_gpu, key=lambda engine: engine.options.name == "vllm") if on_a_gpu else usable[0]
 
 
-def _describe(options: EngineOptions, is_export: bool) -> Engine:
+def _describe(options: EngineOptions, is_export: bool, served: str | None = None) -> Engine:
     python = options.python or sys.executable
     try:
-        description = run_job(python, "describe", options=options.model_dump(), is_export=is_export)
+        description = run_job(python, "describe", options=options.for_child(served), is_export=is_export)
     except EngineError as error:
         raise InputError(f"{options.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
-    return Engine(
-        options, description["identity"], description["recipe"], [Slot(*each) for each in description["slots"]]
-    )
+    slots = [Slot(*each) for each in description["slots"]]
+    return Engine(options, description["identity"], description["recipe"], slots, facts=description.get("facts", {}))

@@ -1,12 +1,13 @@
 """The table of settings by engine in docs/engines.md. `python -m prefect_evals.engines.table` prints it."""
 
-from prefect_evals.engines.options import ENGINES, OpenVinoOptions
+from prefect_evals.engines.options import AUTOMATIC, OpenVinoOptions, TensorRtOptions
 from prefect_evals.spec import Generation
 
 
 def settings_table() -> str:
-    engines = {name: kind.model_validate({}) for name, kind in ENGINES.items()}
+    engines = {name: kind.model_validate({}) for name, kind in AUTOMATIC.items()}
     engines["openvino, stateful"] = OpenVinoOptions(pipeline="stateful")
+    engines |= {"tensorrt-llm": TensorRtOptions(), "tensorrt-llm, pytorch": TensorRtOptions(backend="pytorch")}
     by_support: dict[tuple[str, ...], list[str]] = {}
     for setting in Generation.model_fields:
         support = tuple("refused" if setting in engine.lacks else "yes" for engine in engines.values())

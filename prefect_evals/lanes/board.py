@@ -39,6 +39,7 @@ class Job(BaseModel):
     candidates: dict[str, Candidate]
     identities: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """By candidate, the generator that the flow planned with."""
+    occasion: str | None = None
     question: dict[str, Any] = Field(default_factory=dict)
     """What `describe` must know of the model."""
     extent: Extent = Extent(0, 0, 0, False)

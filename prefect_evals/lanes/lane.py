@@ -69,7 +69,7 @@ class Lane:
     def _build(self) -> Build:
         acts = None
         try:
-            built, acts = build(self._first, self._store), True
+            built, acts = build(self._first, self._job.extent, self._store), True
             return built
         except EngineError as error:
             acts = False if str(error) == CHANGES_NOTHING else None

@@ -47,7 +47,7 @@ def generate_missing(plan: Plan, candidates: list[str], progress: Progress, site
     lanes = asked or site.lanes
     job = job_for(plan, candidates, "generate")
     # Otherwise each lane's host would build it.
-    if lanes > 1 and not all(has_build(Store(plan.store), key) for key in build_keys(first)[-1:]):
+    if lanes > 1 and not all(has_build(Store(plan.store), key) for key in build_keys(first, job.extent)[-1:]):
         building = job.model_copy(update={"kind": "build"})
         report, cause = run_alone(site, building, is_remembered=first.engine.is_remembered)
         timing += _timing({0: report})
@@ -71,14 +71,13 @@ def _site_of(plan: Plan, candidates: list[str], sites: Sites) -> Site:
 
 
 def job_for(plan: Plan, candidates: list[str], kind: Kind) -> Job:
-    with open_ledger(plan.ledger) as ledger:
-        extent = ledger.extent([plan.generators[name].key for name in candidates])
     return Job(
         kind=kind,
         store=plan.store,
         candidates={name: pinned(plan.spec.candidates[name], plan.generators[name]) for name in candidates},
         identities={name: plan.generators[name].identity for name in candidates},
-        extent=extent,
+        occasion=plan.occasion.name if plan.occasion else None,
+        extent=plan.extent(candidates[0]),
     )
 
 

@@ -81,7 +81,7 @@ def _as_planned(job: Job, report: Report) -> dict[str, Generator]:
     resolver, generators = Resolver(), {}
     for name, candidate in job.candidates.items():
         with _or_give_up(name, report):
-            generator = resolver.generator(candidate)
+            generator = resolver.generator(candidate).on(job.occasion)
             planned, found = job.identities[name], generator.identity
             if planned["engine"] != found["engine"]:
                 report.has_another_engine = True

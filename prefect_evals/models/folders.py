@@ -19,8 +19,9 @@ from prefect_evals.locations import filesystem, is_url, reaching, redact, withou
 # Configuration, vocabularies and chat templates.
 SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
 OPENVINO_FILES = ("openvino_model.xml", "openvino_model.bin")
+TENSORRT_FILES = ("rank*.engine", "rank*_managed_weights.safetensors")
 # The first kind that a folder has is its weights.
-WEIGHT_FILES = (OPENVINO_FILES, ("model*.safetensors",), ("pytorch_model*.bin",))
+WEIGHT_FILES = (OPENVINO_FILES, TENSORRT_FILES, ("model*.safetensors",), ("pytorch_model*.bin",))
 # What file systems report that changes when a file does.
 _CHANGE_MARKS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "mtime", "LastModified", "Last-Modified")
 

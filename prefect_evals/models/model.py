@@ -1,6 +1,6 @@
 """The facts about a model that planning needs, read without loading its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +16,41 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len
 
 @dataclass(frozen=True)
 class Model:
-    folder: Path
+    folder: Path | None
+    """Unless a server has the weights."""
     commit: str | None
+    """For a server, the user's name for its weights, if there is one."""
     digest: str
-    tokenizer: Tokenizer
-    context: int
-    vocab_size: int | None
-    eos_ids: list[int]
-    is_quantised: bool
+    tokenizer: Tokenizer | None = None
+    """Unless a server takes messages. Then the rest is unknown too."""
+    context: int | None = None
+    eos_ids: list[int] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)
 
     @property
     def probe(self) -> list[int]:
-        return self.tokenizer.encode(PROBE_TEXT, add_special_tokens=True)
+        return self.tokenizer.encode(PROBE_TEXT, add_special_tokens=True) if self.tokenizer else []
+
+    @property
+    def vocab_size(self) -> int | None:
+        return self.config.get("vocab_size")
+
+    @property
+    def is_quantised(self) -> bool:
+        return "quantization_config" in self.config
 
     @property
     def is_openvino_export(self) -> bool:
-        return (self.folder / OPENVINO_FILES[0]).exists()
+        return bool(self.folder and (self.folder / OPENVINO_FILES[0]).exists())
+
+    @property
+    def is_tensorrt_engine(self) -> bool:
+        return bool(self.folder and "build_config" in self.config)
+
+    @property
+    def is_unversioned(self) -> bool:
+        """Whether its weights may change with nothing to show it."""
+        return not self.folder and not self.commit
 
 
 def weights_digest(folder: Path) -> str:
@@ -41,7 +60,7 @@ def weights_digest(folder: Path) -> str:
 
 def require_unchanged(model: Model) -> None:
     """Training may overwrite a checkpoint between its hashing and its loading."""
-    if weights_digest(model.folder) != model.digest:
+    if model.folder and weights_digest(model.folder) != model.digest:
         raise EngineError("the model's files changed during the run. Run it again once they are complete")
 
 
@@ -50,33 +69,44 @@ def resolve_model(fetched: Folder, context: int | None, tokenizer_folder: Path |
     if (folder / "adapter_config.json").exists():
         raise InputError(f"{folder} holds a LoRA adapter. Name it as the `adapter`, and its base as the `model`.")
     if not (folder / "config.json").exists() or not weight_files(folder):
-        raise InputError(f"{folder} lacks config.json or weights. Name a Hugging Face model or an OpenVINO export.")
+        raise InputError(f"{folder} lacks config.json or weights. Name a Hugging Face model, or an export of one.")
+    model = Model(folder, commit, weights_digest(folder))
+    return _with_tokens(model, folder, context, tokenizer_folder, adapter)
+
+
+def served_model(
+    name: str, revision: str | None, context: int | None, tokenizer_folder: Path | None, adapter: Path | None
+) -> Model:
+    """Its tokenizer's folder stands for it, with the config.json that lies there."""
+    model = Model(None, revision, digest("served", name, revision))
+    return _with_tokens(model, tokenizer_folder, context, None, adapter) if tokenizer_folder else model
+
+
+def _with_tokens(
+    model: Model, folder: Path, context: int | None, tokenizer_folder: Path | None, adapter: Path | None
+) -> Model:
     config = read_json(folder / "config.json")
     if config.get("is_encoder_decoder"):
         raise InputError(f"{folder} is an encoder-decoder model. Name a causal language model.")
-    config |= config.get("text_config") or {}
+    config |= config.get("text_config") or config.get("pretrained_config") or {}
     tokenizer = load_tokenizer(tokenizer_folder or folder)
     if adapter and not tokenizer_folder:
         tokenizer = adapted_tokenizer(tokenizer, adapter)
     # Of generation_config.json only the end tokens apply: every other setting is the spec's.
-    declared = [read_json(folder / "generation_config.json").get("eos_token_id"), config.get("eos_token_id")]
+    # A compiled engine has lost them, so there they come with the tokenizer.
+    origin = tokenizer_folder if tokenizer_folder and "build_config" in config else folder
+    declared = [read_json(origin / "generation_config.json").get("eos_token_id"), config.get("eos_token_id")]
     ends = next((ids if isinstance(ids, list) else [ids] for ids in declared if ids is not None), [])
-    return Model(
-        folder=folder,
-        commit=commit,
-        digest=weights_digest(folder),
-        tokenizer=tokenizer,
-        context=_context(config, context),
-        vocab_size=config.get("vocab_size"),
-        eos_ids=sorted({token for token in (*ends, tokenizer.eos_id) if token is not None}),
-        is_quantised="quantization_config" in config,
-    )
+    eos_ids = sorted({token for token in (*ends, tokenizer.eos_id) if token is not None})
+    return replace(model, tokenizer=tokenizer, context=_context(config, context), eos_ids=eos_ids, config=config)
 
 
 def _context(config: dict[str, Any], wanted: int | None) -> int:
     own = next((config[key] for key in _CONTEXT_KEYS if config.get(key)), None)
     # With scaled rotary positions, a model may reach past the length in its configuration.
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if compiled := config.get("build_config", {}).get("max_seq_len"):
+        own, rope = compiled, {}
     if own and wanted and wanted > own * rope.get("factor", 1):
         raise InputError(f"`context` is {wanted}, but the model has {own} positions. Lower it.")
     if not (context := wanted or own):

@@ -38,6 +38,13 @@ class Tokenizer:
             return ids[1:]
         return ids
 
+    def decode(self, ids: list[int]) -> str:
+        return str(_backend(self.file).decode(ids, skip_special_tokens=False))
+
+    def special_texts(self) -> dict[int, str]:
+        added = _backend(self.file).get_added_tokens_decoder()
+        return {token_id: token.content for token_id, token in added.items() if token.special}
+
 
 def load_tokenizer(source: Path) -> Tokenizer:
     files = {path.name: file_digest(path) for path in files_like(source, SMALL_FILES) if _may_shape_tokens(path)}

@@ -31,19 +31,25 @@ Describe = Callable[[Candidate, dict[str, Any]], Description]
 """Takes a candidate that runs elsewhere, and the keyword arguments of `answer_question`."""
 
 
-def answer_question(options: EngineOptions | None, *, is_export: bool, config: dict[str, Any] | None) -> dict[str, Any]:
+def answer_question(
+    options: EngineOptions | None, *, is_export: bool, config: dict[str, Any] | None, served: str | None = None
+) -> dict[str, Any]:
     """Describe this host's engine. The flow's host may have neither the engine, nor torch to lay a model out."""
-    engine, layers = choose_engine(options, is_export=is_export), None
+    engine, layers = choose_engine(options, is_export=is_export, served=served), None
     if config:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "config.json").write_text(json.dumps(config))
             layers = layers_of(Path(folder), engine)
-    return {
-        "options": engine.options.model_dump(),
-        "identity": engine.identity,
-        "recipe": engine.recipe,
-        "layers": layers,
-    }
+    return as_answer(engine, layers)
+
+
+def as_answer(engine: Engine, layers: Layers | None = None) -> dict[str, Any]:
+    described = {"identity": engine.identity, "recipe": engine.recipe, "facts": engine.facts}
+    return {"options": engine.options.model_dump(), **described, "layers": layers}
+
+
+def question_for_a_server(candidate: Candidate) -> dict[str, Any]:
+    return {"is_export": False, "config": None, "served": candidate.model}
 
 
 def remember(
@@ -61,10 +67,15 @@ def recall(store: Store, candidate: Candidate, question: dict[str, Any], stamp: 
     return _description(kept, is_remembered=True) if age < _LIFETIME else None
 
 
+def recall_at_any_age(store: Store, candidate: Candidate, question: dict[str, Any]) -> Description | None:
+    kept = _kept(store, candidate, question)
+    return _description(kept, is_remembered=True) if kept else None
+
+
 def last_known(store: Store, candidate: Candidate, question: dict[str, Any]) -> Description:
     """For a forecast, which starts nothing."""
-    if kept := _kept(store, candidate, question):
-        return _description(kept, is_remembered=True)
+    if kept := recall_at_any_age(store, candidate, question):
+        return kept
     logger.warning(
         "This store has no description of the engine on %s yet, so nothing counts as reused there. Only a run checks "
         "that the place exists, its device, and the adapters' shapes.",
@@ -81,10 +92,14 @@ def _kept(store: Store, candidate: Candidate, question: dict[str, Any]) -> dict[
 
 
 def _path(candidate: Candidate, question: dict[str, Any]) -> str:
-    return f"engines/{digest(candidate.place, candidate.engine and candidate.engine.model_dump(), question)}.json"
+    # A server's is recalled only to read its answers, so how it would be called does not matter.
+    manners = {"concurrency", "timeout", "patience", "api_key"} if candidate.is_served and not candidate.place else None
+    options = candidate.engine and candidate.engine.model_dump(exclude=manners)
+    return f"engines/{digest(candidate.place, options, question)}.json"
 
 
 def _description(answer: dict[str, Any], *, is_remembered: bool) -> Description:
     options = ENGINES[answer["options"]["name"]].model_validate(answer["options"])
-    engine = Engine(options, answer["identity"], answer["recipe"], is_remembered=is_remembered)
+    facts = answer.get("facts", {})
+    engine = Engine(options, answer["identity"], answer["recipe"], is_remembered=is_remembered, facts=facts)
     return Description(engine, answer["layers"])

@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS rows (
 );
 CREATE TABLE IF NOT EXISTS requests (key PRIMARY KEY, generator, tokens, settings);
 CREATE TABLE IF NOT EXISTS outcomes (
-    key PRIMARY KEY, fresh, output, finish_reason, stop, output_tokens, logprobs, error
+    key PRIMARY KEY, fresh, output, finish_reason, stop, prompt_tokens, output_tokens, logprobs, error
 );
 CREATE TABLE IF NOT EXISTS stored (key PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS batches_read (uri PRIMARY KEY);
@@ -34,7 +34,7 @@ CREATE INDEX IF NOT EXISTS requests_by_generator ON requests (generator);
 _UNANSWERED = "FROM requests WHERE generator = ? AND key NOT IN (SELECT key FROM outcomes)"
 _WEIGHT = "length(tokens) / 4 + json_extract(settings, '$.max_tokens')"
 
-_UNSET = vars(Request("", [], 0))
+_UNSET = {name: value for name, value in vars(Request("", [], 0)).items() if name not in ("key", "token_ids")}
 
 
 class PlannedRow(NamedTuple):
@@ -94,8 +94,7 @@ class Ledger:
 
     def add_request(self, generator: str, request: Request) -> None:
         """Equal requests share a key, so they are generated once."""
-        settings = {name: value for name, value in vars(request).items() if value != _UNSET[name]}
-        del settings["key"], settings["token_ids"]
+        settings = {name: value for name, unset in _UNSET.items() if (value := getattr(request, name)) != unset}
         # Big-endian, so that sorting the bytes brings shared prefixes together.
         tokens = struct.pack(f">{len(request.token_ids)}I", *request.token_ids)
         values = (request.key, generator, tokens, json.dumps(settings))
@@ -107,8 +106,11 @@ class Ledger:
 
     def add_answers(self, answers: Iterable[Answer], *, fresh: bool) -> None:
         self._sql_many(
-            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, NULL FROM requests WHERE key = ?",
-            ((fresh, a.text, a.finish_reason, a.stop, len(a.token_ids), _logprobs(a), a.key) for a in answers),
+            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, ?, NULL FROM requests WHERE key = ?",
+            (
+                (fresh, a.text, a.finish_reason, a.stop, a.counted_prompt, a.output_tokens, _logprobs(a), a.key)
+                for a in answers
+            ),
         )
 
     def mark_stored(self, answers: Iterable[Answer]) -> None:
@@ -122,19 +124,24 @@ class Ledger:
         self._sql("INSERT INTO batches_read VALUES (?)", (storable(batch),))
 
     def extent(self, generators: list[str]) -> Extent:
-        """Over all their requests, so that a resumed run finds the model that was compiled for its start."""
-        select = """SELECT max(prompt), max(new), max(prompt + new), count(schema) FROM (
+        """Over all their requests, answered or not."""
+        select = """SELECT max(prompt), max(new), max(prompt + new), count(schema), max(beams), count(logprobs) FROM (
                         SELECT length(tokens) / 4 AS prompt, json_extract(settings, '$.max_tokens') AS new,
-                               json_extract(settings, '$.json_schema') AS schema
+                               json_extract(settings, '$.json_schema') AS schema,
+                               json_extract(settings, '$.beams') AS beams,
+                               json_extract(settings, '$.logprobs') AS logprobs
                         FROM requests WHERE generator IN (SELECT value FROM json_each(?)))"""
-        prompt, new, total, schemas = self._sql(select, (json.dumps(generators),)).fetchone()
-        return Extent(prompt or 0, new or 0, total or 0, schemas > 0)
+        prompt, new, total, schemas, beams, logprobs = self._sql(select, (json.dumps(generators),)).fetchone()
+        return Extent(prompt or 0, new or 0, total or 0, schemas > 0, beams or 1, logprobs > 0)
 
     def add_failures(self, errors: Mapping[str, str]) -> None:
         self._sql_many("INSERT OR IGNORE INTO outcomes (key, error) VALUES (?, ?)", errors.items())
 
     def fail_unanswered(self, generator: str, error: str) -> None:
         self._sql(f"INSERT INTO outcomes (key, error) SELECT key, ? {_UNANSWERED}", (error, generator))
+
+    def has_failed_requests(self) -> bool:
+        return self._sql("SELECT 1 FROM outcomes WHERE error IS NOT NULL LIMIT 1").fetchone() is not None
 
     def count_unanswered(self, generator: str) -> int:
         return int(self._sql(f"SELECT count(*) {_UNANSWERED}", (generator,)).fetchone()[0])
@@ -170,7 +177,8 @@ class Ledger:
                       coalesce(r.output, o.output) AS output, target,
                       CASE WHEN coalesce(r.error, o.error) IS NULL THEN coalesce(finish_reason, 'unknown')
                            ELSE 'error' END AS finish_reason,
-                      stop, coalesce(r.error, o.error) AS error, prompt_tokens, output_tokens, truncated, logprobs
+                      stop, coalesce(r.error, o.error) AS error,
+                      coalesce(r.prompt_tokens, o.prompt_tokens) AS prompt_tokens, output_tokens, truncated, logprobs
                FROM rows r JOIN samples USING (benchmark, position) LEFT JOIN outcomes o USING (key)
                WHERE benchmark = :benchmark {"AND candidate = :candidate" if candidate else ""}
                ORDER BY position, repeat""",

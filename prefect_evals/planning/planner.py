@@ -15,15 +15,17 @@ from prefect_evals.adapters.matches import with_each_match
 from prefect_evals.data.formats import Fields
 from prefect_evals.data.sources import read_records
 from prefect_evals.errors import InputError, within
-from prefect_evals.planning.descriptions import Describe
-from prefect_evals.planning.generators import Generator, resolve_generators
+from prefect_evals.planning.descriptions import Describe, as_answer, question_for_a_server, remember
+from prefect_evals.planning.generators import Generator, resolve_generators, with_adapters
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.lookup import read_new_answers
+from prefect_evals.planning.occasions import Occasion, find_occasion
 from prefect_evals.planning.rows import RowPlanner
 from prefect_evals.prompts.doubts import doubts_about
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
+from prefect_evals.worker.protocol import Extent
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +49,30 @@ class Plan:
     """Records in each benchmark's data."""
     resolved: dict[str, dict[str, Any]]
     """Settings and chat template, by benchmark and then candidate."""
+    occasion: Occasion | None = None
+
+    def begin(self) -> None:
+        """Leave in the store what a later run must know of this one's servers."""
+        store = Store(self.store)
+        if self.occasion:
+            self.occasion.open(store)
+        for name, generator in self.generators.items():
+            candidate, engine = self.spec.candidates[name], generator.engine
+            if candidate.is_served and candidate.revision and not (candidate.place or engine.is_remembered):
+                remember(store, candidate, question_for_a_server(candidate), None, as_answer(engine))
+
+    def finish(self, *, is_complete: bool) -> None:
+        if self.occasion:
+            with open_ledger(self.ledger) as ledger:
+                is_worth_resuming = not is_complete and ledger.has_failed_requests()
+            if not is_worth_resuming:
+                self.occasion.close(Store(self.store))
+
+    def extent(self, candidate: str) -> Extent:
+        """Of its whole group, so that a resumed run finds what was built and compiled for its start."""
+        generators = [self.generators[name] for group in self.groups() if candidate in group for name in group]
+        with open_ledger(self.ledger) as ledger:
+            return with_adapters(ledger.extent([each.key for each in generators]), generators)
 
     def pairs(self) -> list[tuple[str, str]]:
         """Each benchmark with each of its candidates."""
@@ -58,14 +84,15 @@ class Plan:
 
     def groups(self) -> list[list[str]]:
         """The candidates that can share one loaded engine: a model with all its adapters."""
-        # An engine builds grammars from one vocabulary.
+        # An engine builds grammars, and a server's client spells words, from one vocabulary.
         has_schemas = any("json_schema" in self.settings(*pair) for pair in self.pairs())
         groups: dict[tuple[object, ...], list[str]] = {}
         for name, generator in self.generators.items():
             model, merged = generator.model, generator.merged_adapter
             loaded = (model.digest, merged and merged.digest, generator.engine.options.model_dump_json())
             place = self.spec.candidates[name].place
-            groups.setdefault((*loaded, place, has_schemas and model.tokenizer.digest), []).append(name)
+            vocabulary = (has_schemas or generator.engine.options.is_server) and generator.identity["tokenizer"]
+            groups.setdefault((*loaded, place, vocabulary), []).append(name)
         return list(groups.values())
 
 
@@ -86,7 +113,8 @@ def make_plan(
     describe: Describe | None = None,
 ) -> Plan:
     spec = with_each_match(spec)
-    plan = Plan(spec, store, limit, scratch / "ledger.sqlite", {}, {}, {name: {} for name in spec.benchmarks})
+    occasion = find_occasion(Store(store), spec, limit, fresh=fresh)
+    plan = Plan(spec, store, limit, scratch / "ledger.sqlite", {}, {}, {name: {} for name in spec.benchmarks}, occasion)
     samplers: dict[str, Sampler] = {}
     planners: dict[tuple[str, str], RowPlanner] = {}
     with open_ledger(plan.ledger) as ledger:
@@ -99,7 +127,8 @@ def make_plan(
                 planners[name, candidate] = RowPlanner(spec.benchmarks[name], spec.candidates[candidate], spec.seed)
                 planners[name, candidate].refuse_if_none_works(record for _, record in ledger.samples(name))
         _warn_of_doubtful_templates(plan, ledger)
-        plan.generators.update(resolve_generators(spec.candidates, describe))
+        for name, resolved in resolve_generators(spec.candidates, describe, Store(store)).items():
+            plan.generators[name] = resolved.on(occasion.name if occasion else None)
         for (name, candidate), planner in planners.items():
             if generator := plan.generators.get(candidate):
                 with within(_place(name, candidate)):
@@ -115,6 +144,9 @@ def make_plan(
                     ledger.mark_stored(stored)
                 else:
                     ledger.add_answers(stored, fresh=False)
+        for name, generator in plan.generators.items():
+            if generator.engine.trouble and ledger.count_unanswered(generator.key):
+                raise InputError(f"candidate {name!r}: {generator.engine.trouble}")
     return plan
 
 

@@ -12,7 +12,7 @@ from prefect_evals.planning.ledger import PlannedRow
 from prefect_evals.planning.requests import make_request
 from prefect_evals.planning.settings import request_fields, resolve_settings
 from prefect_evals.prompts.messages import Conversation
-from prefect_evals.prompts.prompter import Prompter
+from prefect_evals.prompts.prompter import MessagePrompter, Prompter, prompter_for
 from prefect_evals.prompts.samples import Sample, Target
 from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.worker.protocol import Request
@@ -29,14 +29,14 @@ class RowPlanner:
         self._conversation = Conversation(benchmark, candidate)
         self._settings = {} if candidate.column else resolve_settings(benchmark, candidate)
         self._fields: dict[str, Any] = {}
-        self._bound: tuple[Generator, Prompter] | None = None
+        self._bound: tuple[Generator, Prompter | MessagePrompter] | None = None
 
     def bind(self, generator: Generator) -> dict[str, Any]:
         """Return what was resolved, for the manifest."""
         context, max_tokens = generator.model.context, self._settings["max_tokens"]
-        if (max_tokens or 1) >= context:
+        if context and (max_tokens or 1) >= context:
             raise InputError(f"`max_tokens` of {max_tokens or 1} leaves no prompt in a context of {context}. Lower it.")
-        prompter = Prompter(self._benchmark, self._candidate, generator.model)
+        prompter = prompter_for(self._benchmark, self._candidate, generator.model)
         self._fields = request_fields(self._settings, generator)
         self._bound = generator, prompter
         return {"generation": self._settings, "chat_template": prompter.chat_template}
@@ -73,7 +73,7 @@ class RowPlanner:
             encoded = prompter.encode(prompt, self._settings["max_tokens"])
         except RowError as error:
             return [(row._replace(error=f"{sample.record.place}: {error}"), None) for _ in repeats]
-        row = row._replace(prompt_tokens=len(encoded.token_ids), truncated=encoded.truncated)
+        row = row._replace(prompt_tokens=len(encoded.token_ids) or None, truncated=encoded.truncated)
         requests = [make_request(generator, encoded, self._fields, (self._seed, sample.id, each)) for each in repeats]
         return [(row._replace(key=request.key), request) for request in requests]
 

@@ -5,7 +5,9 @@ import logging
 from typing import Any
 
 from prefect_evals.errors import InputError
+from prefect_evals.models.compiled import refuse_wider_beams
 from prefect_evals.planning.generators import Generator
+from prefect_evals.planning.texts import refuse_what_text_loses
 from prefect_evals.prompts.prompter import DEFAULT_MAX_TOKENS
 from prefect_evals.spec import Benchmark, Candidate
 
@@ -55,10 +57,14 @@ def resolve_settings(benchmark: Benchmark, candidate: Candidate) -> Settings:
 def request_fields(settings: Settings, generator: Generator) -> Settings:
     """The settings that act, as a `Request` holds them, for this model on this engine."""
     fields, model = _active(settings), generator.model
-    generator.engine.options.refuse_what_it_lacks(fields)
+    generator.engine.refuse_what_it_lacks(fields)
     for name in ("stop_token_ids", "logit_bias"):
         if (highest := max(fields.get(name, [0]))) >= (model.vocab_size or float("inf")):
             raise InputError(f"`{name}` names token {highest}, but the model has {model.vocab_size}. Check the id.")
+    refuse_what_text_loses(fields, generator)
+    refuse_wider_beams(model, fields.get("beams", 1))
+    for setting in fields.keys() & (warnings := generator.engine.facts.get("warnings", {})).keys():
+        logger.warning(warnings[setting])
     fields.pop("repeats", None)
     fields["eos_ids"] = [] if fields.pop("ignore_eos", False) else model.eos_ids
     if "logit_bias" in fields:
@@ -66,6 +72,7 @@ def request_fields(settings: Settings, generator: Generator) -> Settings:
     if "json_schema" in fields:
         fields["json_schema"] = json.dumps(fields["json_schema"])
     if "bad_words" in fields:
+        assert model.tokenizer
         spellings = [space + word.lstrip(" ") for word in fields["bad_words"] for space in ("", " ")]
         fields["bad_words"] = [
             ids for text in spellings if (ids := model.tokenizer.encode(text, add_special_tokens=False))

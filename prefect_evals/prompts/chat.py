@@ -8,6 +8,14 @@ from prefect_evals.prompts.messages import Message, turn
 from prefect_evals.spec import Candidate
 
 
+def folded(messages: list[Message]) -> list[Message]:
+    """With the system prompt in the first turn."""
+    if messages[0]["role"] != "system":
+        return messages
+    system, first, *rest = messages
+    return [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+
+
 class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str], candidate: Candidate) -> None:
         for unread in [name for name in candidate.template_args if name not in source]:
@@ -30,9 +38,7 @@ class ChatTemplate:
             raise InputError(f"{error}. Correct `chat_template`, or set `chat: false`.") from None
 
     def render(self, messages: list[Message]) -> str:
-        if self._fold_system and messages[0]["role"] == "system":
-            system, first, *rest = messages
-            messages = [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+        messages = folded(messages) if self._fold_system else messages
         if messages[0]["role"] == "system":
             try:
                 self._check([turn("system", ""), turn("user", "")])

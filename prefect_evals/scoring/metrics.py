@@ -26,6 +26,8 @@ class Tally:
     """Records in the data, of which a limit may take fewer."""
     repeats: int = 1
     truncated: int = 0
+    end_unknown: int = 0
+    """Generated rows whose server did not say why they ended."""
     first_error: str | None = None
     finishes: Counter[str] = field(default_factory=Counter)
     sums: dict[str, _Sums] = field(default_factory=dict)
@@ -52,6 +54,7 @@ class Tally:
             "failed": self.finishes["error"],
             "cut_off": self.finishes["length"],
             "truncated": self.truncated,
+            "end_unknown": self.end_unknown,
         }
 
     def _stderr(self, sums: _Sums) -> float | None:

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.nodes import MappingNode
 
+from prefect_evals.credentials import masked
 from prefect_evals.errors import InputError
 from prefect_evals.locations import absolute, filesystem, is_url, redact
 from prefect_evals.section import Section
@@ -19,6 +20,7 @@ from prefect_evals.spec.schema import HubData, Spec
 
 Keys = Sequence[str | int]
 _LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "adapter", "path", "data", "hub")
+_FILES_OF_ENGINES = ("ca_file", "cert_file", "key_file", "calibration")
 _QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
 
 
@@ -52,8 +54,9 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any] | Spec) -> Spec
 def without_secrets(content: Any, key: str = "") -> Any:
     """Plain data from a spec, or a flow's parameters, with no credentials left in the URLs that it reads."""
     if isinstance(content, Mapping):
-        return {name: without_secrets(value, name) for name, value in content.items()}
-    return redact(content) if isinstance(content, str) and key in _LOCATION_KEYS else content
+        shown = masked(content) if key == "engine" else content
+        return {name: without_secrets(value, name) for name, value in shown.items()}
+    return redact(content) if isinstance(content, str) and key in (*_LOCATION_KEYS, "url") else content
 
 
 def locations_in(section: Section, keys: Keys = ()) -> Iterator[tuple[str, str]]:
@@ -64,7 +67,7 @@ def locations_in(section: Section, keys: Keys = ()) -> Iterator[tuple[str, str]]
             yield from locations_in(part, [*keys, name, key])
         if isinstance(value, Section):
             yield from locations_in(value, [*keys, name])
-        elif isinstance(value, str) and name in (*_LOCATION_KEYS, "python"):
+        elif isinstance(value, str) and name in (*_LOCATION_KEYS, *_FILES_OF_ENGINES, "python"):
             yield _dotted([*keys, name]), value
 
 
@@ -126,8 +129,12 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
 
     content = spec.model_dump()
     content["store"] = spec.store and absolute(spec.store, base)
-    for candidate in content["candidates"].values():
-        if model := candidate["model"]:
+    for name, candidate in content["candidates"].items():
+        model, options = candidate["model"], spec.candidates[name].engine
+        if options and options.is_server:
+            # Servers often name a model by its Hub id or its folder.
+            candidate["tokenizer"] = None if options.takes_messages else candidate["tokenizer"] or model
+        elif model:
             candidate["model"] = folder_or_hub_id(model, lacks_revision=not candidate["revision"])
         candidate["tokenizer"] = candidate["tokenizer"] and folder_or_hub_id(candidate["tokenizer"])
         if adapter := candidate["adapter"]:
@@ -138,6 +145,9 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
                 adapter["revision"] = revision or None
         if (engine := candidate["engine"]) and "/" in (engine["python"] or ""):
             engine["python"] = absolute(engine["python"], base)
+        for key in _FILES_OF_ENGINES:
+            if engine and engine.get(key):
+                engine[key] = absolute(engine[key], base)
     for benchmark in content["benchmarks"].values():
         for section in filter(None, (benchmark, benchmark["shots"])):
             section["data"] = source(section["data"])

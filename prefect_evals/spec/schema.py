@@ -113,6 +113,7 @@ class RayResources(Section):
 
 
 PLACEMENT_KEYS = ("pool", "queue", "ray", "lanes")
+_LOCAL_RENDERING = {"tokenizer", "chat_template", "template_args", "date", "context"}
 
 
 class Candidate(Section):
@@ -138,6 +139,10 @@ class Candidate(Section):
     lanes: Annotated[Count, Field(le=256)] | None = None
 
     @property
+    def is_served(self) -> bool:
+        return bool(self.engine and self.engine.is_server)
+
+    @property
     def place(self) -> str | None:
         """Where its lanes run, unless that is beside the flow."""
         if self.ray:
@@ -161,6 +166,26 @@ class Candidate(Section):
             raise ValueError(f"a `column` candidate generates nothing, so remove {', '.join(unused)}")
         if self.merge and not self.adapter:
             raise ValueError("`merge` needs an `adapter`. Name one, or remove it")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_server(self) -> Self:
+        if not (self.engine and self.engine.is_server):
+            return self
+        if self.merge:
+            raise ValueError("a server's weights cannot be merged here. Serve the merged model, and remove `merge`")
+        if self.adapter and self.engine.name == "openai":
+            raise ValueError("this API takes no `adapter`. Have the server load it, and give its name as the `model`")
+        if self.engine.takes_messages:
+            if unused := self.model_dump(include=_LOCAL_RENDERING, exclude_defaults=True):
+                raise ValueError(
+                    f"with `api: chat` the server tokenizes. Remove {', '.join(unused)}, or set `api: completions`"
+                )
+        elif not self.tokenizer and "/" not in str(self.model):
+            raise ValueError(
+                "`model` is the server's name for it, and this engine also needs its `tokenizer`. Name the folder or "
+                "Hub id of the model that is served"
+            )
         return self
 
 

@@ -22,6 +22,8 @@ _SCHEMA = pa.schema(
         "stop": pa.string(),
         "token_ids": pa.list_(pa.int32()),
         "logprobs": pa.list_(pa.float64()),
+        "counted_prompt": pa.int64(),
+        "counted_output": pa.int64(),
     }
 )
 

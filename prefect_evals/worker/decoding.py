@@ -14,8 +14,12 @@ class Decoder:
         added = self._tokenizer.get_added_tokens_decoder()
         self._special_ids = {token_id for token_id, token in added.items() if token.special}
 
-    def decode(self, ids: list[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+    def decode(self, ids: list[int], *, skip_special_tokens: bool = False) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens))
+
+    def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
+        """As a server that is sent this text would."""
+        return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
     def tail(self, ids: list[int], count: int) -> tuple[list[int], str]:
         """At least the last `count` ids, and their text, starting on a whole character where one is near."""

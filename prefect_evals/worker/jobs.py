@@ -13,7 +13,7 @@ from typing import Any
 from prefect_evals.errors import EngineError
 from prefect_evals.worker.checkpoints import list_layers, save_tokenizer
 from prefect_evals.worker.merging import merge
-from prefect_evals.worker.protocol import Needs
+from prefect_evals.worker.protocol import Closable, Needs
 
 Options = dict[str, Any]
 
@@ -45,21 +45,21 @@ def main(job: str) -> None:
 
 
 def _engine(options: Options) -> ModuleType:
-    return importlib.import_module(f"prefect_evals.worker.{options['name']}_engine")
+    return importlib.import_module(f"prefect_evals.worker.{options['name'].replace('-', '_')}_engine")
 
 
 def _describe(options: Options, is_export: bool) -> Any:
     return _engine(options).describe(options, is_export)
 
 
-def _build(options: Options, source: str, out: str) -> None:
-    _engine(options).build(options, source, out)
+def _build(options: Options, source: str, out: str, **sizes: Any) -> None:
+    _engine(options).build(options, source, out, **sizes)
 
 
 def _serve(
     send: Callable[[dict[str, Any]], None],
     options: Options,
-    folder: str,
+    folder: str | None,
     needs: list[Any],
     adapters: list[str],
     probe: list[int],
@@ -73,3 +73,5 @@ def _serve(
 
     runner = _engine(options).load(options, folder, Needs(*needs))
     Server(runner, send, probe, stream).serve(adapters, next_shard)
+    if isinstance(runner, Closable):
+        runner.close()

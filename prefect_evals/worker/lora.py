@@ -11,5 +11,9 @@ def key_of(layer: str, half: str) -> str:
     return f"base_model.model.{layer}.lora_{half}.weight"
 
 
+def module_of(layer: str) -> str:
+    return layer.rpartition(".")[2]
+
+
 def layers_in(folder: str) -> list[str]:
     return list(json.loads(Path(folder, CONFIG_FILE).read_text())["target_modules"])

@@ -16,30 +16,35 @@ ROUNDING = 1e-4
 
 
 class Reading(NamedTuple):
-    token_ids: list[int]
+    said: list[int] | str
     logprobs: list[float]
 
 
 def take_reading(runner: Runner, prompt: list[int]) -> Reading:
     """The runner must be idle: in a batch, other requests would change the rounding."""
-    reading = Reading([], [])
+    token_ids: list[int] = []
+    logprobs: list[float] = []
     runner.add([Request("probe", prompt, PROBE_TOKENS, logprobs=runner.gives_logprobs)])
     try:
-        while len(reading.token_ids) < PROBE_TOKENS:
-            for _, token_ids, error, logprobs in runner.step():
-                reading.token_ids.extend(token_ids)
-                reading.logprobs.extend(logprobs or ())
-                if error and len(reading.token_ids) < PROBE_TOKENS:
-                    raise EngineError(error)
+        while len(token_ids) < PROBE_TOKENS:
+            for update in runner.step():
+                if update.whole:
+                    return Reading(update.whole.text, update.whole.logprobs or [])
+                if update.starts_over:
+                    token_ids, logprobs = [], []
+                token_ids += update.token_ids
+                logprobs += update.logprobs or ()
+                if update.error and len(token_ids) < PROBE_TOKENS:
+                    raise EngineError(update.error)
     finally:
         runner.end("probe")
-    return reading
+    return Reading(token_ids, logprobs)
 
 
 def compare(base: Reading, adapted: Reading) -> dict[str, Any]:
     """`acts` is null where only texts could be compared, and they are equal, which proves nothing."""
-    differs = base.token_ids != adapted.token_ids
-    if not base.logprobs:
+    differs = base.said != adapted.said
+    if not base.logprobs or len(base.logprobs) != len(adapted.logprobs):
         return {"compared": "texts", "acts": differs or None}
     gap = max(abs(first - second) for first, second in zip(base.logprobs, adapted.logprobs, strict=True))
     return {"compared": "log-probabilities", "acts": differs or gap > ROUNDING, "difference": gap}

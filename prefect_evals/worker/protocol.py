@@ -1,7 +1,7 @@
 """What passes between a lane, its child process and the engine inside."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 ENDED_EARLY = "the engine ended the request early"
 """The error on a request's last update. It counts only if the tokens so far do not finish the request."""
@@ -32,6 +32,8 @@ class Request:
     json_schema: str | None = None
     logprobs: bool = False
     keep_special_tokens: bool = False
+    messages: str | None = None
+    """JSON, in place of the ids, for a server that applies its own chat template."""
 
     @property
     def end_ids(self) -> list[int]:
@@ -39,14 +41,20 @@ class Request:
 
 
 class Answer(NamedTuple):
-    """A finished generation, as it is stored."""
+    """A finished generation, as it is stored. One that came as text has no ids, but the counts that its server gave."""
 
     key: str
     text: str
     finish_reason: str
     stop: str | None
-    token_ids: list[int]
+    token_ids: list[int] | None
     logprobs: list[float] | None = None
+    counted_prompt: int | None = None
+    counted_output: int | None = None
+
+    @property
+    def output_tokens(self) -> int | None:
+        return self.counted_output if self.token_ids is None else len(self.token_ids)
 
 
 class Update(NamedTuple):
@@ -56,15 +64,24 @@ class Update(NamedTuple):
     token_ids: list[int]
     error: str | None = None
     logprobs: list[float] | None = None
+    whole: Answer | None = None
+    """From a server that gives only text, before it is cut at its stop."""
+    starts_over: bool = False
+    """A retry has begun, so the tokens so far are void."""
 
 
 class Extent(NamedTuple):
-    """The most that any of some requests asks for."""
+    """The most that any of some requests, and of their adapters, asks for."""
 
     prompt_tokens: int
     new_tokens: int
     total_tokens: int
     has_schemas: bool
+    beams: int = 1
+    has_logprobs: bool = False
+    rank: int = 0
+    modules: tuple[str, ...] = ()
+    """The last parts of the adapted layers' names."""
 
 
 class Needs(NamedTuple):
@@ -79,6 +96,13 @@ class Needs(NamedTuple):
     """A tokenizer's folder, if any request has a JSON schema."""
     compiled: str
     """A folder in which to keep compiled forms of this model on this engine."""
+    modules: tuple[str, ...] = ()
+    has_logprobs: bool = False
+    tokenizer: str | None = None
+    """Its file, for a server that takes some settings as text."""
+    eos_id: int | None = None
+    """The tokenizer's own, for an engine that knows only one end token."""
+    vocab_size: int | None = None
 
 
 class Slot(NamedTuple):
@@ -107,3 +131,10 @@ class Runner(Protocol):
     def step(self) -> list[Update]: ...
 
     def end(self, key: str) -> None: ...
+
+
+@runtime_checkable
+class Closable(Protocol):
+    """A runner with processes of its own to end."""
+
+    def close(self) -> None: ...

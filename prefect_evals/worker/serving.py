@@ -8,8 +8,8 @@ from typing import Any
 from prefect_evals.errors import EngineError
 from prefect_evals.worker.decoding import Decoder
 from prefect_evals.worker.probing import CHANGES_NOTHING, compare, take_reading
-from prefect_evals.worker.protocol import Request, Runner
-from prefect_evals.worker.watching import Watcher
+from prefect_evals.worker.protocol import Answer, Request, Runner
+from prefect_evals.worker.watching import TextWatcher, Watcher
 
 Message = dict[str, Any]
 
@@ -17,7 +17,7 @@ _MEASURE_EVERY_SECONDS = 0.5
 
 
 class Server:
-    """With `stream`, it takes one shard at a time and reports text as it comes."""
+    """With `stream`, it takes one shard at a time and reports text as it comes. With no `probe`, it has no warm-up."""
 
     def __init__(self, runner: Runner, send: Callable[[Message], None], probe: list[int], stream: bool) -> None:
         self._runner = runner
@@ -25,13 +25,14 @@ class Server:
         self._probe = probe
         self._stream = stream
         self._decoder = functools.cache(Decoder)
-        self._watchers: dict[str, Watcher] = {}
+        self._watchers: dict[str, Watcher | TextWatcher] = {}
         self._faults: dict[str | None, str | None] = {None: None}  # by adapter, once it has been probed
         self._adapter: str | None = None
         self._tokens, self._under_way, self._measured = 0, 0.0, time.monotonic()
         runner.use(None)
         send({"phase": "warm_up"})
-        self._base = take_reading(runner, probe)
+        if probe:
+            self._base = take_reading(runner, probe)
 
     def serve(self, adapters: list[str], next_shard: Callable[[], Message | None]) -> None:
         for adapter in adapters if self._runner.mixes_adapters else ():
@@ -44,7 +45,7 @@ class Server:
                 self._step()
         self._drain()
 
-    def _add(self, adapter: str | None, tokenizer_file: str, requests: list[Request]) -> None:
+    def _add(self, adapter: str | None, tokenizer_file: str | None, requests: list[Request]) -> None:
         if self._runner.mixes_adapters:
             self._runner.use(adapter)
         elif adapter != self._adapter:
@@ -54,7 +55,9 @@ class Server:
         if fault := self._faults[adapter]:
             self._report([], {request.key: fault for request in requests})
             return
-        self._watchers.update({request.key: Watcher(request, self._decoder(tokenizer_file)) for request in requests})
+        for request in requests:
+            watcher = Watcher(request, self._decoder(tokenizer_file)) if tokenizer_file else TextWatcher(request)
+            self._watchers[request.key] = watcher
         self._runner.add(requests)
 
     def _prepare(self, adapter: str | None) -> None:
@@ -78,15 +81,18 @@ class Server:
 
     def _step(self) -> None:
         answers, failures, waits = [], {}, []
-        for key, token_ids, error, logprobs in self._runner.step():
-            watcher = self._watchers[key]
-            if token_ids and not watcher.share_done:
+        for update in self._runner.step():
+            # An earlier update of this step may have finished it.
+            if not (watcher := self._watchers.get(key := update.key)):
+                continue
+            if (update.token_ids or update.whole) and not watcher.share_done:
                 waits.append(time.monotonic() - watcher.created)
-            self._tokens += len(token_ids)
-            if answer := watcher.feed(token_ids, logprobs):
-                answers.append(answer)
-            elif error:
-                failures[key] = error
+            self._tokens += (update.whole.output_tokens or 0) if update.whole else len(update.token_ids)
+            outcome = watcher.take(update)
+            if isinstance(outcome, Answer):
+                answers.append(outcome)
+            elif outcome:
+                failures[key] = outcome
             else:
                 if self._stream:
                     self._send({"text": watcher.settled_text()})

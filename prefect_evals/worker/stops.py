@@ -1,9 +1,19 @@
 """The one rule for stop strings."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def first_stop(text: str, stops: Iterable[str]) -> tuple[int, str] | None:
     """Where the winning stop starts, and which it is: the first to finish, and of those the first to start."""
     matches = [(start + len(stop), start, stop) for stop in stops if (start := text.find(stop)) >= 0]
     return min(matches)[1:] if matches else None
+
+
+def safe_to_delegate(stops: Sequence[str]) -> list[str]:
+    """The stops that no other can beat from within, so a server that cuts one off hides no winner."""
+    able = [stop for stop in stops if not any(other in stop[:-1] for other in stops)]
+
+    def can_lose(stop: str, other: str) -> bool:
+        return any(other.endswith(stop[:length]) for length in range(1, len(stop) + 1))
+
+    return [stop for stop in able if not any(can_lose(stop, other) for other in able if other != stop)]

@@ -3,16 +3,38 @@
 import time
 
 from prefect_evals.worker.decoding import BROKEN_CHARACTER, Decoder
-from prefect_evals.worker.protocol import Answer, Request
+from prefect_evals.worker.protocol import Answer, Request, Update
 from prefect_evals.worker.stops import first_stop
 
 _CONTEXT_TOKENS = 4
 
 
-class Watcher:
-    def __init__(self, request: Request, decoder: Decoder) -> None:
+class TextWatcher:
+    """For a server that gives its answer whole, as text."""
+
+    def __init__(self, request: Request) -> None:
         self.created = time.monotonic()
         self._request = request
+
+    @property
+    def share_done(self) -> float:
+        return 0.0
+
+    def take(self, update: Update) -> Answer | str | None:
+        """The answer, or why there will be none, or nothing yet."""
+        if not (answer := update.whole):
+            return update.error
+        if found := first_stop(answer.text, self._request.stop):
+            return answer._replace(text=answer.text[: found[0]], finish_reason="stop", stop=found[1])
+        return answer
+
+    def settled_text(self) -> str:
+        return ""
+
+
+class Watcher(TextWatcher):
+    def __init__(self, request: Request, decoder: Decoder) -> None:
+        super().__init__(request)
         self._decoder = decoder
         self._logprobs: list[float] = []
         self._context, _ = decoder.tail(request.token_ids, _CONTEXT_TOKENS)
@@ -24,6 +46,15 @@ class Watcher:
     def share_done(self) -> float:
         """A low estimate, since most answers end before their limit."""
         return (len(self._ids) - len(self._context)) / self._request.max_tokens
+
+    def take(self, update: Update) -> Answer | str | None:
+        if update.starts_over:
+            self._ids, self._logprobs = list(self._context), []
+        if not (answer := self.feed(update.token_ids, update.logprobs)):
+            return super().take(update)
+        if self._ids[-1] in self._request.end_ids and len(self._ids) - len(self._context) <= self._request.min_tokens:
+            return f"the engine let the end token {self._ids[-1]} come before `min_tokens`. Remove that setting"
+        return answer
 
     def feed(self, token_ids: list[int], logprobs: list[float] | None = None) -> Answer | None:
         self._logprobs += logprobs or ()
@@ -59,7 +90,8 @@ class Watcher:
         spoken = generated if reason_without_stop == "length" else generated[:-1]
         text = self._decoder.continuation(self._context, spoken)
         cut, stop = first_stop(text, self._request.stop) or (len(text), stop_token)
-        logprobs = self._logprobs[: len(generated)] if self._request.logprobs else None
+        has_logprobs = self._request.logprobs and len(self._logprobs) >= len(generated)
+        logprobs = self._logprobs[: len(generated)] if has_logprobs else None
         reason = "stop" if stop else reason_without_stop
         return Answer(self._request.key, self._shown(spoken, text[:cut]), reason, stop, generated, logprobs)
 

@@ -1,43 +1,14 @@
-"""What a spec may say about each engine, and what each cannot do. Its other half is `worker/<name>_engine.py`."""
+"""The engines that a candidate may get without naming one."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from prefect_evals.engines.options.base import EngineOptions
 from prefect_evals.errors import InputError
-from prefect_evals.section import Section, Text
+from prefect_evals.section import Text
 from prefect_evals.worker.vllm_engine import RANKS
-
-
-class EngineOptions(Section):
-    name: str
-    python: Text | None = None
-
-    @property
-    def lacks(self) -> set[str]:
-        """The generation settings that it cannot honour."""
-        return set()
-
-    @property
-    def highest_rank(self) -> float:
-        return math.inf
-
-    @property
-    def compiles(self) -> bool:
-        """Whether its first load compiles the model, and keeps the result."""
-        return False
-
-    @property
-    def reloads_for_adapters(self) -> bool:
-        return False
-
-    def refuse_what_it_lacks(self, settings: Mapping[str, Any]) -> None:
-        for setting in sorted(self.lacks & settings.keys()):
-            able = [name for name, kind in ENGINES.items() if setting not in kind.model_validate({}).lacks]
-            others = " or ".join(f"{name} with its defaults" if name == self.name else name for name in able)
-            raise InputError(f"the engine {self.name} cannot honour `{setting}`. Remove it, or use {others}.")
 
 
 class OpenVinoOptions(EngineOptions):
@@ -92,8 +63,7 @@ class OpenVinoOptions(EngineOptions):
     def reloads_for_adapters(self) -> bool:
         return True
 
-    def refuse_what_it_lacks(self, settings: Mapping[str, Any]) -> None:
-        super().refuse_what_it_lacks(settings)
+    def refuse_values(self, settings: Mapping[str, Any]) -> None:
         if {"min_p", "top_p"} <= settings.keys():
             raise InputError("the engine openvino cannot apply `min_p` before `top_p`. Remove one, or use another.")
 
@@ -146,14 +116,6 @@ class VllmOptions(EngineOptions):
     def highest_rank(self) -> float:
         return RANKS[-1]
 
-    def refuse_what_it_lacks(self, settings: Mapping[str, Any]) -> None:
-        super().refuse_what_it_lacks(settings)
+    def refuse_values(self, settings: Mapping[str, Any]) -> None:
         if not 0.01 <= settings.get("temperature", 1) <= 2:
             raise InputError("the engine vllm takes a `temperature` of 0, or from 0.01 to 2. Choose one of those.")
-
-
-ENGINES: dict[str, type[EngineOptions]] = {
-    "openvino": OpenVinoOptions,
-    "transformers": TransformersOptions,
-    "vllm": VllmOptions,
-}

@@ -1,0 +1,147 @@
+"""One unstreamed call for each request. vLLM's dialect returns token ids, and the standard one only text."""
+
+import contextlib
+import email.utils
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import openai
+
+from prefect_evals.errors import EngineError, RowError
+from prefect_evals.worker.concurrent_runner import ConcurrentRunner, Emit
+from prefect_evals.worker.decoding import Decoder
+from prefect_evals.worker.protocol import Answer, Needs, Request, Update
+from prefect_evals.worker.retrying import Failed, Retrier, Unavailable, cause_in
+from prefect_evals.worker.stops import safe_to_delegate
+
+_MOST_STOPS = 4
+_BUSY_OR_AWAY = (429, 502, 503, 504)
+
+
+def seconds_to_wait(headers: Mapping[str, str]) -> float:
+    """`Retry-After` is a number of seconds, or a date."""
+    asked = headers.get("retry-after", "")
+    with contextlib.suppress(ValueError):
+        return max(0.0, float(asked))
+    with contextlib.suppress(ValueError):
+        return max(0.0, email.utils.parsedate_to_datetime(asked).timestamp() - time.time())
+    return 0.0
+
+
+class OpenAiRunner(ConcurrentRunner):
+    ended_early = "the server ended the answer for no reason that its tokens show. Check `tokenizer` and `context`"
+
+    def __init__(self, options: dict[str, Any], client: Any, needs: Needs) -> None:
+        super().__init__(options["concurrency"])
+        self._options = options
+        self._client = client
+        self._retrier = Retrier(options)
+        self._decoder = Decoder(needs.tokenizer) if needs.tokenizer else None
+        self._is_chat = options["api"] == "chat"
+        self._is_vllm = options["identity"]["dialect"] == "vllm"
+        self._gives_ids = self._is_vllm and not self._is_chat
+        self._limit_name = "max_tokens"
+
+    async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
+        reply = await self._retrier.call(lambda: self._call(request))
+        emit(self._as_ids(request, reply["choices"][0]) if self._gives_ids else self._as_text(request, reply))
+
+    async def _call(self, request: Request) -> dict[str, Any]:
+        path, body = "/chat/completions" if self._is_chat else "/completions", self._body(request)
+        try:
+            # The typed methods would check each token id, at a cost above that of the call.
+            reply = await self._client.post(path, body=body, cast_to=object)
+        except openai.APIConnectionError as error:
+            raise Unavailable(cause_in(error.__cause__ or error, self._options) or "the connection broke") from None
+        except openai.APIStatusError as error:
+            # OpenAI's newer models want the newer name, which other servers would pass over.
+            if "max_tokens" in body and error.param == "max_tokens" and error.code == "unsupported_parameter":
+                self._limit_name = "max_completion_tokens"
+                return await self._call(request)
+            raise self._fault(error) from None
+        except ValueError:
+            raise Failed("the reply is not JSON") from None
+        if not isinstance(reply, dict) or not reply.get("choices"):
+            raise Failed(f"the reply holds no answer: {cause_in(reply, self._options)}")
+        if (reason := reply["choices"][0].get("finish_reason")) in ("abort", "error"):
+            raise Failed(f"the answer ended with {reason!r}")
+        return reply
+
+    def _fault(self, error: Any) -> Exception:
+        status, cause = error.status_code, cause_in(error, self._options)
+        if status == 401:
+            return EngineError(f"the server says: {cause}. Check `api_key`")
+        if status in (408, 409, 429) or status >= 500:
+            return (Unavailable if status in _BUSY_OR_AWAY else Failed)(cause, seconds_to_wait(error.response.headers))
+        return RowError(f"the server refused the request: {cause}")
+
+    def _stops(self, request: Request) -> list[str]:
+        if "stop" in self._options["extra_body"]:
+            return []
+        if self._gives_ids:
+            return request.stop
+        return safe_to_delegate(request.stop)[: None if self._is_vllm else _MOST_STOPS]
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        asked = {"messages": json.loads(request.messages)} if request.messages else {"prompt": request.token_ids}
+        body = {"model": self._options["model"], **asked, self._limit_name: request.max_tokens}
+        body |= {"temperature": request.temperature, "top_p": request.top_p}
+        schema = request.json_schema and {"name": "answer", "schema": json.loads(request.json_schema), "strict": True}
+        given = {
+            "stop": self._stops(request),
+            "presence_penalty": request.presence_penalty,
+            "frequency_penalty": request.frequency_penalty,
+            "logit_bias": dict(request.logit_bias),
+            "response_format": schema and {"type": "json_schema", "json_schema": schema},
+        }
+        body |= {name: value for name, value in given.items() if value}
+        if request.seed is not None:
+            # Some servers take only 31 bits.
+            body["seed"] = request.seed >> 1
+        body |= self._beyond_the_standard(request) if self._is_vllm else {}
+        # A null takes out what a server would refuse, such as a temperature.
+        return {name: value for name, value in (body | self._options["extra_body"]).items() if value is not None}
+
+    def _beyond_the_standard(self, request: Request) -> dict[str, Any]:
+        """Neutral values too, or vLLM would take them from the model's generation_config.json."""
+        body = {name: getattr(request, name) for name in ("min_p", "repetition_penalty", "min_tokens")}
+        body["top_k"] = request.top_k or 0
+        if not self._decoder:
+            return body
+        return body | {
+            "ignore_eos": True,
+            "stop_token_ids": request.end_ids,
+            "return_token_ids": True,
+            "skip_special_tokens": False,
+            "logprobs": 0 if request.logprobs else None,
+            "bad_words": sorted({self._decoder.decode(ids).lstrip(" ") for ids in request.bad_words}) or None,
+        }
+
+    def _as_ids(self, request: Request, choice: dict[str, Any]) -> Update:
+        if choice.get("token_ids") is None:
+            raise EngineError("the server returns no token ids, as vLLM does from 0.10.2 on. Set `dialect: standard`")
+        return Update(request.key, choice["token_ids"], None, (choice.get("logprobs") or {}).get("token_logprobs"))
+
+    def _as_text(self, request: Request, reply: dict[str, Any]) -> Update:
+        choice, usage = reply["choices"][0], reply.get("usage") or {}
+        message = choice.get("message") or {}
+        text = choice.get("text") or message.get("content") or message.get("refusal") or ""
+        if not isinstance(text, str):
+            raise RowError(f"the server's answer is not text: {cause_in(text, self._options)}")
+        if choice.get("finish_reason") == "content_filter":
+            raise RowError("the server's content filter withheld the answer")
+        counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
+        return Update(
+            request.key, [], whole=Answer(request.key, text, *self._ending(request, choice), None, None, *counts)
+        )
+
+    def _ending(self, request: Request, choice: dict[str, Any]) -> tuple[str, str | None]:
+        if (reason := choice.get("finish_reason")) != "stop":
+            return "length" if reason == "length" else "unknown", None
+        # The standard says "stop" for an end token too. vLLM and SGLang each add what matched.
+        matched = [choice[name] for name in ("stop_reason", "matched_stop") if name in choice]
+        if matched and matched[0] in request.stop:
+            return "stop", matched[0]
+        return "eos" if matched or not self._stops(request) else "unknown", None

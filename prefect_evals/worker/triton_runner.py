@@ -1,0 +1,141 @@
+"""One call to Triton for each request. An adapter travels with the first that needs it, and again after eviction."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any
+
+import numpy as np
+
+from prefect_evals.errors import EngineError, RowError
+from prefect_evals.worker.concurrent_runner import ConcurrentRunner, Emit
+from prefect_evals.worker.protocol import Needs, Request, Update
+from prefect_evals.worker.retrying import START_SECONDS, Failed, Retrier
+from prefect_evals.worker.tensorrt_lora import as_tensors
+from prefect_evals.worker.triton_client import Client, Evicted
+from prefect_evals.worker.triton_model import TritonModel, read_model
+from prefect_evals.worker.triton_tensors import Arrays, IdTensors, TextTensors
+
+
+class Lora:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        weights, config = as_tensors(folder)
+        if np.abs(weights).max() > np.finfo(np.float16).max:
+            raise EngineError("its weights are too large for 16 bits. Its training has diverged")
+        # The server passes over new weights under an id that it knows.
+        digest = hashlib.sha256(weights.tobytes() + config.tobytes()).digest()
+        self._id = {"lora_task_id": int.from_bytes(digest[:8], "big") >> 1}
+        self._sending: asyncio.Lock | None = None
+        self._is_cached, self._times_sent = False, 0
+
+    async def applied_to(self, call: Callable[[Arrays], Awaitable[None]]) -> None:
+        self._sending = self._sending or asyncio.Lock()
+        while True:
+            if self._is_cached:
+                times_sent = self._times_sent
+                with contextlib.suppress(Evicted):
+                    return await call(self._id)
+                # Another request may have sent it again meanwhile.
+                self._is_cached = self._is_cached and times_sent != self._times_sent
+            async with self._sending:
+                if not self._is_cached:
+                    weights, config = as_tensors(self._folder)
+                    try:
+                        await call(self._id | {"lora_weights": weights, "lora_config": config})
+                    except asyncio.CancelledError:  # As a streamed request is, at its stop.
+                        self._note_sent()
+                        raise
+                    return self._note_sent()
+
+    def _note_sent(self) -> None:
+        self._is_cached, self._times_sent = True, self._times_sent + 1
+
+
+class TritonRunner(ConcurrentRunner):
+    ended_early = "the server cut the answer short of `max_tokens`. Set `context` to its engine's max_seq_len"
+
+    def __init__(self, options: dict[str, Any], needs: Needs) -> None:
+        super().__init__(options["concurrency"])
+        self._retrier = Retrier(options)
+        self._logits = options["logits"]
+        self._client, self._model = self.wait_for(self._connect(options))
+        self._tensors = (IdTensors if self._model.takes_ids else TextTensors)(self._model, needs, self._logits)
+        self._lora = functools.cache(Lora)
+        self.gives_logprobs = "logprobs" not in self._model.lacks(self._logits)
+
+    def use(self, adapter: str | None) -> None:
+        if adapter:
+            self._lora(adapter)
+        super().use(adapter)
+
+    async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
+        inputs, outputs = self._tensors.inputs(request), self._tensors.outputs(request)
+        streams = isinstance(self._tensors, IdTensors) and self._tensors.streams(request)
+        updates: list[Update] = []
+
+        async def generate(lora: Arrays) -> None:
+            if updates:
+                updates.clear()
+                emit(Update(request.key, [], starts_over=True))
+            async with contextlib.aclosing(self._infer(inputs | lora, outputs)) as responses:
+                async for arrays in responses:
+                    updates.append(self._tensors.update(request, arrays))
+                    self._retrier.note_success()
+                    if streams:
+                        emit(updates[-1])
+            if not updates:
+                raise Failed("the server gave no answer")
+
+        await self._call(adapter, generate)
+        if not streams:
+            emit(await self._scored(request, adapter, updates[-1]))
+        if isinstance(self._tensors, IdTensors):
+            emit(Update(request.key, self._tensors.dropped_end(request)))
+
+    async def _scored(self, request: Request, adapter: str | None, update: Update) -> Update:
+        """With `logits: context`, a second call reads the answer as a prompt."""
+        tensors = self._tensors
+        if not (request.logprobs and self._logits == "context" and update.token_ids and isinstance(tensors, IdTensors)):
+            return update
+        inputs = tensors.scoring(request.token_ids + update.token_ids[:-1])
+
+        found: list[float] = []
+
+        async def score(lora: Arrays) -> None:
+            async for arrays in self._infer(inputs | lora, ["context_logits"]):
+                found[:] = tensors.scored(request.token_ids, update.token_ids, arrays)
+
+        await self._call(adapter, score)
+        return update._replace(logprobs=found)
+
+    async def _call(self, adapter: str | None, call: Callable[[Arrays], Awaitable[None]]) -> None:
+        await self._retrier.call(lambda: self._lora(adapter).applied_to(call) if adapter else call({}))
+
+    async def _infer(self, inputs: Arrays, outputs: list[str]) -> AsyncGenerator[Arrays, None]:
+        request_id = str(uuid.uuid4().int >> 65)
+        call = self._client.infer(self._model.name, self._model.inputs, inputs, outputs, request_id)
+        try:
+            async with contextlib.aclosing(call) as responses:
+                async for arrays in responses:
+                    yield arrays
+        except asyncio.CancelledError:
+            # An ensemble does not pass a cancellation on. Only a deadline cancels a text model's unfinished call.
+            if self._model.is_ensemble and not self._model.takes_ids:
+                with contextlib.suppress(Failed, RowError, asyncio.TimeoutError):
+                    await asyncio.wait_for(self._stop(request_id), START_SECONDS)
+            raise
+
+    async def _stop(self, request_id: str) -> None:
+        inner = await read_model(self._client, self._model.inner, None)
+        values = {"input_ids": [0], "input_lengths": 1, "request_output_len": 1, "stop": True}
+        if values.keys() <= inner.inputs.keys():
+            async for _ in self._client.infer(inner.name, inner.inputs, values, [], request_id):
+                pass
+
+    async def _connect(self, options: dict[str, Any]) -> tuple[Client, TritonModel]:
+        client = Client(options)
+        return client, await self._retrier.call(lambda: read_model(client, options["model"], options["logits"]))
