@@ -12,7 +12,7 @@ from vllm_server import vllm_python
 
 GSM8K = Path(__file__).parents[2] / "shared/data/gsm8k/test.jsonl"
 THINGS = ["pens", "apples", "stamps", "chairs"]
-OUR_OWN = [f"Q: I have {n} {thing} and get {n + 3} more. How many now?\nA:" for thing in THINGS for n in range(2, 4)]
+OUR_OWN = [f"I had {n} {thing}, and when I got {n + 3} more, I" for thing in THINGS for n in range(2, 4)]
 
 
 @pytest.fixture(scope="session", params=["ours", pytest.param("gsm8k", marks=pytest.mark.long)])
@@ -21,8 +21,8 @@ def cases(request):
         return {"sums": (OUR_OWN, {"max_tokens": 8})}
     if not GSM8K.exists():
         pytest.skip("there is no shared/data beside this checkout")
-    prompts = [f"Question: {record['question']}\nAnswer:" for record in read_jsonl(GSM8K)[:32]]
-    return {"gsm8k": (prompts, {"max_tokens": 48, "stop": "Question:"})}
+    prompts = [record["question"] for record in read_jsonl(GSM8K)[:32]]
+    return {"chat": (prompts, {"max_tokens": 48})}
 
 
 @pytest.fixture(scope="session")
