@@ -48,9 +48,13 @@ EVERY_ENGINE = [*LOCAL, *TENSORRT, *TRITON, *OPENAI]
 assert {each.values[0]["name"] for each in EVERY_ENGINE} == ENGINES.keys()
 
 
-def on(*engines):
-    """For a test that suits only these."""
-    return pytest.mark.parametrize("engine", engines, indirect=True)
+def on(*engines, in_ci=None):
+    """For a test that suits only these. With `in_ci`, the others are left to the long suite: each load is slow."""
+    marked = [
+        each if in_ci is None or each.id in in_ci else each._replace(marks=[*each.marks, pytest.mark.long])
+        for each in engines
+    ]
+    return pytest.mark.parametrize("engine", marked, indirect=True)
 
 
 def tensorrt_python(folder):
@@ -71,6 +75,13 @@ class Subject:
             self.options["python"] = vllm_python()
         elif self.name == "tensorrt-llm":
             self.options["python"] = tensorrt_python(fixture("tmp_path_factory").mktemp("tensorrt"))
+
+    @property
+    def shares_its_sampler(self):
+        """With an earlier entry of the list."""
+        if self.name == "tensorrt-llm":
+            return "backend" in self.options and not os.environ.get("TENSORRT_PYTHON")
+        return self.served not in ("served", "tensorrt_llm") or (self.name == "openai" and self.gives_text)
 
     @property
     def has_tensorrts_sampler(self):
@@ -115,7 +126,7 @@ def spec_of_cases(folder, candidates, cases, seed=0):
         name: {
             "data": write_jsonl(folder / f"{name}.jsonl", [{"prompt": prompt} for prompt in prompts]),
             "chat": name == "chat" or takes_messages,
-            "generation": generation,
+            "generation": ({"max_tokens": 128} if takes_messages else {}) | generation,
         }
         for name, (prompts, generation) in cases.items()
     }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from conformance import LOCAL, TENSORRT, TRITON, Subject, outputs, rows_by, spec_of_cases
+from conformance import LOCAL, TENSORRT, TRITON, Subject, on, outputs, rows_by, spec_of_cases
 from project import SMOL, questions, summary_of
 
 from prefect_evals.cache import cache_root
@@ -44,8 +44,8 @@ def small_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(engine, small_model):
-    # Some take the real model one request at a time, and vLLM's LoRA crawls on a CPU. Parity tests give those theirs.
-    return SMOL if engine.name in ("openvino", "transformers") else small_model
+    # The others take minutes over the real one, which test_parity.py gives them.
+    return SMOL if engine.options == {"name": "openvino"} else small_model
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +81,8 @@ def peft_answers(model_name, adapter, prompts=tuple(PROMPTS)):
 
 @pytest.fixture(scope="module")
 def summary(engine, model, adapters, tmp_path_factory):
-    shared = engine.candidate(model)
+    # A random model's logits lie so close that a 16-bit cache can swap them.
+    shared = engine.candidate(model, **{"cache_precision": "f32"} if "pipeline" in engine.options else {})
     candidates = {name: shared | {"adapter": folder} for name, folder in ({"base": None} | adapters).items()}
     settings = {"max_tokens": NEW_TOKENS, "logprobs": engine.honours({"logprobs": True})}
     return summary_of(spec_of_cases(tmp_path_factory.mktemp("run"), candidates, {"shots": (PROMPTS, settings)}))
@@ -116,6 +117,7 @@ def test_an_untrained_adapter_fails_alone(engine, summary):
     assert len(summary["timing"]) == 1
 
 
+@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["openvino", "transformers", "tensorrt-llm", "triton"])
 def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
     # GPT-2 keeps its weights transposed, but the others have no LoRA for it.
     save = tiny.save_random_gpt2 if engine.name in ("openvino", "transformers") else tiny.save_random_llama
@@ -124,7 +126,6 @@ def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
         f"rank-{rank}": tiny.save_adapter(model, tmp_path / str(rank), 0.3, r=rank, target_modules="all-linear")
         for rank in (8, 48)
     }
-    # A random model's logits lie so close that a 16-bit cache can swap them.
     shared = engine.candidate(model, **{"cache_precision": "f32"} if engine.name == "openvino" else {})
     candidates = {name: shared | {"adapter": folder} for name, folder in adapters.items()}
     rows = rows_by("candidate", summary_of(spec_of_cases(tmp_path, candidates, FEW_CASES)))
