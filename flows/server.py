@@ -4,7 +4,9 @@ import atexit
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, ParamSpec, TypeVar
+from unittest.mock import patch
 
 import httpx
 from prefect import Flow
@@ -73,16 +75,20 @@ def _server() -> Iterator[None]:
 
 
 def _tether_temporary_server() -> None:
-    """Prefect stops its server at exit only, so `kill -9` would orphan it, and Ctrl-C would end it too early."""
+    """Prefect stops its server at exit only, so `kill -9` would orphan it, and a signal would end it too early."""
     from prefect.server.api.server import SubprocessASGIServer
 
     server: Any = SubprocessASGIServer()
     if server.running:
         return
 
-    def start() -> subprocess.Popen:
-        tether = Tether(lambda: SubprocessASGIServer._run_uvicorn_command(server))
+    def tethered(args: list[str], **options: Any) -> subprocess.Popen:
+        tether = Tether(args, **options)
         atexit.register(tether.end)
         return tether.process
+
+    def start() -> subprocess.Popen:
+        with patch(f"{SubprocessASGIServer.__module__}.subprocess", SimpleNamespace(Popen=tethered)):
+            return SubprocessASGIServer._run_uvicorn_command(server)
 
     server._run_uvicorn_command = start

@@ -1,10 +1,9 @@
 """Child processes that report no usage and never outlive this one, even after `kill -9`."""
 
 import os
-import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from typing import Any
 
 NO_USAGE_REPORTS = {
     "DO_NOT_TRACK": "1",
@@ -28,19 +27,16 @@ def turn_off_usage_reports() -> None:
 class Tether:
     """Starts a process, with a watchdog that kills it when this process's end of a pipe closes."""
 
-    def __init__(self, start: Callable[[], subprocess.Popen]) -> None:
-        # Children inherit the mask, so Ctrl-C reaches only us, and we end them after saving their work.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            self.process = start()
-            self._watchdog = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-            )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    def __init__(self, args: list[str], **options: Any) -> None:
+        # In groups of their own, a signal to ours reaches only us, and we end them after saving their work.
+        self.process = subprocess.Popen(args, process_group=0, **options)
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)],
+            process_group=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
 
     def end(self) -> None:
         self.process.kill()

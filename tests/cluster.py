@@ -95,7 +95,7 @@ class Cluster:
         with (self.folder / f"{name}.log").open("a") as log:
             options = {"cwd": self.folder, "env": self.environment | (settings or {})} | options
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self._services[name] = Tether(lambda: subprocess.Popen(command, **streams, **options))
+            self._services[name] = Tether(command, **streams, **options)
         return self._services[name].process
 
     def family(self, name):

@@ -5,7 +5,6 @@ import json
 import secrets
 import shutil
 import socket
-import subprocess
 
 import fsspec
 import pytest
@@ -41,7 +40,7 @@ class Seaweed:
 
     def start(self):
         with (self._folder / "log").open("a") as log:
-            self._server = Tether(lambda: subprocess.Popen(self._command, cwd=self._folder, stdout=log, stderr=log))
+            self._server = Tether(self._command, cwd=self._folder, stdout=log, stderr=log)
         wait_for_port(self._server.process, self._port, self._folder / "log")
 
     def kill(self):

@@ -267,3 +267,14 @@ def test_generate_and_chat(project, api):
     assert (read_jsonl(project.folder / "out.jsonl"), len(api.calls)) == ([{"prompt": "hi", "answer": "HI"}], 2)
     assert project.cli("chat", *flags, "--engine-option", "headers.X-Team=7", "--prompt", "yo")[:2] == (0, "YO\n")
     assert api.calls[-1].headers["x-team"] == "7"
+
+
+def test_odd_replies_are_stored_or_tried_again_and_the_retry_is_logged(project, api):
+    empty = [{"choices": [{"finish_reason": "stop"}]}, {"choices": ["x"]}, said(None)[1]]
+    odd = said("half \ud83d")[1] | {"usage": {"prompt_tokens": "7", "completion_tokens": 1.5}}
+    replies = iter([*empty, odd])
+    api.respond = lambda call: (200, next(replies), {})
+    status, _, log = project.cli("run", project.spec(questions(1), candidate=live(api)))
+    (row,) = rows_of(project.json("show", "demo"))
+    assert (status, row["output"], row["prompt_tokens"], row["output_tokens"]) == (0, "half \\ud83d", None, None)
+    assert log.count("is tried again: the reply holds no answer") == 1

@@ -29,7 +29,7 @@ def run_against(port):
 def test_a_configured_server_gets_the_run(project, port):
     command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     environment = os.environ | {"PREFECT_HOME": str(project.folder / "server"), "PREFECT_UI_ENABLED": "0"}
-    server = Tether(lambda: subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL))
+    server = Tether(command, env=environment, stdin=subprocess.DEVNULL)
 
     try:
         wait_for_port(server.process, port)

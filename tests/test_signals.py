@@ -9,20 +9,18 @@ import time
 
 import psutil
 import pytest
-from project import COMMAND, has_ended, on_our_server, questions, wait_for, write_jsonl
+from project import COMMAND, has_ended, questions, wait_for, write_jsonl
 
 ROWS = 400
 
 
 def interrupt(project, command, ready, signal_number):
-    """Signal a command as a terminal or `kill` would, and return its status and log once no process remains."""
+    """Signal a command as a terminal, `timeout` or `kill` would. Return its status and log once all have ended."""
     with (project.folder / "log").open("w+") as log:
         process = subprocess.Popen(
             [COMMAND, *command],
             stdout=log,
             stderr=log,
-            # The other two signals must also end a temporary server in order.
-            env=on_our_server() if signal_number == signal.SIGTERM else None,
             start_new_session=True,
             # A shell ignores Ctrl-C in what it starts in the background, and the tests may have been.
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -31,7 +29,7 @@ def interrupt(project, command, ready, signal_number):
             wait_for(lambda: process.poll() is not None or ready())
             family = psutil.Process(process.pid).children(recursive=True)
             assert project.engine_pids[0] in [child.pid for child in family]
-            (os.killpg if signal_number == signal.SIGINT else os.kill)(process.pid, signal_number)
+            (os.kill if signal_number == signal.SIGKILL else os.killpg)(process.pid, signal_number)
             status = process.wait(timeout=60)
         finally:
             process.kill()

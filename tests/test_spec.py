@@ -19,7 +19,7 @@ from prefect_evals import InputError, Spec
         ({"generation": {"max_tokens": 0}}, "generation.max_tokens: Input should be greater than or equal to 1"),
         ({"generation": {"max_tokens": 2048}}, "leaves no prompt in a context of 2048"),
         ({"generation": {"stop": [""]}}, "generation.stop.0"),
-        ({"generation": {"stop": [1.50]}}, "Put text in quotes"),
+        ({"generation": {"stop": [1.50]}}, "Put it in quotes"),
         ({"generation": {"top_p": 0.9}}, "Set `temperature` too"),
         ({"scorers": ["exakt"]}, "unknown scorer 'exakt'. Did you mean 'exact'?"),
         ({"scorers": ["exact", "exact"]}, "Rename one with `metric`"),

@@ -14,6 +14,7 @@ from typing import Any, Self
 from prefect_evals.background import pause
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.processes import NO_USAGE_REPORTS, Tether
+from prefect_evals.worker.protocol import WARNING_MARK
 
 logger = logging.getLogger(__name__)
 
@@ -26,15 +27,8 @@ class Child:
         self._last_words: deque[str] = deque(maxlen=3)
         pipe = subprocess.PIPE
         try:
-            self._tether = Tether(
-                lambda: subprocess.Popen(
-                    [python, str(_LAUNCHER), job],
-                    stdin=pipe,
-                    stdout=pipe,
-                    stderr=pipe,
-                    env=os.environ | NO_USAGE_REPORTS | (environment or {}),
-                )
-            )
+            variables = os.environ | NO_USAGE_REPORTS | (environment or {})
+            self._tether = Tether([python, str(_LAUNCHER), job], stdin=pipe, stdout=pipe, stderr=pipe, env=variables)
         except OSError as error:
             raise EngineError(f"cannot start {python} ({error.strerror}). Check `engine.python`") from None
         self._process = self._tether.process
@@ -92,7 +86,10 @@ class Child:
         assert self._process.stderr
         with self._process.stderr as lines:
             for line in lines:
-                if text := line.decode(errors="replace").strip():
+                text = line.decode(errors="replace").strip()
+                if text.startswith(WARNING_MARK):
+                    logger.warning(text.removeprefix(WARNING_MARK))
+                elif text:
                     logger.debug("engine: %s", text)
                     self._last_words.append(text[-200:])
 

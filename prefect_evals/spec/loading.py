@@ -96,7 +96,8 @@ def _explain(detail: ErrorDetails, place: Callable[[Keys], str]) -> str:
         case "model_type" | "dict_type":
             problem = "expected `key: value` pairs here"
         case "string_type":
-            problem = f"expected text, not {type(detail['input']).__name__.removesuffix('Type')}. {_QUOTING_HINT}"
+            hint = _QUOTING_HINT if isinstance(detail["input"], dict | list) else "Put it in quotes."
+            problem = f"expected text, not {type(detail['input']).__name__.removesuffix('Type')}. {hint}"
     return f"{place(keys)}: {problem}{'' if problem.endswith(('.', '?')) else '.'}"
 
 

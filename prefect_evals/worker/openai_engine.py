@@ -18,14 +18,10 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     owners = asyncio.run(_owners(options))
     # Some servers answer for any name, with whichever model they have.
     if options["model"] not in owners and not options["unlisted"]:
-        hint = (
-            suggest(options["model"], owners)
-            if owners
-            else "Check that `url` ends as the server's API does, as in /v1."
-        )
-        raise EngineError(
-            f"{options['url']} lists no model {options['model']!r}. {hint} If it is served, set `unlisted: true`"
-        )
+        hint = f"{suggest(options['model'], owners)} If it is served"
+        if not owners:
+            hint = "Check that `url` ends as the server's API does, as in /v1. Only if it does, and has no list"
+        raise EngineError(f"{options['url']} lists no model {options['model']!r}. {hint}, set `unlisted: true`")
     dialect = options["dialect"] or ("vllm" if owners.get(options["model"]) == "vllm" else "standard")
     identity = options["address"] | {"api": options["api"], "extra_body": options["extra_body"], "dialect": dialect}
     lacks = dict.fromkeys(_NEED_IDS, "use vLLM with `api: completions`")

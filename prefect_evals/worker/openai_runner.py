@@ -10,6 +10,7 @@ from typing import Any
 import openai
 
 from prefect_evals.errors import EngineError, RowError
+from prefect_evals.jsontext import storable
 from prefect_evals.worker.concurrent_runner import ConcurrentRunner, Emit
 from prefect_evals.worker.decoding import Decoder
 from prefect_evals.worker.protocol import Answer, Needs, Request, Update
@@ -18,6 +19,7 @@ from prefect_evals.worker.stops import safe_to_delegate
 
 _MOST_STOPS = 4
 _BUSY_OR_AWAY = (429, 502, 503, 504)
+_SET_APART = ("reasoning", "reasoning_content", "tool_calls")
 
 
 def seconds_to_wait(headers: Mapping[str, str]) -> float:
@@ -28,6 +30,18 @@ def seconds_to_wait(headers: Mapping[str, str]) -> float:
     with contextlib.suppress(ValueError):
         return max(0.0, email.utils.parsedate_to_datetime(asked).timestamp() - time.time())
     return 0.0
+
+
+def _text_in(choice: dict[str, Any]) -> Any:
+    message = choice["message"] if isinstance(choice.get("message"), dict) else {}
+    found = [text for text in (choice.get("text"), message.get("content"), message.get("refusal")) if text is not None]
+    # A model may spend its whole answer on reasoning that the server sets apart, or on a call to a tool.
+    is_spent = choice.get("finish_reason") in ("length", "content_filter") or any(map(message.get, _SET_APART))
+    return next(filter(None, found), "" if found or is_spent else None)
+
+
+def _count(usage: Any, name: str) -> int | None:
+    return usage[name] if isinstance(usage, dict) and type(usage.get(name)) is int else None
 
 
 class OpenAiRunner(ConcurrentRunner):
@@ -63,11 +77,12 @@ class OpenAiRunner(ConcurrentRunner):
             raise self._fault(error) from None
         except ValueError:
             raise Failed("the reply is not JSON") from None
-        if not isinstance(reply, dict) or not reply.get("choices"):
-            raise Failed(f"the reply holds no answer: {cause_in(reply, self._options)}")
-        if (reason := reply["choices"][0].get("finish_reason")) in ("abort", "error"):
-            raise Failed(f"the answer ended with {reason!r}")
-        return reply
+        match reply:
+            case {"choices": [{"finish_reason": "abort" | "error" as reason}, *_]}:
+                raise Failed(f"the answer ended with {reason!r}")
+            case {"choices": [dict(choice), *_]} if _text_in(choice) is not None:
+                return dict(reply)
+        raise Failed(f"the reply holds no answer: {cause_in(reply, self._options)}")
 
     def _fault(self, error: Any) -> Exception:
         status, cause = error.status_code, cause_in(error, self._options)
@@ -125,17 +140,14 @@ class OpenAiRunner(ConcurrentRunner):
         return Update(request.key, choice["token_ids"], None, (choice.get("logprobs") or {}).get("token_logprobs"))
 
     def _as_text(self, request: Request, reply: dict[str, Any]) -> Update:
-        choice, usage = reply["choices"][0], reply.get("usage") or {}
-        message = choice.get("message") or {}
-        text = choice.get("text") or message.get("content") or message.get("refusal") or ""
-        if not isinstance(text, str):
+        choice = reply["choices"][0]
+        if not isinstance(text := _text_in(choice), str):
             raise RowError(f"the server's answer is not text: {cause_in(text, self._options)}")
         if choice.get("finish_reason") == "content_filter":
             raise RowError("the server's content filter withheld the answer")
-        counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
-        return Update(
-            request.key, [], whole=Answer(request.key, text, *self._ending(request, choice), None, None, *counts)
-        )
+        counts = _count(reply.get("usage"), "prompt_tokens"), _count(reply.get("usage"), "completion_tokens")
+        answer = Answer(request.key, storable(text), *self._ending(request, choice), None, None, *counts)
+        return Update(request.key, [], whole=answer)
 
     def _ending(self, request: Request, choice: dict[str, Any]) -> tuple[str, str | None]:
         if (reason := choice.get("finish_reason")) != "stop":

@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 ENDED_EARLY = "the engine ended the request early"
 """The error on a request's last update. It counts only if the tokens so far do not finish the request."""
+WARNING_MARK = "prefect-evals warns: "
+"""Starts a line of the child's log that the user should see."""
 
 
 @dataclass(frozen=True)

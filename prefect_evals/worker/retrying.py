@@ -1,6 +1,7 @@
 """When a call to a server is tried again, and when the request or the server is given up."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -8,6 +9,8 @@ from typing import Any, TypeVar
 import tenacity
 
 from prefect_evals.errors import EngineError, RowError
+from prefect_evals.jsontext import storable
+from prefect_evals.worker.protocol import WARNING_MARK
 
 T = TypeVar("T")
 
@@ -15,6 +18,7 @@ START_SECONDS = 10
 """How long a server has to describe itself."""
 # If a fifth of all calls fail, this loses one request in ten million.
 _TRIES = 10
+_QUIET_SECONDS = 30
 _BACK_OFF = tenacity.wait_random_exponential(multiplier=0.2, max=10)
 
 
@@ -34,6 +38,7 @@ class Retrier:
     def __init__(self, options: dict[str, Any]) -> None:
         self._timeout, self._patience = options["timeout"], options["patience"]
         self._failing_since: float | None = None
+        self._quiet_until = 0.0
 
     async def call(self, attempt: Callable[[], Awaitable[T]]) -> T:
         failures = 0
@@ -46,6 +51,9 @@ class Retrier:
             failures += not isinstance(fault, Unavailable)
             if failures == _TRIES:
                 raise RowError(f"{_TRIES} tries failed, the last with: {fault}")
+            if time.monotonic() >= self._quiet_until:
+                self._quiet_until = time.monotonic() + _QUIET_SECONDS
+                print(f"{WARNING_MARK}A call to the server failed, and is tried again: {fault}.", file=sys.stderr)
             return fault.retry_after + _BACK_OFF(state)
 
         retrying = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(Failed), wait=pause)
@@ -75,7 +83,7 @@ class Retrier:
 
 def cause_in(text: object, options: dict[str, Any]) -> str:
     """A server's words, made short, and without any secret that it repeats."""
-    cause = str(text)
+    cause = storable(str(text))
     for secret in options["secrets"]:
         cause = cause.replace(secret, "***")
     return " ".join(cause.split())[:400].rstrip(".")
