@@ -12,7 +12,7 @@ from prefect_evals.tasks.placing import for_each_group, open_sites
 from prefect_evals.tasks.stages import generate_task, publish_task, with_a_plan
 
 from prefect_evals.errors import EvaluationFailed
-from prefect_evals.lanes.rounds import groups_with_work, start_progress
+from prefect_evals.lanes.rounds import Timing, groups_with_work, start_progress
 from prefect_evals.lanes.sites import Sites
 from prefect_evals.planning.planner import Plan
 from prefect_evals.publishing import Summary
@@ -54,9 +54,17 @@ def evaluate(
 def _run(plan: Plan, sites: Sites, started: datetime.datetime) -> Summary:
     plan.begin()
     artifact = ProgressArtifact(plan.spec.name)
+    timing = _answer_what_is_missing(plan, sites, artifact)
+    if plan.judgings:
+        plan.add_judges_calls()
+        timing += _answer_what_is_missing(plan, sites, artifact)
+    summary = publish_task(plan, started, timing)
+    plan.finish(is_complete=summary["complete"])
+    return summary
+
+
+def _answer_what_is_missing(plan: Plan, sites: Sites, artifact: ProgressArtifact) -> Timing:
     progress = start_progress(plan, artifact.update)
     artifact.update(progress.percent, "Rows answered")
     timing = for_each_group(plan, groups_with_work(plan), lambda group: generate_task(plan, group, progress, sites))
-    summary = publish_task(plan, started, [lane for lanes in timing for lane in lanes])
-    plan.finish(is_complete=summary["complete"])
-    return summary
+    return [lane for lanes in timing for lane in lanes]

@@ -48,6 +48,8 @@ def load_engine(
         tokenizer=str(tokenizer.file) if tokenizer else None,
         eos_id=tokenizer.eos_id if tokenizer else None,
         vocab_size=model.vocab_size,
+        scores=extent.scores,
+        generates=extent.generates,
     )
     # A server is warm already, and may charge for the call.
     probe = model.probe if adapters or not engine.options.is_server else []

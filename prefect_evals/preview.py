@@ -1,11 +1,13 @@
 """What a run of a spec would do, found without loading an engine or writing to the store."""
 
 import functools
+import json
 from typing import Any
 
 from prefect_evals.planning.descriptions import last_known
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import Plan, make_plan, scratch_folder
+from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
 from prefect_evals.tables import as_plain_text, rows_of
@@ -14,11 +16,14 @@ from prefect_evals.tables import as_plain_text, rows_of
 def preview(spec: Spec, store: str, limit: int | None) -> dict[str, Any]:
     with scratch_folder() as scratch:
         plan = make_plan(spec, store, limit, scratch, describe=functools.partial(last_known, Store(store)))
+        if plan.judgings:
+            plan.add_judges_calls()
         with open_ledger(plan.ledger) as ledger:
             rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
             complete = all(spec.tolerates(pair["fail"], pair["expected"]) for pair in rows)
             requests = _forecast(ledger.request_counts())
-            return {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows}
+            judged = {"judges": sorted(spec.judges)} if spec.judges else {}
+            return {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows} | judged
 
 
 def _forecast(counts: dict[str, int]) -> dict[str, int]:
@@ -42,6 +47,7 @@ def _pair(plan: Plan, ledger: Ledger, benchmark: str, candidate: str) -> dict[st
         **_forecast(ledger.request_counts(benchmark, candidate)),
         "first_error": first_error,
         **{key: example and example[key] for key in ("prompt", "target")},
+        "choices": "\n".join(Expected(*json.loads(example["expected"] or "[]")).choices) or None if example else None,
     }
 
 
@@ -50,7 +56,7 @@ def preview_as_text(forecast: dict[str, Any]) -> str:
     table = [["benchmark", "candidate", "engine", "rows", "generate", "reuse", "fail"]]
     for pair in forecast["rows"]:
         names = [pair["benchmark"], pair["candidate"]]
-        for part in ("prompt", "target", "first_error"):
+        for part in ("prompt", "choices", "target", "first_error"):
             # Twenty checkpoints would show one prompt twenty times.
             if pair[part] is not None and (pair["benchmark"], part, pair[part]) not in shown:
                 shown.add((pair["benchmark"], part, pair[part]))
@@ -58,6 +64,8 @@ def preview_as_text(forecast: dict[str, Any]) -> str:
         counts = [str(pair[key]) for key in ("generate", "reuse", "fail")]
         table.append([*names, pair["engine"] or "-", rows_of(pair), *counts])
     total = "A run would generate {generate}, reuse {reuse} and fail {fail}.".format(**forecast["requests"])
+    if "judges" in forecast:
+        total += " That counts a judge's calls only for the answers that exist already."
     if not forecast["can_complete"]:
         total += " It would be incomplete: mend the failing rows, or raise `max_failed`."
     return "\n".join([*lines, "", as_plain_text(table), "", total])

@@ -4,17 +4,15 @@ import datetime
 import hashlib
 import json
 import socket
-from collections.abc import Iterator
 from importlib.metadata import version as installed_version
 from typing import Any
 
 from prefect_evals.building import build_keys
 from prefect_evals.jsontext import digest
 from prefect_evals.lanes.timing import PHASES
-from prefect_evals.planning.ledger import Ledger, open_ledger
+from prefect_evals.planning.ledger import open_ledger
 from prefect_evals.planning.planner import Plan
-from prefect_evals.scoring.metrics import Tally
-from prefect_evals.scoring.scorers import NO_ANSWER
+from prefect_evals.scoring.marking import Marking
 from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
 from prefect_evals.store.generations import stored_probe
 from prefect_evals.store.runs import record_run
@@ -26,15 +24,19 @@ Summary = dict[str, Any]
 
 # Where things lay, and how much ran at once, are recorded but are no part of a result.
 _CANDIDATE_CIRCUMSTANCES = {"model", "revision", "adapter", "tokenizer", "engine", "generation", *PLACEMENT_KEYS}
-_BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {"data": True, "limit": True, "generation": True, "shots": {"data"}}
+_BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {
+    **dict.fromkeys(("data", "limit", "generation", "include_path"), True),
+    "shots": {"data"},
+    "scorers": {"__all__": {"folder": True, "of": {"folder"}}},
+}
 
 
 def publish(
     plan: Plan, started: datetime.datetime, timing: list[dict[str, Any]], flow_run_id: str | None = None
 ) -> Summary:
     store = Store(plan.store)
-    tallies = [Tally(*pair, plan.available[pair[0]], plan.settings(*pair).get("repeats", 1)) for pair in plan.pairs()]
-    metrics = dict.fromkeys(scorer.metric_name for each in plan.spec.benchmarks.values() for scorer in each.scorers)
+    markings = [Marking(plan, *pair) for pair in plan.pairs()]
+    metrics = dict.fromkeys(scorer.metric_name for scorers in plan.scorers.values() for scorer in scorers)
     rows_hash = hashlib.sha256()
 
     def hashed(row: dict[str, Any]) -> dict[str, Any]:
@@ -45,10 +47,12 @@ def publish(
         return row
 
     with open_ledger(plan.ledger) as ledger:
-        rows = (hashed(row) for tally in tallies for row in _scored_rows(plan, ledger, tally))
+        rows = (hashed(row) for marking in markings for row in marking.rows(ledger))
         files = write_row_files(rows, row_schema(list(metrics)), plan.ledger.parent)
         requests = ledger.request_counts()
-    manifest = _manifest(plan, tallies, rows_hash.hexdigest())
+    manifest = _manifest(plan, markings, rows_hash.hexdigest())
+    # A scorer can fail a row too.
+    requests["failed"] = sum(counts["failed"] for counts in manifest["rows"])
     is_new = store_version(store, manifest, dataset_card(manifest), files)
     finished = datetime.datetime.now(datetime.UTC)
     seconds = {phase: sum((lane["seconds"][phase] for lane in timing), 0.0) for phase in PHASES}
@@ -81,31 +85,18 @@ def adapter_reports(plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def _scored_rows(plan: Plan, ledger: Ledger, tally: Tally) -> Iterator[dict[str, Any]]:
-    scorers = plan.spec.benchmarks[tally.benchmark].scorers
-    for row in ledger.rows(tally.benchmark, tally.candidate):
-        scores = {
-            scorer.metric_name: NO_ANSWER if row["error"] else scorer.score(row["output"], row["target"])
-            for scorer in scorers
-        }
-        tally.add(row["finish_reason"], scores, row["error"], truncated=row["truncated"])
-        tally.end_unknown += row["finish_reason"] == "unknown" and row["prompt"] is not None
-        row["scores"] = {metric: score.value for metric, score in scores.items()} or None
-        row["extracted"] = {metric: score.extracted for metric, score in scores.items()} or None
-        yield row
-
-
-def _manifest(plan: Plan, tallies: list[Tally], rows_digest: str) -> Manifest:
+def _manifest(plan: Plan, markings: list[Marking], rows_digest: str) -> Manifest:
     resolved = _resolved(plan)
-    counts = [tally.counts() for tally in tallies]
+    counts = [each.tally.counts() for each in markings]
     return {
         "format": FORMAT,
         "name": plan.spec.name,
         "version": digest(resolved, rows_digest)[:12],
         # Judged for each candidate on each benchmark, so that many good rows cannot hide one that mostly failed.
         "complete": all(plan.spec.tolerates(each["failed"], each["expected"]) for each in counts),
-        "metrics": [metric for tally in tallies for metric in tally.metrics()],
-        "rows": [each | {"first_error": tally.first_error} for each, tally in zip(counts, tallies, strict=True)],
+        "metrics": [metric for each in markings for metric in each.tally.metrics()],
+        "groups": [metric for each in markings for metric in each.groups()],
+        "rows": counts,
         "adapters": adapter_reports(plan),
         "resolved": resolved,
         "uses": {
@@ -133,6 +124,7 @@ def _resolved(plan: Plan) -> dict[str, Any]:
     benchmarks = {
         name: benchmark.model_dump(mode="json", exclude=_BENCHMARK_CIRCUMSTANCES, exclude_none=True)
         | {"available": plan.available[name], "candidates": plan.resolved[name]}
+        | ({"use": plan.tasks[name].identity} if name in plan.tasks else {})
         for name, benchmark in spec.benchmarks.items()
     }
     return spec.model_dump(include={"name", "seed", "max_failed"}) | {

@@ -1,14 +1,33 @@
 """What all parts of a spec share: unknown keys are refused, and a name selects a kind."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 from pydantic_core import PydanticCustomError
 
 from prefect_evals.errors import suggest
 
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    import jsonschema
+
+    try:
+        jsonschema.validators.validator_for(schema).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"not a valid JSON schema, at {error.json_path}: {error.message}") from None
+    return schema
+
+
 Text = Annotated[str, Field(min_length=1)]
+Count = Annotated[int, Field(ge=1, strict=True)]
+Location = Annotated[Text, BeforeValidator(_path_as_text)]
+JsonSchema = Annotated[dict[str, JsonValue], Field(min_length=1), AfterValidator(_valid_schema)]
 
 
 class Section(BaseModel):
@@ -17,15 +36,18 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, value: Any) -> Any:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in value if isinstance(value, Mapping) else ():
-            if key not in cls.model_fields:
-                context = {"key": str(key), "hint": suggest(str(key), cls.model_fields)}
+            if key not in known:
+                context = {"key": str(key), "hint": suggest(str(key), known)}
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)
         return value
 
 
-def chosen_by_name(noun: str, kinds: Mapping[str, type[Section]]) -> BeforeValidator:
-    """Read `NAME` or `{name: NAME, options...}` as the section of that name."""
+def chosen_by_name(
+    noun: str, kinds: Mapping[str, type[Section]], other: Callable[[str], type[Section] | None] = lambda name: None
+) -> BeforeValidator:
+    """Read `NAME` or `{name: NAME, options...}` as the section of that name. `other` may know further names."""
 
     def choose(value: Any) -> Any:
         if isinstance(value, Section):
@@ -33,9 +55,9 @@ def chosen_by_name(noun: str, kinds: Mapping[str, type[Section]]) -> BeforeValid
         options = {"name": value} if isinstance(value, str) else value
         if not isinstance(options, Mapping) or not isinstance(options.get("name"), str):
             raise ValueError(f"give the {noun}'s name, alone or as {{name: ..., options}}. {suggest('', kinds)}")
-        if options["name"] not in kinds:
+        if not (kind := kinds.get(options["name"]) or other(options["name"])):
             raise ValueError(f"unknown {noun} {options['name']!r}. {suggest(options['name'], kinds)}")
-        return kinds[options["name"]].model_validate(options)
+        return kind.model_validate(options)
 
     return BeforeValidator(choose)
 

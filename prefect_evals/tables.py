@@ -1,7 +1,7 @@
 """A version's scores for people: as plain text, as Markdown, and as the dataset card."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -11,18 +11,29 @@ from prefect_evals.worker.probing import PROVES_NOTHING
 Table = list[list[str]]
 """The header, then the rows."""
 
+_ENDINGS = {"length": "`max_tokens`", "eos": "an end token", "unknown": "an unknown cause"}
+
 
 def score_table(summary: Mapping[str, Any]) -> Table:
     """A line for each metric, and for each candidate that has none."""
-    table = [["benchmark", "candidate", "metric", "value", "stderr", "rows", "failed", "no answer", "cut off"]]
+    health = ["failed", "no answer", "cut off", "empty", "cut prompt"]
+    table = [["benchmark", "candidate", "metric", "value", "stderr", "rows", *health]]
     for counts in summary["rows"]:
         names = [counts["benchmark"], counts["candidate"]]
-        own = [entry for entry in summary["metrics"] if [entry["benchmark"], entry["candidate"]] == names]
-        for entry in own or [{}]:
-            numbers = ["-" if entry.get(key) is None else f"{entry[key]:.4f}" for key in ("value", "stderr")]
-            rest = [rows_of(counts), counts["failed"], entry.get("no_answer", "-"), counts["cut_off"]]
-            table.append([*names, entry.get("metric", "-"), *numbers, *map(str, rest)])
+        entries = (*summary["metrics"], *summary.get("groups", ()))
+        own = [entry for entry in entries if [entry["benchmark"], entry["candidate"]] == names]
+        table += map(_score_line, own or [counts])
     return table
+
+
+def _score_line(entry: Mapping[str, Any]) -> list[str]:
+    benchmark, rows = entry["benchmark"], str(entry["expected"]) if "group" in entry else rows_of(entry)
+    if "group" in entry:
+        benchmark += f": {' '.join(entry['group'].split()) or '(blank)'}"
+    metric = entry.get("metric", "-") + (" (model-labelled)" if entry.get("model_labelled") else "")
+    numbers = ["-" if entry.get(key) is None else f"{entry[key]:.4f}" for key in ("value", "stderr")]
+    health = [str(entry.get(key, "-")) for key in ("failed", "no_answer", "cut_off", "empty", "truncated")]
+    return [benchmark, entry["candidate"], metric, *numbers, rows, *health]
 
 
 def history_table(entries: Sequence[Mapping[str, Any]]) -> Table:
@@ -51,7 +62,22 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
             lines.append(f"{who}: {counts['truncated']} prompts were cut to fit the context.")
         if unknown := counts.get("end_unknown"):
             lines.append(f"{who}: the server did not say why {unknown} answers ended, so more may have been cut off.")
-    return lines + probe_notices(summary)
+        if causes := counts.get("reasoning_ended_by"):
+            by = ", ".join(f"{count} by {_ENDINGS.get(cause, cause)}" for cause, count in causes.items())
+            advice = " Set `reasoning: {hold_stops: true}` on it." if "the stop" in by else ""
+            lines.append(f"{who}: answers that ended in unfinished reasoning count as no answer: {by}.{advice}")
+    return lines + [line for entry in summary["metrics"] for line in _metric_notices(entry)] + probe_notices(summary)
+
+
+def _metric_notices(entry: Mapping[str, Any]) -> Iterator[str]:
+    who = f"{entry['benchmark']}, {entry['candidate']}, {entry['metric']}"
+    unreadable = entry.get("unreadable", 0)
+    if unreadable:
+        yield f"{who}: {unreadable} of the judge's {entry['n']} verdicts could not be read, and are left out."
+    if left_out := entry["n"] - entry["scored"] - entry["failed"] - unreadable:
+        yield f"{who}: {left_out} rows got no score, and are left out."
+    if entry["value"] is None and entry["failed"]:
+        yield f"{who}: no value is given, since a failed row cannot be counted in it."
 
 
 def probe_notices(summary: Mapping[str, Any]) -> list[str]:

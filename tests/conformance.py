@@ -109,6 +109,10 @@ class Subject:
     def gives_text(self):
         return self.described.facts.get("gives_text", False)
 
+    @property
+    def scores(self):
+        return self.options.get("api") == "completions" or not (self.gives_text or "pipeline" in self.options)
+
     def honours(self, settings):
         try:
             self.described.refuse_what_it_lacks(settings)

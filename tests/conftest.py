@@ -18,7 +18,10 @@ os.environ.update(
     PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL="CRITICAL",
     PREFECT_EVALS_CACHE=f"{_HOME}/cache",
     HF_DATASETS_CACHE=f"{_HOME}/datasets",
+    NLTK_DATA=f"{_HOME}/nltk",
 )
+# Without this folder, lm-eval's IFEval tries a download.
+os.makedirs(f"{_HOME}/nltk/tokenizers/punkt_tab")
 pytest.register_assert_rewrite("cluster", "conformance", "deployed", "project")
 
 from conformance import EVERY_ENGINE, Subject  # noqa: E402

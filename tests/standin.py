@@ -3,6 +3,7 @@
 The rest of the child is the real one. A model's weights file holds its script, as JSON:
 
     replies    what to say to a prompt that holds each key; otherwise "ok"
+    likely     the endings that are the likeliest of the texts to score; each token costs 1, and 0.1 in those
     delay      seconds a request
     pids       a file that gets the process id at each load
 
@@ -80,9 +81,20 @@ class ScriptedRunner:
     def end(self, key):
         pass
 
+    def score(self, request):
+        from prefect_evals.worker.likelihoods import Sums, chains_of
+
+        sums, texts = Sums(request), [self.tokenizer.decode(tail) for tail, _ in request.continuations]
+        for wanted in (wanted for chain in chains_of(request) for wanted in chain.wanted):
+            is_top = texts[wanted.continuation].endswith(tuple(self.script.get("likely", ())))
+            sums.add(wanted, -0.1 if is_top else -1.0, is_top=is_top)
+        return sums.update()
+
     def step(self):
         from prefect_evals.worker.protocol import Update
 
+        if self.waiting[0].continuations:
+            return [self.score(self.waiting.pop(0))]
         if self.waiting[0].key == "probe":
             if (self.folder / "slow").exists():
                 time.sleep(float((self.folder / "slow").read_text()))

@@ -241,8 +241,12 @@ class BaseLLM:
         facts = {"streaming": streaming, "has_raw_logprobs": isinstance(self, CompiledLLM), "fault": fault}
         output = RequestOutput(job, self._executor.steps(job), sampling_params, **facts)
         if sampling_params.return_context_logits:
-            output.context_logits = self._executor.context_logits(job)
+            output.context_logits = self._context_logits(job)
         return output
+
+    def _context_logits(self, job):
+        reuses = self._args.get("kv_cache_config", KvCacheConfig()).enable_block_reuse
+        return self._executor.context_logits(job)[int(reuses and isinstance(self, PyTorchLLM)) :]
 
     def _job(self, ids, given):
         from executor import Job
@@ -308,6 +312,7 @@ class CompiledLLM(BaseLLM):
             raise RuntimeError("[TensorRT-LLM][ERROR] Assertion failed: Failed to deserialize cuda engine.")
         built = config["build_config"]
         self._max_seq_len, self._lora = built["max_seq_len"], None
+        self._gathers = built["gather_context_logits"]
         if built["plugin_config"]["lora_plugin"] and self._args.get("enable_lora"):
             room = (self._args.get("lora_config") or LoraConfig()).max_cpu_loras
             self._lora = LoraConfig(**built["lora_config"] | {"max_cpu_loras": room})
@@ -347,6 +352,8 @@ class CompiledLLM(BaseLLM):
             )
         if job.beam_width > self._beams:
             raise ValueError(f"sampling_params.best_of cannot exceed max_beam_width ({self._beams})")
+        if given.return_context_logits and not self._gathers:
+            raise ValueError("`sampling_params.return_context_logits` requires `gather_context_logits=True`")
         if given.logprobs and not self._args.get("gather_generation_logits"):
             raise ValueError("`sampling_params.logprobs` requires `gather_generation_logits=True`")
 

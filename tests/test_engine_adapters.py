@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tiny
 from conformance import LOCAL, TENSORRT, TRITON, Subject, on, outputs, rows_by, spec_of_cases
-from project import SMOL, questions, summary_of
+from project import SMOL, questions, summary_of, write_jsonl
 
 from prefect_evals.cache import cache_root
 
@@ -20,6 +20,11 @@ PROMPTS = [f"{SHOTS}Q: {question.format(thing)}\nA:" for thing in THINGS for que
 NEW_TOKENS = 8
 FEW = ("hi", "the quick brown fox", "one, two")
 FEW_CASES = {"few": (FEW, {"max_tokens": NEW_TOKENS})}
+# Choices of one token and of many, one that starts another, and a prompt that a cache has seen.
+QUIZ = [
+    {"prompt": f"{'Pick the best answer. ' * 4}Question {number}:", "choices": choices}
+    for number, choices in enumerate([["A", "B", "C"], ["red", "red and blue or green", "a tall old tree"]] * 2)
+]
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
 # L4: two folders have the same name.
 # The untrained one is not last, where it would hide an engine that gives the base model the last adapter.
@@ -79,13 +84,49 @@ def peft_answers(model_name, adapter, prompts=tuple(PROMPTS)):
     return texts, logprobs.tolist()
 
 
+@functools.cache
+def peft_likelihoods(model_name, adapter):
+    import torch
+    from peft import PeftModel
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model_name)
+    model = AutoModelForCausalLM.from_pretrained(model_name, dtype="float32")
+    model = PeftModel.from_pretrained(model, adapter) if adapter else model
+    sums = []
+    for prompt, choice in ((each["prompt"], choice) for each in QUIZ for choice in each["choices"]):
+        ids = tokenizer.encode(f"{prompt} {choice}")
+        with torch.no_grad():
+            odds = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+        sums.append(sum(float(odds[at - 1, ids[at]]) for at in range(len(tokenizer.encode(prompt)), len(ids))))
+    return sums
+
+
 @pytest.fixture(scope="module")
 def summary(engine, model, adapters, tmp_path_factory):
     # A random model's logits lie so close that a 16-bit cache can swap them.
     shared = engine.candidate(model, **{"cache_precision": "f32"} if "pipeline" in engine.options else {})
     candidates = {name: shared | {"adapter": folder} for name, folder in ({"base": None} | adapters).items()}
     settings = {"max_tokens": NEW_TOKENS, "logprobs": engine.honours({"logprobs": True})}
-    return summary_of(spec_of_cases(tmp_path_factory.mktemp("run"), candidates, {"shots": (PROMPTS, settings)}))
+    spec = spec_of_cases(folder := tmp_path_factory.mktemp("run"), candidates, {"shots": (PROMPTS, settings)})
+    if engine.scores:
+        data = write_jsonl(folder / "quiz.jsonl", QUIZ)
+        spec["benchmarks"]["quiz"] = {"data": data, "choices": "choices", "chat": False}
+    return summary_of(spec)
+
+
+def rows_on(benchmark, summary, candidate):
+    return [row for row in rows_by("candidate", summary)[candidate] if row["benchmark"] == benchmark]
+
+
+@pytest.mark.parametrize("name", ["base", "L1", "wide"])
+def test_each_candidates_log_likelihoods_are_pefts(engine, summary, model, adapters, name):
+    if not engine.scores:
+        pytest.skip("the engine gives no log-likelihoods")
+    found = [value for row in rows_on("quiz", summary, name) for value in row["loglikelihoods"] or [row["error"]]]
+    # Triton takes an adapter in 16 bits.
+    tolerance = 0.05 if engine.name == "triton" else 0.001 if engine.name == "transformers" else 0.01
+    assert found == pytest.approx(peft_likelihoods(model, adapters.get(name)), abs=tolerance)
 
 
 def test_the_adapters_are_strong_enough_to_tell_apart(model, adapters):
@@ -97,7 +138,7 @@ def test_the_adapters_are_strong_enough_to_tell_apart(model, adapters):
 
 @pytest.mark.parametrize("name", ["base", "L1", "L2", "wide"])
 def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, model, adapters, name):
-    rows = rows_by("candidate", summary)[name]
+    rows = rows_on("shots", summary, name)
     texts, logprobs = peft_answers(model, adapters.get(name))
     equal = [index for index, output in enumerate(outputs(rows)) if output == texts[index]]
     assert len(equal) >= 30, outputs(rows)
@@ -108,7 +149,8 @@ def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, model, adapte
 
 def test_an_untrained_adapter_fails_alone(engine, summary):
     probes = {each["candidate"]: each["probe"]["acts"] for each in summary["adapters"]}
-    failed = {each["candidate"]: each["failed"] for each in summary["rows"] if each["failed"]}
+    on_shots = [each for each in summary["rows"] if each["benchmark"] == "shots"]
+    failed = {each["candidate"]: each["failed"] for each in on_shots if each["failed"]}
     if engine.honours({"logprobs": True}):
         assert probes == {"L1": True, "L2": True, "wide": True, "untrained": False}
         assert failed == {"untrained": len(PROMPTS)}

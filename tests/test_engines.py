@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 import tiny
-from conformance import EVERY_ENGINE, LOCAL, TENSORRT, TRITON, on, outputs, run_cases
-from project import SMOL
+from conformance import EVERY_ENGINE, LOCAL, OPENAI, TENSORRT, TRITON, on, outputs, run_cases
+from project import SMOL, rows_of, summary_of, write_jsonl
 
+from prefect_evals import InputError
 from prefect_evals.cache import cache_root
 
 pytestmark = pytest.mark.engines
@@ -209,6 +210,28 @@ def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, r
     case = {"repeats": (["?"], {"temperature": 1, "repeats": 40})}
     same, other = (outputs(run_cases(tmp_path / str(seed), candidate, case, seed)["repeats"]) for seed in (0, 1))
     assert same == outputs(results["repeats"][:40]) != other
+
+
+@on(*EVERY_ENGINE, in_ci=["openvino", "stateful", "triton-ensemble", *(each.id for each in OPENAI)])
+def test_a_continuation_is_scored_or_refused(engine, scripted_model, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    records = [{"prompt": "p", "next": "p"}, {"prompt": "p", "next": "q"}, {"prompt": "hi", "next": " there, you"}]
+    benchmark = {"data": write_jsonl(tmp_path / "data.jsonl", records), "continuation": "{{ next }}", "chat": False}
+    spec = {"name": "it", "store": tmp_path, "candidates": {"it": engine.candidate(scripted_model)}}
+    spec["benchmarks"] = {"next": benchmark}
+    if not engine.scores:
+        with pytest.raises(InputError, match="gives no log-likelihoods"):
+            summary_of(spec)
+        return
+    tokenizer, model = (kind.from_pretrained(scripted_model) for kind in (AutoTokenizer, AutoModelForCausalLM))
+    rows = rows_of(summary_of(spec))
+    for record, row in zip(records, rows, strict=True):
+        ids, count = tokenizer.encode(record["prompt"] + record["next"]), len(record["next"])
+        odds = model(torch.tensor([ids[:-1]])).logits[0, -count:].log_softmax(-1).detach()
+        assert row["loglikelihoods"] == pytest.approx([float(odds[range(count), ids[-count:]].sum())], abs=0.01), row
+    assert [row["scores"]["acc"] for row in rows] == [1, 0, 0]
 
 
 def reference_texts(model_name, rows, max_tokens):

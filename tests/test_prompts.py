@@ -158,13 +158,13 @@ def test_one_bad_record_fails_alone(project):
     bad = [
         {"q": "x", "a": " "},
         {"q": "y", "a": None},
-        {"q": "z", "a": ["ok"]},
+        {"q": "z", "a": {"b": "ok"}},
         {"a": "ok"},
         {"q": "x\ud83d", "a": "ok"},
     ]
     rows = project.rows(ONE + bad)
     assert [row["scores"]["exact"] for row in rows] == [1, 0, 0, 0, 0, 0]
-    for row, cause in zip(rows[1:], ["blank", "null", "list", "no field 'q'", "surrogate"], strict=True):
+    for row, cause in zip(rows[1:], ["blank", "null", "object", "no field 'q'", "surrogate"], strict=True):
         assert cause in row["error"]
     assert [json.loads(row["input"]) for row in rows[1:]] == bad
 

@@ -1,7 +1,6 @@
 """Generation settings and engine options, as far as they are decided before an engine runs."""
 
 import json
-import statistics
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -13,8 +12,6 @@ from prefect_evals.engines.engine import Engine, choose_engine
 from prefect_evals.engines.options import ENGINES, OpenVinoOptions
 from prefect_evals.engines.table import settings_table
 from prefect_evals.errors import EngineError
-from prefect_evals.scoring.metrics import Tally
-from prefect_evals.scoring.scorers import Score
 from prefect_evals.worker.openvino_engine import resolved
 from prefect_evals.worker.protocol import Needs
 
@@ -88,16 +85,6 @@ def test_g2_each_repeat_has_its_own_seed_and_more_repeats_reuse_the_first(projec
     assert len({row["output"] for row in rows}) == 6
     assert [row for row in rows if row["repeat"] < 2] == two
     assert summary["requests"] == {"generated": 2, "reused": 4, "failed": 0}
-
-
-def test_repeats_do_not_pass_for_more_samples():
-    samples = [[1, 1, 1], [1, 0, 0], [0, 0, 0], [1, 1, 0]]
-    tally = Tally("quiz", "tiny", len(samples), repeats=3)
-    for value in (value for repeats in samples for value in repeats):
-        tally.add("eos", {"exact": Score(value, "")}, None, truncated=False)
-    (metric,) = tally.metrics()
-    assert (metric["value"], metric["n"]) == (0.5, 12)
-    assert metric["stderr"] == pytest.approx(statistics.stdev(map(statistics.mean, samples)) / 2)
 
 
 def test_logprobs_are_stored_and_reused(project):

@@ -113,7 +113,7 @@ def save_random_llama(folder, **changes):
     torch.manual_seed(0)
     shape = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
     tokens = {"vocab_size": byte_tokenizer().get_vocab_size(), "bos_token_id": BOS, "eos_token_id": EOS}
-    config = LlamaConfig(tie_word_embeddings=True, **{"initializer_range": 0.3} | shape | changes, **tokens)
+    config = LlamaConfig(tie_word_embeddings=True, **{"initializer_range": 0.3} | shape | tokens | changes)
     LlamaForCausalLM(config).save_pretrained(folder)
     return save_tokenizer(folder)
 

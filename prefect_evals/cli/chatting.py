@@ -72,6 +72,8 @@ def _from_spec(source: str, candidate: str | None, benchmark: str | None) -> tup
     spec = with_each_match(load_spec(source))
     name = _pick("candidate", candidate, {name: each for name, each in spec.candidates.items() if each.model})
     own = {key: each for key, each in spec.benchmarks.items() if name in spec.candidates_of(each)}
+    if not own:  # It only judges.
+        return spec.model_dump(include={"store", "seed"}), spec.candidates[name].model_dump(exclude={"prompt"}), {}
     return (
         spec.model_dump(include={"store", "seed"}),
         spec.candidates[name].model_dump(exclude={"prompt"}),

@@ -34,6 +34,8 @@ def _explaining_faults(source: str | HubData) -> Iterator[None]:
     except Exception as error:  # File systems, decompressors, Arrow and the Hub each raise their own.
         problem = f"{type(error).__name__}: {error}"
         advice = "Check that it can be reached, is whole, and is what its name says."
+        if isinstance(source, HubData):
+            advice += " With no network, set `data`, and any `shots.data`, to local files."
         raise InputError(redact(f"Cannot read {describe_source(source)} ({problem}). {advice}")) from None
 
 
@@ -48,7 +50,7 @@ def read_records(source: str | HubData) -> Iterator[Record]:
         raise InputError(f"{describe_source(source)} holds no records. Check the file, or name another.")
 
 
-def require_data(source: str | HubData) -> None:
+def require_data(source: str | HubData | None) -> None:
     if isinstance(source, str):
         find_files(source)
 

@@ -48,6 +48,13 @@ class Engine:
             raise InputError(f"the engine {name} cannot honour `{setting}`. Remove it, or {way_out}.")
         self.options.refuse_values(settings)
 
+    def require_likelihoods(self) -> None:
+        if way_out := self.options.way_to_likelihoods or self.facts.get("lacks", {}).get("likelihoods"):
+            raise InputError(
+                f"this {self.options.name} engine gives no log-likelihoods. Leave the candidate out of the "
+                f"benchmark's `candidates`, or {way_out}."
+            )
+
 
 def choose_engine(options: EngineOptions | None, *, is_export: bool, served: str | None = None) -> Engine:
     """The engine named, or else the best that is installed: vLLM on CUDA, OpenVINO on a CPU, then transformers."""

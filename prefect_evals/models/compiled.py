@@ -41,3 +41,8 @@ def require_fit(model: Model, engine: Engine) -> None:
 def refuse_wider_beams(model: Model, beams: int) -> None:
     if model.is_tensorrt_engine and beams > (widest := model.config["build_config"]["max_beam_width"]):
         raise InputError(f"`beams` is {beams}, but the engine was built for {widest}. {_REBUILD}.")
+
+
+def require_context_logits(model: Model) -> None:
+    if model.is_tensorrt_engine and not model.config["build_config"].get("gather_context_logits"):
+        raise InputError(f"the engine was built without gather_context_logits, so it cannot score. {_REBUILD}.")

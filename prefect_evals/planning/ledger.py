@@ -20,19 +20,21 @@ PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS identities (benchmark, identity, place, count, PRIMARY KEY (benchmark, identity));
 CREATE TABLE IF NOT EXISTS samples (benchmark, position, id, place, input, PRIMARY KEY (benchmark, position));
 CREATE TABLE IF NOT EXISTS rows (
-    benchmark, candidate, position, repeat, target, prompt, prompt_tokens, truncated, key, output, error,
+    benchmark, candidate, position, repeat, target, prompt, prompt_tokens, truncated, key, output, error, expected,
     PRIMARY KEY (benchmark, candidate, position, repeat)
 );
 CREATE TABLE IF NOT EXISTS requests (key PRIMARY KEY, generator, tokens, settings);
 CREATE TABLE IF NOT EXISTS outcomes (
-    key PRIMARY KEY, fresh, output, finish_reason, stop, prompt_tokens, output_tokens, logprobs, error
+    key PRIMARY KEY, fresh, output, finish_reason, stop, prompt_tokens, output_tokens, logprobs, error, likelihoods
 );
 CREATE TABLE IF NOT EXISTS stored (key PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS batches_read (uri PRIMARY KEY);
 CREATE INDEX IF NOT EXISTS requests_by_generator ON requests (generator);
 """
 _UNANSWERED = "FROM requests WHERE generator = ? AND key NOT IN (SELECT key FROM outcomes)"
-_WEIGHT = "length(tokens) / 4 + json_extract(settings, '$.max_tokens')"
+# A token of a text to score takes about six characters.
+_WEIGHT = """length(tokens) / 4 + coalesce(
+    length(json_extract(settings, '$.continuations')) / 6, json_extract(settings, '$.max_tokens'))"""
 
 _UNSET = {name: value for name, value in vars(Request("", [], 0)).items() if name not in ("key", "token_ids")}
 
@@ -47,6 +49,8 @@ class PlannedRow(NamedTuple):
     key: str | None = None
     output: str | None = None
     error: str | None = None
+    expected: str | None = None
+    """As JSON, where it is more than the target."""
 
 
 class PackedRequest(NamedTuple):
@@ -90,7 +94,7 @@ class Ledger:
     def add_row(self, benchmark: str, candidate: str, position: int, repeat: int, row: PlannedRow) -> None:
         values = [storable(value) if isinstance(value, str) else value for value in row]
         identity = (benchmark, candidate, position, repeat)
-        self._sql("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*identity, *values))
+        self._sql("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*identity, *values))
 
     def add_request(self, generator: str, request: Request) -> None:
         """Equal requests share a key, so they are generated once."""
@@ -106,9 +110,9 @@ class Ledger:
 
     def add_answers(self, answers: Iterable[Answer], *, fresh: bool) -> None:
         self._sql_many(
-            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, ?, NULL FROM requests WHERE key = ?",
+            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, ?, NULL, ? FROM requests WHERE key = ?",
             (
-                (fresh, a.text, a.finish_reason, a.stop, a.counted_prompt, a.output_tokens, _logprobs(a), a.key)
+                (fresh, a.text, a.finish_reason, a.stop, a.counted_prompt, a.output_tokens, *_odds(a), a.key)
                 for a in answers
             ),
         )
@@ -123,16 +127,24 @@ class Ledger:
     def mark_read(self, batch: str) -> None:
         self._sql("INSERT INTO batches_read VALUES (?)", (storable(batch),))
 
+    def forget_reads(self) -> None:
+        """For new requests, whose answers may lie in batches that were passed over."""
+        self._sql("DELETE FROM batches_read")
+
     def extent(self, generators: list[str]) -> Extent:
         """Over all their requests, answered or not."""
-        select = """SELECT max(prompt), max(new), max(prompt + new), count(schema), max(beams), count(logprobs) FROM (
+        select = """SELECT max(prompt), max(new), max(prompt + new), count(schema), max(beams), count(logprobs),
+                           count(scored), count(*) - count(scored) FROM (
                         SELECT length(tokens) / 4 AS prompt, json_extract(settings, '$.max_tokens') AS new,
                                json_extract(settings, '$.json_schema') AS schema,
                                json_extract(settings, '$.beams') AS beams,
-                               json_extract(settings, '$.logprobs') AS logprobs
+                               json_extract(settings, '$.logprobs') AS logprobs,
+                               json_type(settings, '$.continuations') AS scored
                         FROM requests WHERE generator IN (SELECT value FROM json_each(?)))"""
-        prompt, new, total, schemas, beams, logprobs = self._sql(select, (json.dumps(generators),)).fetchone()
-        return Extent(prompt or 0, new or 0, total or 0, schemas > 0, beams or 1, logprobs > 0)
+        found = self._sql(select, (json.dumps(generators),)).fetchone()
+        prompt, new, total, schemas, beams, logprobs, scored, generated = found
+        extent = Extent(prompt or 0, new or 0, total or 0, schemas > 0, beams or 1, logprobs > 0)
+        return extent._replace(scores=scored > 0, generates=generated > 0 or not scored)
 
     def add_failures(self, errors: Mapping[str, str]) -> None:
         self._sql_many("INSERT OR IGNORE INTO outcomes (key, error) VALUES (?, ?)", errors.items())
@@ -170,15 +182,22 @@ class Ledger:
         ).fetchone()
         return {"generated": generated, "missing": missing, "reused": asked - generated - missing, "failed": failed}
 
+    def outcome(self, *identity: str | int) -> list[tuple[str | None, str | None, str | None]]:
+        """The prompt, output and error of the row with this benchmark, candidate, position and repeat, if any."""
+        select = """SELECT prompt, o.output, coalesce(r.error, o.error) FROM rows r LEFT JOIN outcomes o USING (key)
+                    WHERE (benchmark, candidate, position, repeat) = (?, ?, ?, ?)"""
+        return self._sql(select, identity).fetchall()
+
     def rows(self, benchmark: str, candidate: str | None = None) -> Iterator[dict[str, Any]]:
-        """A candidate's rows, or all, in the order of the data, with the columns of a version but for the scores."""
+        """A candidate's rows, or all, in the order of the data."""
         cursor = self._sql(
             f"""SELECT benchmark, candidate, id AS sample_id, repeat, input, prompt,
                       coalesce(r.output, o.output) AS output, target,
                       CASE WHEN coalesce(r.error, o.error) IS NULL THEN coalesce(finish_reason, 'unknown')
                            ELSE 'error' END AS finish_reason,
                       stop, coalesce(r.error, o.error) AS error,
-                      coalesce(r.prompt_tokens, o.prompt_tokens) AS prompt_tokens, output_tokens, truncated, logprobs
+                      coalesce(r.prompt_tokens, o.prompt_tokens) AS prompt_tokens, output_tokens, truncated, logprobs,
+                      likelihoods, position, expected
                FROM rows r JOIN samples USING (benchmark, position) LEFT JOIN outcomes o USING (key)
                WHERE benchmark = :benchmark {"AND candidate = :candidate" if candidate else ""}
                ORDER BY position, repeat""",
@@ -188,11 +207,15 @@ class Ledger:
         for values in cursor:
             row = dict(zip(columns, values, strict=True))
             token_ids, logprobs = json.loads(row["logprobs"] or "[null, null]")
+            row["loglikelihoods"], row["greedy"] = json.loads(row.pop("likelihoods") or "[null, null]")
             yield row | {"truncated": bool(row["truncated"]), "token_ids": token_ids, "logprobs": logprobs}
 
 
-def _logprobs(answer: Answer) -> str | None:
-    return None if answer.logprobs is None else json.dumps([answer.token_ids, answer.logprobs])
+def _odds(answer: Answer) -> tuple[str | None, str | None]:
+    return (
+        None if answer.logprobs is None else json.dumps([answer.token_ids, answer.logprobs]),
+        None if answer.loglikelihoods is None else json.dumps([answer.loglikelihoods, answer.greedy]),
+    )
 
 
 @contextmanager

@@ -5,24 +5,28 @@ Whatever is wrong with the input shows here, the cheapest check first, before an
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from prefect_evals.adapters.matches import with_each_match
+from prefect_evals.bridge.rows import TaskPlanner
+from prefect_evals.bridge.tasks import Tasks
 from prefect_evals.data.formats import Fields
-from prefect_evals.data.sources import read_records
-from prefect_evals.errors import InputError, within
+from prefect_evals.data.sources import Record, read_records
+from prefect_evals.errors import InputError, suggest, within
 from prefect_evals.planning.descriptions import Describe, as_answer, question_for_a_server, remember
 from prefect_evals.planning.generators import Generator, resolve_generators, with_adapters
+from prefect_evals.planning.judging import Judging
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.lookup import read_new_answers
 from prefect_evals.planning.occasions import Occasion, find_occasion
 from prefect_evals.planning.rows import RowPlanner
 from prefect_evals.prompts.doubts import doubts_about
 from prefect_evals.prompts.samples import Sampler
+from prefect_evals.scoring.base import Scorer
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
 from prefect_evals.worker.protocol import Extent
@@ -50,6 +54,20 @@ class Plan:
     resolved: dict[str, dict[str, Any]]
     """Settings and chat template, by benchmark and then candidate."""
     occasion: Occasion | None = None
+    is_fresh: bool = False
+    scorers: dict[str, list[Scorer]] = field(default_factory=dict)
+    """By benchmark."""
+    judgings: list[Judging] = field(default_factory=list)
+    tasks: dict[str, Tasks] = field(default_factory=dict)
+    """By benchmark, for those that lm-eval defines."""
+
+    def add_judges_calls(self) -> None:
+        """For the answers that are there by now."""
+        with open_ledger(self.ledger) as ledger:
+            for judging in self.judgings:
+                judging.add_calls(ledger, self.generators[judging.judge.candidate].key)
+            ledger.forget_reads()
+            _look_up(self, ledger, self.spec.judges)
 
     def begin(self) -> None:
         """Leave in the store what a later run must know of this one's servers."""
@@ -85,7 +103,7 @@ class Plan:
     def groups(self) -> list[list[str]]:
         """The candidates that can share one loaded engine: a model with all its adapters."""
         # An engine builds grammars, and a server's client spells words, from one vocabulary.
-        has_schemas = any("json_schema" in self.settings(*pair) for pair in self.pairs())
+        has_schemas = any("json_schema" in each["generation"] for by in self.resolved.values() for each in by.values())
         groups: dict[tuple[object, ...], list[str]] = {}
         for name, generator in self.generators.items():
             model, merged = generator.model, generator.merged_adapter
@@ -114,17 +132,30 @@ def make_plan(
 ) -> Plan:
     spec = with_each_match(spec)
     occasion = find_occasion(Store(store), spec, limit, fresh=fresh)
-    plan = Plan(spec, store, limit, scratch / "ledger.sqlite", {}, {}, {name: {} for name in spec.benchmarks}, occasion)
+    by_benchmark: dict[str, dict[str, Any]] = {name: {} for name in spec.benchmarks}
+    plan = Plan(spec, store, limit, scratch / "ledger.sqlite", {}, {}, by_benchmark, occasion, fresh)
+    judgings: list[tuple[str, Judging]] = []
     samplers: dict[str, Sampler] = {}
     planners: dict[tuple[str, str], RowPlanner] = {}
     with open_ledger(plan.ledger) as ledger:
         for name, benchmark in spec.benchmarks.items():
             with within(f"benchmark {name!r}"):
                 samplers[name] = Sampler(benchmark, spec.seed)
-                plan.available[name] = _add_samples(plan, name, samplers[name], ledger)
+                plan.scorers[name] = benchmark.all_scorers
+                if benchmark.lm_eval_task is not None:
+                    tasks = plan.tasks[name] = Tasks(benchmark)
+                    spec.benchmarks[name], plan.scorers[name] = tasks.benchmark, tasks.scorers
+                records = plan.tasks[name].records() if name in plan.tasks else read_records(benchmark.data or "")
+                plan.available[name] = _add_samples(plan, name, records, samplers[name], ledger)
+                _, first = next(ledger.samples(name))
+                judgings += [(name, Judging(spec, name, judge, first)) for judge in benchmark.judges]
         for name, candidate in plan.pairs():
             with within(_place(name, candidate)):
-                planners[name, candidate] = RowPlanner(spec.benchmarks[name], spec.candidates[candidate], spec.seed)
+                planners[name, candidate] = (
+                    TaskPlanner(plan.tasks[name], spec.candidates[candidate], spec.seed)
+                    if name in plan.tasks
+                    else RowPlanner(spec.benchmarks[name], spec.candidates[candidate], spec.seed)
+                )
                 planners[name, candidate].refuse_if_none_works(record for _, record in ledger.samples(name))
         _warn_of_doubtful_templates(plan, ledger)
         for name, resolved in resolve_generators(spec.candidates, describe, Store(store)).items():
@@ -134,32 +165,43 @@ def make_plan(
                 with within(_place(name, candidate)):
                     plan.resolved[name][candidate] = planner.bind(generator)
                     planner.refuse_if_none_works(record for _, record in ledger.samples(name))
+        for name, judging in judgings:
+            with within(f"benchmark {name!r}, judge {judging.judge.candidate!r}"):
+                bound = judging.planner.bind(plan.generators[judging.judge.candidate])
+                plan.resolved[name][f"judge of {judging.judge.metric_name}"] = bound
+                plan.judgings.append(judging)
         _refuse_idle_chat_settings(plan)
         for name, sampler in samplers.items():
             with within(f"benchmark {name!r}"):
                 _add_rows(plan, name, sampler, planners, ledger, route)
-        for key in {generator.key for generator in plan.generators.values()}:
-            for stored in read_new_answers(Store(store), key, ledger):
-                if fresh:
-                    ledger.mark_stored(stored)
-                else:
-                    ledger.add_answers(stored, fresh=False)
-        for name, generator in plan.generators.items():
-            if generator.engine.trouble and ledger.count_unanswered(generator.key):
-                raise InputError(f"candidate {name!r}: {generator.engine.trouble}")
+        _look_up(plan, ledger, plan.generators)
     return plan
+
+
+def _look_up(plan: Plan, ledger: Ledger, candidates: Collection[str]) -> None:
+    generators = {name: plan.generators[name] for name in candidates}
+    for key in {generator.key for generator in generators.values()}:
+        for stored in read_new_answers(Store(plan.store), key, ledger):
+            if plan.is_fresh:
+                ledger.mark_stored(stored)
+            else:
+                ledger.add_answers(stored, fresh=False)
+    for name, generator in generators.items():
+        if generator.engine.trouble and ledger.count_unanswered(generator.key):
+            raise InputError(f"candidate {name!r}: {generator.engine.trouble}")
 
 
 def _place(benchmark: str, candidate: str) -> str:
     return f"benchmark {benchmark!r}, candidate {candidate!r}"
 
 
-def _add_samples(plan: Plan, name: str, sampler: Sampler, ledger: Ledger) -> int:
+def _add_samples(plan: Plan, name: str, records: Iterable[Record], sampler: Sampler, ledger: Ledger) -> int:
     """Add the samples within the limit, and return how many records there are in all."""
     benchmark = plan.spec.benchmarks[name]
     limit = min(filter(None, (benchmark.limit, plan.limit)), default=float("inf"))
-    for position, record in enumerate(read_records(benchmark.data)):
+    for position, record in enumerate(records):
         if position < limit:
+            _require_columns(record, group_by=benchmark.group_by, cluster=benchmark.cluster)
             identity = sampler.identity(record, position)
             earlier, first_place = ledger.count_identity(name, identity, record.place)
             if earlier and benchmark.id:
@@ -168,11 +210,21 @@ def _add_samples(plan: Plan, name: str, sampler: Sampler, ledger: Ledger) -> int
     return position + 1
 
 
+def _require_columns(record: Record, **columns: str | None) -> None:
+    for key, column in columns.items():
+        if column and column not in record.fields:
+            raise InputError(f"{record.place}: `{key}`: there is no field {column!r}. {suggest(column, record.fields)}")
+    # Blanks would all count as one cluster.
+    if (column := columns["cluster"]) and record.fields[column] in (None, ""):
+        raise InputError(f"{record.place}: the cluster {column!r} is blank. Fill it in.")
+
+
 def _warn_of_doubtful_templates(plan: Plan, ledger: Ledger) -> None:
     warnings = []
     for name, candidate in plan.pairs():
         _, first = next(ledger.samples(name))
-        templates = plan.spec.benchmarks[name].model_dump(include={"prompt", "system", "target"})
+        templates = plan.spec.benchmarks[name].model_dump(include={"prompt", "system", "description", "target"})
+        templates["target"] = templates["target"] if isinstance(templates["target"], str) else None
         templates |= plan.spec.candidates[candidate].model_dump(include={"prompt", "system"}, exclude_none=True)
         with within(f"benchmark {name!r}"):
             warnings += [f"Benchmark {name!r}: {doubt}" for doubt in doubts_about(templates, first.fields)]
@@ -181,7 +233,7 @@ def _warn_of_doubtful_templates(plan: Plan, ledger: Ledger) -> None:
 
 
 def _refuse_idle_chat_settings(plan: Plan) -> None:
-    for name in plan.generators:
+    for name in [name for name in plan.generators if name not in plan.spec.judges]:
         given = plan.spec.candidates[name].model_dump(include=_CHAT_SETTINGS, exclude_defaults=True)
         if given and not any(each[name]["chat_template"] for each in plan.resolved.values() if name in each):
             raise InputError(f"candidate {name!r}: no chat template is applied to it, so remove {', '.join(given)}.")
@@ -197,7 +249,7 @@ def _add_rows(
 ) -> None:
     candidates = plan.spec.candidates_of(plan.spec.benchmarks[name])
     for position, (sample_id, record) in enumerate(ledger.samples(name)):
-        sample = sampler.sample(record, sample_id)
+        sample = sampler.sample(record, sample_id, position)
         for candidate in [route(record.fields)] if route else candidates:
             for repeat, (row, request) in enumerate(planners[name, candidate].plan(sample)):
                 ledger.add_row(name, candidate, position, repeat, row)

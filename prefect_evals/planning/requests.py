@@ -3,7 +3,9 @@
 from prefect_evals.jsontext import digest
 from prefect_evals.planning.generators import Generator
 from prefect_evals.planning.settings import Settings
+from prefect_evals.prompts.continuations import Scorable
 from prefect_evals.prompts.prompter import Encoded
+from prefect_evals.worker.likelihoods import common_length
 from prefect_evals.worker.protocol import Request
 
 
@@ -17,3 +19,13 @@ def make_request(generator: Generator, prompt: Encoded, fields: Settings, draw: 
     if "min_tokens" in fields:
         fields["min_tokens"] = min(fields["min_tokens"], prompt.max_tokens)
     return Request(digest(generator.key, prompt.token_ids, fields), prompt.token_ids, **fields)
+
+
+def scoring_request(generator: Generator, texts: list[Scorable]) -> Request:
+    """One for all of a sample's texts, so that what they share reaches one engine together."""
+    first = texts[0].ids
+    shared = min(min(common_length(first, text.ids), len(text.ids) - text.scored) for text in texts)
+    tails = [(text.ids[shared:], text.scored) for text in texts]
+    # The longest tail stands for the new tokens, so that an engine is sized for it.
+    longest = max(len(tail) for tail, _ in tails)
+    return Request(digest(generator.key, first[:shared], tails), first[:shared], longest, continuations=tails)

@@ -9,6 +9,7 @@ from prefect_evals.models.compiled import refuse_wider_beams
 from prefect_evals.planning.generators import Generator
 from prefect_evals.planning.texts import refuse_what_text_loses
 from prefect_evals.prompts.prompter import DEFAULT_MAX_TOKENS
+from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.spec import Benchmark, Candidate
 
 logger = logging.getLogger(__name__)
@@ -78,6 +79,20 @@ def request_fields(settings: Settings, generator: Generator) -> Settings:
             ids for text in spellings if (ids := model.tokenizer.encode(text, add_special_tokens=False))
         ]
     return fields
+
+
+def reasoning_fields(reasoning: Reasoning | None, generator: Generator) -> Settings:
+    """Marks that are special tokens would be taken out of the text, and the reasoning then scored as the answer."""
+    tokenizer = generator.model.tokenizer
+    if not (reasoning and tokenizer):
+        return {}
+    kept = [token for token, text in tokenizer.special_texts().items() if text in reasoning.start + reasoning.end]
+    if kept and generator.engine.facts.get("gives_text"):
+        raise InputError(
+            "the server takes out the special tokens that mark the reasoning. Use a model or an API that gives token "
+            "ids, or set `reasoning: false` to score all the text."
+        )
+    return {"kept_ids": sorted(kept)} if kept else {}
 
 
 def _active(settings: Settings) -> Settings:

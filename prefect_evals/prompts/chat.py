@@ -23,7 +23,6 @@ class ChatTemplate:
         self._source = source
         self._fold_system = candidate.fold_system
         self._arguments: dict[str, Any] = {
-            "add_generation_prompt": True,
             "bos_token": "",
             "eos_token": "",
             **special_tokens,
@@ -37,7 +36,8 @@ class ChatTemplate:
         except RowError as error:
             raise InputError(f"{error}. Correct `chat_template`, or set `chat: false`.") from None
 
-    def render(self, messages: list[Message]) -> str:
+    def render(self, messages: list[Message], *, add_generation_prompt: bool = True) -> str:
+        """Without a generation prompt, the last message is left open."""
         messages = folded(messages) if self._fold_system else messages
         if messages[0]["role"] == "system":
             try:
@@ -46,7 +46,7 @@ class ChatTemplate:
                 advice = "Set `fold_system` to put the system prompt in the first user turn, or remove it."
                 raise InputError(f"{error}. {advice}") from None
         self._check(messages)
-        return self._apply(messages)
+        return self._apply(messages, is_open=not add_generation_prompt)
 
     def _check(self, messages: list[Message]) -> None:
         """Render these roles with marks for content, which survive a template that trims or escapes text."""
@@ -59,11 +59,12 @@ class ChatTemplate:
                     raise RowError(f"the chat template leaves out a {message['role']} message")
             self._checked.add(roles)
 
-    def _apply(self, messages: list[Message]) -> str:
+    def _apply(self, messages: list[Message], *, is_open: bool = False) -> str:
         # What `apply_chat_template` calls. The tokenizer classes would import torch, which takes seconds.
         from transformers.utils.chat_template_utils import render_jinja_template
 
+        arguments = {"add_generation_prompt": not is_open, "continue_final_message": is_open} | self._arguments
         try:
-            return render_jinja_template([messages], chat_template=self._source, **self._arguments)[0][0]
+            return render_jinja_template([messages], chat_template=self._source, **arguments)[0][0]
         except Exception as error:  # A template is a small program, and can raise anything.
             raise RowError(f"the chat template failed: {str(error).rstrip('.')}") from None

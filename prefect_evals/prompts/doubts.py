@@ -23,7 +23,7 @@ def doubts_about(templates: Mapping[str, str | None], fields: Mapping[str, Any])
                     f"`target` is the text {source!r}, not the field {names[near]!r}. Write {reading(names[near])} "
                     f"for the field, or {{{{ {source!r} }}}} for the text."
                 )
-        if key != "system" and template.is_constant:
+        if key not in ("system", "description") and template.is_constant:
             yield f"`{key}` reads no field, so it is the same for every record. A field is written {{{{ name }}}}."
         for name in fields:
             if f"{{{name}}}" in template.plain_text:

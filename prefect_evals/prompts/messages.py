@@ -32,14 +32,21 @@ class Conversation:
         system = benchmark.system if candidate.system is None else candidate.system
         self._prompt = None if prompt is None else Template("prompt", prompt)
         self._system = Template("system", system) if system else None
+        self._description = Template("description", benchmark.description) if benchmark.description else None
 
     def of(self, fields: Mapping[str, Any]) -> tuple[list[Message], list[Message]]:
         """The system message, if any, and the other turns. A record's own system message wins."""
         messages = self._messages(fields)
         if messages[0]["role"] == "system":
             return messages[:1], messages[1:]
-        system = self._system and self._system.render(fields)
+        system = self.system(fields)
         return [turn("system", system)] if system else [], messages
+
+    def system(self, fields: Mapping[str, Any]) -> str:
+        return self._system.render(fields) if self._system else ""
+
+    def description(self, fields: Mapping[str, Any]) -> str:
+        return self._description.render(fields) if self._description else ""
 
     def turns(self, fields: Mapping[str, Any]) -> list[Message]:
         return [message for message in self._messages(fields) if message["role"] != "system"]

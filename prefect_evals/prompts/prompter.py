@@ -1,17 +1,22 @@
 """The one place where a sample becomes a prompt, and a prompt becomes token ids."""
 
 import json
+from collections.abc import Callable
 from typing import NamedTuple
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import storable
 from prefect_evals.models.model import Model
 from prefect_evals.prompts.chat import ChatTemplate, folded
+from prefect_evals.prompts.expectations import Expectations
 from prefect_evals.prompts.messages import Conversation, Message, turn
-from prefect_evals.prompts.samples import Sample, Target
+from prefect_evals.prompts.samples import Sample
+from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark, Candidate
 
 DEFAULT_MAX_TOKENS = 512
+
+Pair = tuple[str, str]
 
 
 class Encoded(NamedTuple):
@@ -21,68 +26,78 @@ class Encoded(NamedTuple):
     messages: str | None = None
 
 
-def prompter_for(benchmark: Benchmark, candidate: Candidate, model: Model) -> "Prompter | MessagePrompter":
-    return Prompter(benchmark, candidate, model) if model.tokenizer else MessagePrompter(benchmark, candidate)
-
-
-class MessagePrompter:
-    """For a server that applies its own chat template. The prompt is the messages, as JSON."""
-
-    chat_template = "the server's own"
-
-    def __init__(self, benchmark: Benchmark, candidate: Candidate) -> None:
-        if benchmark.chat is False or benchmark.truncate:
-            key = "truncate" if benchmark.truncate else "chat: false"
-            raise InputError(
-                f"with `api: chat` the server makes the prompt. Remove `{key}`, or set `api: completions`."
-            )
-        self._conversation = Conversation(benchmark, candidate)
-        self._target = Target(benchmark)
-        self._fold_system = candidate.fold_system
-
-    def render(self, sample: Sample) -> str:
-        system, turns = self._conversation.of(sample.record.fields)
-        messages = system + _shot_turns(sample, self._conversation, self._target) + turns
-        return json.dumps(folded(messages) if self._fold_system else messages, ensure_ascii=False, default=float)
-
-    def encode(self, prompt: str, max_tokens: int | None) -> Encoded:
-        _require_whole_characters(prompt)
-        return Encoded([], max_tokens or DEFAULT_MAX_TOKENS, False, prompt)
-
-
 class Prompter:
-    """Renders one benchmark's samples for one candidate."""
+    """Renders one benchmark's samples for one candidate. For a server that takes messages, a prompt is their JSON."""
 
     def __init__(self, benchmark: Benchmark, candidate: Candidate, model: Model) -> None:
-        assert model.tokenizer and model.context
         self._conversation = Conversation(benchmark, candidate)
-        self._target = Target(benchmark)
-        self._tokenizer, self._context, self._vocab_size = model.tokenizer, model.context, model.vocab_size
+        self._expectations = Expectations(benchmark)
+        self._model = model
+        self._fold_system = candidate.fold_system
         self._truncate = benchmark.truncate is not None
-        source = candidate.chat_template or model.tokenizer.chat_template
-        if benchmark.chat and not source:
+        self.chat_template: str | None = None
+        self.apply_chat: Callable[..., str] | None = None
+        if not model.tokenizer:
+            _require_chat(benchmark)
+            self.chat_template, self.apply_chat = "the server's own", self._as_json
+        elif (source := candidate.chat_template or model.tokenizer.chat_template) and benchmark.chat is not False:
+            self.chat_template = source
+            self.apply_chat = ChatTemplate(source, model.tokenizer.special_tokens, candidate).render
+        elif benchmark.chat:
             raise InputError("the model has no chat template. Set `chat: false`, or give it a `chat_template`.")
-        self.chat_template = source if benchmark.chat is not False else None
-        self._chat = self.chat_template and ChatTemplate(self.chat_template, model.tokenizer.special_tokens, candidate)
 
-    def render(self, sample: Sample) -> str:
+    def render(self, sample: Sample, ending: str = "") -> str:
+        """`ending` follows the last turn's text."""
         system, turns = self._conversation.of(sample.record.fields)
-        shots = _shot_turns(sample, self._conversation, self._target)
-        if self._chat:
-            return self._chat.render(system + shots + turns)
+        turns = [*turns[:-1], turns[-1] | {"content": turns[-1]["content"] + ending}]
+        description, shots = self._conversation.description(sample.record.fields), self._shot_turns(sample)
+        if self.apply_chat:
+            if description:
+                system = [turn("system", "\n\n".join([*(each["content"] for each in system), description]))]
+            return self.apply_chat(system + shots + turns)
         if len(turns) > 1 or len(shots) > 2 * len(sample.shots):
             raise RowError("a conversation of several turns needs a chat template. Turn `chat` on, or give one")
-        ends = {"system": "\n\n", "user": " ", "assistant": "\n\n"}
-        return "".join(part["content"] + ends.get(part["role"], " ") for part in system + shots) + turns[0]["content"]
+        opening = "".join(f"{each['content']}\n\n" for each in system) + description
+        solved = (each["content"] + ("\n\n" if each["role"] == "assistant" else " ") for each in shots)
+        return opening + "".join(solved) + turns[0]["content"]
+
+    def pairs(self, sample: Sample, expected: Expected) -> list[Pair]:
+        """Each context, with the text that is scored after it."""
+        space = "" if self.apply_chat else " "
+        if not expected.choices:
+            return [(self.render(sample), expected.text or "")]
+        if expected.text is not None:
+            return [(self.render(sample, choice), space + expected.text) for choice in expected.choices]
+        prompt = self.render(sample)
+        return [(prompt, space + choice) for choice in expected.choices]
+
+    def _as_json(self, messages: list[Message], *, add_generation_prompt: bool = True) -> str:
+        if not add_generation_prompt:
+            raise InputError("with `api: chat` an answer cannot be given its start. Set `api: completions`.")
+        return json.dumps(folded(messages) if self._fold_system else messages, ensure_ascii=False, default=float)
+
+    def _shot_turns(self, sample: Sample) -> list[Message]:
+        messages = []
+        for shot in sample.shots:
+            try:
+                *earlier, asked = self._conversation.turns(shot.fields)
+                targets, _, _, text = self._expectations.of(shot.fields)
+            except RowError as error:
+                raise InputError(f"the shot at {shot.place}: {error}") from None
+            if targets and text is not None:
+                asked = asked | {"content": asked["content"] + targets[0]}
+            messages += [*earlier, asked, turn("assistant", targets[0] if text is None else text)]
+        return messages
 
     def encode(self, prompt: str, max_tokens: int | None) -> Encoded:
-        tokenizer, context = self._tokenizer, self._context
-        _require_whole_characters(prompt)
-        ids = tokenizer.encode(prompt, add_special_tokens=not self._chat)
+        tokenizer, context = self._model.tokenizer, self._model.context
+        require_whole_characters(prompt)
+        if not (tokenizer and context):
+            return Encoded([], max_tokens or DEFAULT_MAX_TOKENS, False, prompt)
+        ids = tokenizer.encode(prompt, add_special_tokens=not self.apply_chat)
         if not ids:
             raise RowError("the prompt is empty. Fill in the record, or remove it")
-        if max(ids) >= (self._vocab_size or float("inf")):
-            raise RowError(f"the prompt holds token {max(ids)}, which the model lacks. Use the model's own tokenizer")
+        require_known_tokens(ids, self._model)
         truncated = len(ids) + (max_tokens or 1) > context
         if truncated and not self._truncate:
             raise RowError(
@@ -96,16 +111,23 @@ class Prompter:
         return Encoded(ids, max_tokens or min(DEFAULT_MAX_TOKENS, context - len(ids)), truncated)
 
 
-def _require_whole_characters(prompt: str) -> None:
+def require_known_tokens(ids: list[int], model: Model) -> None:
+    if max(ids) >= (model.vocab_size or float("inf")):
+        raise RowError(f"the prompt holds token {max(ids)}, which the model lacks. Use the model's own tokenizer")
+
+
+def require_whole_characters(prompt: str) -> None:
     if storable(prompt) != prompt:
         raise RowError("the prompt holds a lone surrogate, which is half a character. Repair the record's text")
 
 
-def _shot_turns(sample: Sample, conversation: Conversation, target: Target) -> list[Message]:
-    messages = []
-    for shot in sample.shots:
-        try:
-            messages += [*conversation.turns(shot.fields), turn("assistant", target.of(shot.fields) or "")]
-        except RowError as error:
-            raise InputError(f"the shot at {shot.place}: {error}") from None
-    return messages
+def _require_chat(benchmark: Benchmark) -> None:
+    problem = "with `api: chat` the server makes the prompt"
+    if benchmark.use and not benchmark.chat:
+        raise InputError(
+            f"{problem}, and {benchmark.use} is plain by default. Set `chat: true`, or `api: completions`."
+        )
+    # A standard benchmark's `truncate` is not the user's. The server refuses what is too long.
+    if benchmark.chat is False or (benchmark.truncate and not benchmark.use):
+        key = "chat: false" if benchmark.chat is False else "truncate"
+        raise InputError(f"{problem}. Remove `{key}`, or set `api: completions`.")

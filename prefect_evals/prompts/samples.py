@@ -1,4 +1,4 @@
-"""What a benchmark makes of a record: its id, its target and its shots."""
+"""What a benchmark makes of a record: its id and its shots."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +7,7 @@ from prefect_evals.data.formats import Fields
 from prefect_evals.data.sources import Record
 from prefect_evals.errors import InputError, RowError, suggest
 from prefect_evals.jsontext import as_text, digest, dumps, storable
+from prefect_evals.prompts.expectations import Expectations
 from prefect_evals.prompts.messages import own_messages
 from prefect_evals.prompts.shots import ShotPicker
 from prefect_evals.prompts.templates import Template
@@ -18,27 +19,17 @@ class Sample:
     id: str
     record: Record
     shots: list[Record]
-
-
-class Target:
-    def __init__(self, benchmark: Benchmark) -> None:
-        self._template = None if benchmark.target is None else Template("target", benchmark.target, one_value=True)
-
-    def of(self, fields: Fields) -> str | None:
-        if self._template is None:
-            return None
-        target = self._template.render(fields)
-        if not target.strip():
-            raise RowError("the target is blank. Fill it in, or remove the record")
-        return target
+    position: int = 0
 
 
 class Sampler:
     def __init__(self, benchmark: Benchmark, seed: int) -> None:
         self._benchmark = benchmark
         self._prompt = None if benchmark.prompt is None else Template("prompt", benchmark.prompt)
-        shots = benchmark.shots
-        self._picker = shots and ShotPicker(shots, seed, from_own_data=shots.data == benchmark.data)
+        self._expectations = Expectations(benchmark)
+        self._picker = None
+        if (shots := benchmark.shots) and shots.count and not benchmark.lm_eval_task:
+            self._picker = ShotPicker(shots, seed, from_own_data=shots.data == benchmark.data)
 
     def identity(self, record: Record, position: int) -> str:
         """The record's own id, or else what it asks, which equal samples share."""
@@ -51,17 +42,20 @@ class Sampler:
             raise InputError(f"{record.place}: the id {column!r} is blank. Fill it in, or remove `id` from the spec.")
         return storable(as_text(record.fields[column]))
 
-    def sample(self, record: Record, sample_id: str) -> Sample:
+    def sample(self, record: Record, sample_id: str, position: int) -> Sample:
         if not self._picker:
-            return Sample(sample_id, record, [])
+            return Sample(sample_id, record, [], position)
         asked = self._asked(record.fields) or record.fields
         shots = self._picker.pick(record, sample_id, lambda shot: (self._asked(shot.fields) or shot.fields) == asked)
-        return Sample(sample_id, record, shots)
+        return Sample(sample_id, record, shots, position)
 
     def _asked(self, fields: Fields) -> Any:
+        if self._benchmark.lm_eval_task:
+            return fields
+        scored = self._expectations.fields_read(fields)
         if self._prompt:
-            return self._prompt.fields_read(fields)
+            return self._prompt.fields_read(fields) | scored
         try:
-            return own_messages(fields)
+            return [own_messages(fields), scored] if scored else own_messages(fields)
         except RowError:
-            return None
+            return scored

@@ -2,14 +2,15 @@
 
 import itertools
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from prefect_evals.data.sources import Record, describe_source, read_records
-from prefect_evals.errors import InputError
-from prefect_evals.jsontext import digest
+from prefect_evals.errors import InputError, suggest
+from prefect_evals.jsontext import as_text, digest
 from prefect_evals.spec import Shots
 
-_LM_EVAL_SEED = 1234
+LM_EVAL_SEED = 1234
 
 
 class ShotPicker:
@@ -19,29 +20,42 @@ class ShotPicker:
         self._shots = shots
         self._seed = seed
         self._from_own_data = from_own_data
-        self._pool = list(read_records(shots.data))
-        self._lm_eval_random = random.Random(_LM_EVAL_SEED)
+        assert shots.data
+        self._source = describe_source(shots.data)
+        self._pools: dict[str, list[Record]] = defaultdict(list)
+        for record in read_records(shots.data):
+            self._pools[self._kind_of(record)].append(record)
+        self._lm_eval_random = random.Random(LM_EVAL_SEED)
 
     def pick(self, record: Record, sample_id: str, gives_it_away: Callable[[Record], bool]) -> list[Record]:
-        count = self._shots.count
-        if self._shots.pick == "lm-eval":
-            drawn = self._lm_eval_random.sample(self._pool, min(count + self._from_own_data, len(self._pool)))
-            usable = (shot for shot in drawn if not (self._from_own_data and shot.fields == record.fields))
+        count, pool = self._shots.count, self._pools[self._kind_of(record)]
+        if self._shots.pick.startswith("lm-eval"):
+            drops_own = self._from_own_data or bool(self._shots.spare)
+            if self._shots.pick == "lm-eval":
+                pool = self._lm_eval_random.sample(pool, min(count + drops_own, len(pool)))
+            usable = (shot for shot in pool if not (drops_own and shot.fields == record.fields))
         else:
-            order = self._pool if self._shots.pick == "first" else self._shuffled(sample_id)
+            order = pool if self._shots.pick == "first" else self._shuffled(pool, sample_id)
             usable = (shot for shot in order if not gives_it_away(shot))
         picked = list(itertools.islice(usable, count))
         if len(picked) < count:
+            alike = f" of the same {self._shots.same!r}" if self._shots.same else ""
             raise InputError(
-                f"`shots.count` is {count}, but {describe_source(self._shots.data)} has only {len(picked)} records "
+                f"`shots.count` is {count}, but {self._source} has only {len(picked)} records{alike} "
                 f"other than the sample at {record.place}. Lower the count, or add records."
             )
         return picked
 
-    def _shuffled(self, sample_id: str) -> Iterator[Record]:
+    def _kind_of(self, record: Record) -> str:
+        if (column := self._shots.same) and column not in record.fields:
+            hint = suggest(column, record.fields)
+            raise InputError(f"{record.place}: `shots.same`: there is no field {column!r}. {hint}")
+        return as_text(record.fields[column]) if column else ""
+
+    def _shuffled(self, pool: list[Record], sample_id: str) -> Iterator[Record]:
         draws = random.Random(digest(self._seed, sample_id))
         seen: set[int] = set()
-        while len(seen) < len(self._pool):
-            if (index := draws.randrange(len(self._pool))) not in seen:
+        while len(seen) < len(pool):
+            if (index := draws.randrange(len(pool))) not in seen:
                 seen.add(index)
-                yield self._pool[index]
+                yield pool[index]

@@ -1,11 +1,13 @@
 """Sandboxed Jinja over one record. A field that is missing or null is an error, never an empty string."""
 
 import math
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from pydantic import AfterValidator, TypeAdapter, WrapValidator
 
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.jsontext import as_text, dumps
@@ -27,9 +29,15 @@ def _printed(value: Any) -> str:
     return as_text(value)
 
 
+class _Several(Exception):
+    def __init__(self, values: Any) -> None:
+        super().__init__("it prints a list or an object. Pick one value, as in {{ answers[0] }}")
+        self.values = values
+
+
 def _printed_alone(value: Any) -> str:
     if isinstance(value, list | dict):
-        raise RowError("it prints a list or an object. Pick one value, as in {{ answers[0] }}")
+        raise _Several(value)
     return _printed(value)
 
 
@@ -40,6 +48,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         # A prompt depends on its record alone.
         del self.filters["random"], self.globals["lipsum"]
         self.filters["tojson"] = lambda value: dumps(_defined(value))
+        self.filters["regex_replace"] = lambda value, pattern, new: re.sub(pattern, new, _printed(value))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # A field named `items` or `values` wins over the method of that name.
@@ -53,6 +62,20 @@ def check_syntax(source: str) -> str:
         hint = 'A field is written {{ name }}, or {{ record["a name"] }}'
         raise ValueError(f"not a valid template: {str(error.message).rstrip('.')}. {hint}") from None
     return source
+
+
+TemplateText = Annotated[str, AfterValidator(check_syntax)]
+_ONE, _LIST = TypeAdapter[str](TemplateText), TypeAdapter[list[str]](list[TemplateText])
+
+
+def _one_or_a_list(value: Any, _: Any) -> str | list[str]:
+    """A union would report a fault once for each of its members."""
+    if value == []:
+        raise ValueError("the list is empty. Fill it in")
+    return _LIST.validate_python(value) if isinstance(value, list) else _ONE.validate_python(value)
+
+
+Templates = Annotated[str | list[str], WrapValidator(_one_or_a_list)]
 
 
 def literal(text: str) -> str:
@@ -80,6 +103,18 @@ class Template:
     def fields_read(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         names = self._names | (set(fields) if self._subscripts is None else self._subscripts)
         return {name: fields[name] for name in sorted(names) if name in fields}
+
+    def values(self, fields: Mapping[str, Any]) -> str | list[str]:
+        """With `one_value`: its text, or the items of a list that is all it prints."""
+        try:
+            return self.render(fields)
+        except RowError as error:
+            listed = getattr(error.__context__, "values", None)
+            if not isinstance(listed, list) or self.plain_text.strip() or self._source.count("{{") > 1:
+                raise
+        if any(each is None or isinstance(each, list | dict | Undefined) for each in listed):
+            raise RowError(f"`{self._key}`: its list holds a null, a list or an object. Make each item text")
+        return [as_text(each) for each in listed]
 
     def render(self, fields: Mapping[str, Any]) -> str:
         try:

@@ -1,78 +1,71 @@
-"""Running totals over one candidate's rows on one benchmark. A failed row scores 0 and stays in the count."""
+"""Running totals over one candidate's rows on one benchmark, or on one group of it."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from prefect_evals.scoring.scorers import Score
+from prefect_evals.scoring.base import Mark, Scorer
+
+_HEALTH = ("expected", "failed", "cut_off", "truncated", "empty", "unfinished_reasoning", "end_unknown")
 
 
-@dataclass
-class _Sums:
-    values: float = 0.0
-    squares: float = 0.0
-    """Of the samples' means: a sample's repeats are not independent evidence."""
-    this_sample: float = 0.0
-    no_answer: int = 0
+class _Metric:
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._totals = scorer.totals()
+        self._counts: Counter[str] = Counter(scored=0, no_answer=0, unreadable=0)
+        self._is_void = False
+
+    def add(self, cluster: Hashable, mark: Mark | None, *, has_failed: bool) -> None:
+        if mark is None:
+            self._is_void = True
+        elif mark.value is not None or mark.part is not None:
+            self._totals.add(cluster, mark.value if mark.part is None else mark.part)
+            self._counts["scored"] += not has_failed
+            self._counts["no_answer"] += mark.extracted is None and not has_failed
+        else:
+            self._counts["unreadable"] += mark.extracted is not None
+
+    def entry(self) -> dict[str, Any]:
+        estimate = (None, None) if self._is_void else self._totals.estimate()
+        value, stderr = (number if number is not None and math.isfinite(number) else None for number in estimate)
+        facts = {"higher_is_better": self._scorer.higher_is_better, "model_labelled": self._scorer.is_model_labelled}
+        return {"metric": self._scorer.metric_name, "value": value, "stderr": stderr, **self._counts, **facts}
 
 
-@dataclass
 class Tally:
-    benchmark: str
-    candidate: str
-    available: int
-    """Records in the data, of which a limit may take fewer."""
-    repeats: int = 1
-    truncated: int = 0
-    end_unknown: int = 0
-    """Generated rows whose server did not say why they ended."""
-    first_error: str | None = None
-    finishes: Counter[str] = field(default_factory=Counter)
-    sums: dict[str, _Sums] = field(default_factory=dict)
+    def __init__(self, names: Mapping[str, Any], scorers: Sequence[Scorer]) -> None:
+        self._names = dict(names)
+        self._health: Counter[str] = Counter(dict.fromkeys(_HEALTH, 0))
+        self._metrics = [_Metric(scorer) for scorer in scorers]
+        self._reasoning_ended_by: Counter[str] = Counter()
+        self._first_error: str | None = None
 
-    def add(self, finish_reason: str, scores: Mapping[str, Score], error: str | None, *, truncated: bool) -> None:
-        self.first_error = self.first_error or error
-        self.truncated += truncated
-        self.finishes[finish_reason] += 1
-        for metric, score in scores.items():
-            sums = self.sums.setdefault(metric, _Sums())
-            sums.values += score.value
-            sums.this_sample += score.value / self.repeats
-            if self.finishes.total() % self.repeats == 0:
-                sums.squares, sums.this_sample = sums.squares + sums.this_sample**2, 0.0
-            sums.no_answer += score.extracted is None and not error
+    def add(self, row: Mapping[str, Any], answer: str | None, marks: Sequence[Mark | None], cluster: Hashable) -> None:
+        """`answer` is `None` where the reasoning has not ended."""
+        reason, has_failed = row["finish_reason"], bool(row["error"])
+        self._first_error = self._first_error or row["error"]
+        is_text = not has_failed and row["loglikelihoods"] is None
+        found = {
+            "expected": True,
+            "failed": has_failed,
+            "cut_off": reason == "length",
+            "truncated": row["truncated"],
+            "empty": is_text and answer is not None and not answer.strip(),
+            "unfinished_reasoning": is_text and answer is None,
+            "end_unknown": reason == "unknown" and row["prompt"] is not None,
+        }
+        self._health.update(name for name, holds in found.items() if holds)
+        if found["unfinished_reasoning"]:
+            self._reasoning_ended_by[f"the stop {row['stop']!r}" if row["stop"] else reason] += 1
+        for metric, mark in zip(self._metrics, marks, strict=True):
+            metric.add(cluster, mark, has_failed=has_failed)
 
     def counts(self) -> dict[str, Any]:
-        return {
-            "benchmark": self.benchmark,
-            "candidate": self.candidate,
-            "available": self.available,
-            "repeats": self.repeats,
-            "expected": self.finishes.total(),
-            "failed": self.finishes["error"],
-            "cut_off": self.finishes["length"],
-            "truncated": self.truncated,
-            "end_unknown": self.end_unknown,
-        }
-
-    def _stderr(self, sums: _Sums) -> float | None:
-        samples = self.finishes.total() // self.repeats
-        spread = max(sums.squares - (sums.values / self.repeats) ** 2 / samples, 0)
-        return math.sqrt(spread / (samples - 1) / samples) if samples > 1 else None
+        causes = {"first_error": self._first_error, "reasoning_ended_by": dict(self._reasoning_ended_by)}
+        return self._names | self._health | causes
 
     def metrics(self) -> list[dict[str, Any]]:
-        n = self.finishes.total()
-        return [
-            self.counts()
-            | {
-                "metric": metric,
-                "value": sums.values / n,
-                "stderr": self._stderr(sums),
-                "n": n,
-                "scored": n - self.finishes["error"],
-                "no_answer": sums.no_answer,
-            }
-            for metric, sums in self.sums.items()
-        ]
+        shared = self._names | self._health | {"n": self._health["expected"]}
+        return [shared | metric.entry() for metric in self._metrics]

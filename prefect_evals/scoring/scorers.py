@@ -1,42 +1,33 @@
-"""The scorers. Each is its options in a spec, and a pure function of an output and a target."""
+"""The scorers that find one answer in a text, and compare it with the target."""
 
 import re
 from fractions import Fraction
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from prefect_evals.errors import RowError
+from prefect_evals.scoring.base import NO_ANSWER, Score, Scorer
 from prefect_evals.scoring.extraction import find_choice, find_number
-from prefect_evals.section import Section, Text
+from prefect_evals.section import Text, one_or_many
 
 
-class Score(NamedTuple):
-    value: float
-    extracted: str | None
-    """What was compared with the target, or `None` where the output holds no answer."""
+def _compiles(pattern: str) -> str:
+    if "\b" in pattern:
+        raise ValueError(r"in double quotes, \b is a backspace. Put the pattern in single quotes")
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a valid regular expression: {error}") from None
+    return pattern
 
 
-NO_ANSWER = Score(0.0, None)
-
-
-class Scorer(Section):
-    name: str
-    metric: Text | None = None
-
-    @property
-    def metric_name(self) -> str:
-        return self.metric or self.name
-
-    def check_target(self, target: str) -> None:
-        """Raise `RowError` for a target that no output could match."""
-
-    def score(self, output: str, target: str) -> Score:
-        raise NotImplementedError
+Pattern = Annotated[Text, AfterValidator(_compiles)]
 
 
 class _TextScorer(Scorer):
     ignore_case: bool = False
+    remove: Annotated[list[Pattern], one_or_many] | None = None
 
     def _extract(self, output: str) -> str:
         return output
@@ -46,8 +37,20 @@ class _TextScorer(Scorer):
 
     def score(self, output: str, target: str) -> Score:
         answer = self._extract(output).strip()
-        fold = str.casefold if self.ignore_case else str
-        return Score(float(self._agree(fold(answer), fold(target.strip()))), answer) if answer else NO_ANSWER
+        return Score(float(self._agree(self._plain(answer), self._plain(target))), answer) if answer else NO_ANSWER
+
+    def check_target(self, target: str) -> None:
+        if not self._plain(target):
+            raise RowError(f"`remove` leaves nothing of the target {target[:60]!r}. Correct its patterns")
+
+    def same_answer(self, first: str, second: str) -> bool:
+        return self._plain(first) == self._plain(second)
+
+    def _plain(self, text: str) -> str:
+        text = text.strip()
+        for pattern in self.remove or ():
+            text = re.sub(pattern, "", text).strip()
+        return text.casefold() if self.ignore_case else text
 
 
 class Exact(_TextScorer):
@@ -63,19 +66,13 @@ class Contains(_TextScorer):
 
 class Regex(_TextScorer):
     name: Literal["regex"] = "regex"
-    pattern: Text
+    pattern: Pattern
     pick: Literal["first", "last"] = "first"
 
     @field_validator("pattern")
     @classmethod
-    def _compiles(cls, pattern: str) -> str:
-        if "\b" in pattern:
-            raise ValueError(r"in double quotes, \b is a backspace. Put the pattern in single quotes")
-        try:
-            groups = re.compile(pattern).groups
-        except re.error as error:
-            raise ValueError(f"not a valid regular expression: {error}") from None
-        if groups > 1:
+    def _has_one_group(cls, pattern: str) -> str:
+        if re.compile(pattern).groups > 1:
             raise ValueError("one group at most may capture the answer. Write the others as (?:...)")
         return pattern
 
@@ -103,6 +100,9 @@ class Number(Scorer):
         spelling, value = number
         return Score(float(abs(value - self._expected(target)) <= Fraction(str(self.tolerance))), spelling)
 
+    def same_answer(self, first: str, second: str) -> bool:
+        return Fraction(first) == Fraction(second)
+
 
 class Choice(Scorer):
     name: Literal["choice"] = "choice"
@@ -120,12 +120,3 @@ class Choice(Scorer):
     def score(self, output: str, target: str) -> Score:
         letter = find_choice(output, self.letters)
         return Score(float(letter == self._expected(target)), letter)
-
-
-SCORERS: dict[str, type[Scorer]] = {
-    "exact": Exact,
-    "contains": Contains,
-    "regex": Regex,
-    "number": Number,
-    "choice": Choice,
-}

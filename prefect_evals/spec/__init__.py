@@ -1,17 +1,9 @@
 """What an evaluation is: the spec's keys, and reading them from a file."""
 
+from prefect_evals.generation import Generation
+from prefect_evals.spec.benchmark import Benchmark, HubData, Shots
 from prefect_evals.spec.loading import load_spec, locations_in, validate, without_secrets
-from prefect_evals.spec.schema import (
-    PLACEMENT_KEYS,
-    AdapterSource,
-    Benchmark,
-    Candidate,
-    Generation,
-    HubData,
-    RayResources,
-    Shots,
-    Spec,
-)
+from prefect_evals.spec.schema import PLACEMENT_KEYS, AdapterSource, Candidate, RayResources, Spec
 
 __all__ = [
     "PLACEMENT_KEYS",

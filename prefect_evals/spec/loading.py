@@ -16,10 +16,12 @@ from prefect_evals.credentials import masked
 from prefect_evals.errors import InputError
 from prefect_evals.locations import absolute, filesystem, is_url, redact
 from prefect_evals.section import Section
-from prefect_evals.spec.schema import HubData, Spec
+from prefect_evals.spec.benchmark import HubData
+from prefect_evals.spec.builtin import LM_EVAL
+from prefect_evals.spec.schema import Spec
 
 Keys = Sequence[str | int]
-_LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "adapter", "path", "data", "hub")
+_LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "adapter", "path", "data", "hub", "include_path")
 _FILES_OF_ENGINES = ("ca_file", "cert_file", "key_file", "calibration")
 _QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
 
@@ -151,5 +153,16 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
                 engine[key] = absolute(engine[key], base)
     for benchmark in content["benchmarks"].values():
         for section in filter(None, (benchmark, benchmark["shots"])):
-            section["data"] = source(section["data"])
+            section["data"] = section["data"] and source(section["data"])
+        _anchor_code(benchmark, base)
     return Spec.model_validate(content)
+
+
+def _anchor_code(benchmark: dict[str, Any], base: str | None) -> None:
+    """A team's lm-eval tasks and its own scorers."""
+    benchmark["include_path"] = benchmark["include_path"] and absolute(benchmark["include_path"], base)
+    if (use := benchmark["use"] or "").startswith(LM_EVAL) and use.endswith((".yaml", ".yml")):
+        benchmark["use"] = LM_EVAL + absolute(use.removeprefix(LM_EVAL), base)
+    for scorer in benchmark["scorers"]:
+        if "folder" in (innermost := scorer.get("of", scorer)) and not (base and is_url(base)):
+            innermost["folder"] = absolute(innermost["folder"] or ".", base)

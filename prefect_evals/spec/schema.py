@@ -2,96 +2,26 @@
 
 import datetime
 import os
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, SerializeAsAny, model_validator
 
 from prefect_evals.engines.options import ENGINES, EngineOptions
 from prefect_evals.errors import suggest
+from prefect_evals.generation import Generation
 from prefect_evals.locations import without_query
-from prefect_evals.prompts.templates import check_syntax
-from prefect_evals.scoring.scorers import SCORERS, Scorer
-from prefect_evals.section import Section, Text, chosen_by_name, one_or_many
-
-
-def _path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _data_source(value: Any) -> Any:
-    if isinstance(value, Mapping | HubData):
-        return HubData.model_validate(value)
-    if not value or not isinstance(value, str | os.PathLike):
-        raise ValueError("expected a path, URL or glob, or {hub: ID, split: NAME}")
-    return os.fspath(value)
-
-
-def _valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
-    import jsonschema
-
-    try:
-        jsonschema.validators.validator_for(schema).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        raise ValueError(f"not a valid JSON schema, at {error.json_path}: {error.message}") from None
-    return schema
+from prefect_evals.prompts.templates import TemplateText
+from prefect_evals.scoring.reasoning import Reasoning
+from prefect_evals.section import Count, Location, Section, Text, chosen_by_name
+from prefect_evals.spec.benchmark import Benchmark
 
 
 def _adapter_source(value: Any) -> Any:
     return {"path": value} if isinstance(value, str | os.PathLike) else value
 
 
-def _ray_resources(value: Any) -> Any:
+def _on_or_off(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
-
-
-TokenId = Annotated[int, Field(ge=0)]
-Count = Annotated[int, Field(ge=1, strict=True)]
-Location = Annotated[Text, BeforeValidator(_path_as_text)]
-TemplateText = Annotated[str, AfterValidator(check_syntax)]
-
-
-class HubData(Section):
-    hub: Location
-    config: Text | None = None
-    split: Text | None = None
-    revision: Text | None = None
-
-
-DataSource = Annotated[str | HubData, BeforeValidator(_data_source)]
-
-
-class Generation(Section):
-    """Settings as written. `None` leaves one to the benchmark, or to its default."""
-
-    max_tokens: Count | None = None
-    min_tokens: int | None = Field(default=None, ge=0, strict=True)
-    stop: Annotated[list[Text], one_or_many] | None = None
-    stop_token_ids: list[TokenId] | None = None
-    ignore_eos: bool | None = None
-    temperature: float | None = Field(default=None, ge=0)
-    top_p: float | None = Field(default=None, gt=0, le=1)
-    top_k: Count | None = None
-    min_p: float | None = Field(default=None, ge=0, lt=1)
-    repeats: Count | None = None
-    beams: Count | None = None
-    repetition_penalty: float | None = Field(default=None, gt=0)
-    presence_penalty: float | None = Field(default=None, ge=-2, le=2)
-    frequency_penalty: float | None = Field(default=None, ge=-2, le=2)
-    bad_words: Annotated[list[Text], one_or_many] | None = None
-    logit_bias: dict[TokenId, Annotated[float, Field(ge=-100, le=100)]] | None = None
-    json_schema: Annotated[dict[str, JsonValue], Field(min_length=1), AfterValidator(_valid_schema)] | None = None
-    logprobs: bool | None = None
-    keep_special_tokens: bool | None = None
-
-    def overridden_by(self, other: "Generation") -> "Generation":
-        return self.model_copy(update=other.model_dump(exclude_none=True))
-
-
-class Shots(Section):
-    data: DataSource
-    count: int = Field(ge=0, strict=True)
-    pick: Literal["first", "random", "lm-eval"] = "first"
 
 
 class AdapterSource(Section):
@@ -133,9 +63,10 @@ class Candidate(Section):
     system: TemplateText | None = None
     prompt: TemplateText | None = None
     generation: Generation = Generation()
+    reasoning: Annotated[Reasoning | None, BeforeValidator(_on_or_off)] = Reasoning()
     pool: Text | None = None
     queue: Text | None = None
-    ray: Annotated[RayResources | None, BeforeValidator(_ray_resources)] = None
+    ray: Annotated[RayResources | None, BeforeValidator(_on_or_off)] = None
     lanes: Annotated[Count, Field(le=256)] | None = None
 
     @property
@@ -162,8 +93,10 @@ class Candidate(Section):
     def _has_one_source_of_answers(self) -> Self:
         if (self.model is None) == (self.column is None):
             raise ValueError("give either `model`, to generate answers, or `column`, for answers already in the data")
-        if self.column and (unused := self.model_dump(exclude_defaults=True, exclude={"column"})):
+        if self.column and (unused := self.model_dump(exclude_defaults=True, exclude={"column", "reasoning"})):
             raise ValueError(f"a `column` candidate generates nothing, so remove {', '.join(unused)}")
+        if self.column and self.reasoning and self.reasoning.hold_stops:
+            raise ValueError("a `column` candidate generates nothing, so remove `hold_stops`")
         if self.merge and not self.adapter:
             raise ValueError("`merge` needs an `adapter`. Name one, or remove it")
         return self
@@ -189,33 +122,6 @@ class Candidate(Section):
         return self
 
 
-class Benchmark(Section):
-    data: DataSource
-    id: Text | None = None
-    prompt: TemplateText | None = None
-    system: TemplateText | None = None
-    chat: bool | None = None
-    shots: Shots | None = None
-    target: TemplateText | None = None
-    generation: Generation = Generation()
-    truncate: Literal["left"] | None = None
-    scorers: Annotated[list[Annotated[SerializeAsAny[Scorer], chosen_by_name("scorer", SCORERS)]], one_or_many] = Field(
-        default_factory=list
-    )
-    limit: Count | None = None
-    candidates: Annotated[list[str], Field(min_length=1), one_or_many] | None = None
-
-    @model_validator(mode="after")
-    def _can_be_scored(self) -> Self:
-        if self.target is None and (self.scorers or self.shots):
-            needs = "scorers" if self.scorers else "shots"
-            raise ValueError(f'`{needs}` need the expected answer. Add one, such as target: "{{{{ label }}}}"')
-        metrics = [scorer.metric_name for scorer in self.scorers]
-        if repeated := [metric for metric in metrics if metrics.count(metric) > 1]:
-            raise ValueError(f"two scorers report the metric {repeated[0]!r}. Rename one with `metric`")
-        return self
-
-
 class Spec(Section):
     """An evaluation: candidates, benchmarks, and the store that keeps its results."""
 
@@ -235,10 +141,18 @@ class Spec(Section):
             for unknown in set(benchmark.candidates or ()) - set(self.candidates):
                 hint = suggest(unknown, self.candidates)
                 raise ValueError(f"benchmarks.{name}.candidates: there is no candidate {unknown!r}. {hint}")
-        used = {name for benchmark in self.benchmarks.values() for name in self.candidates_of(benchmark)}
+            for judge in benchmark.judges:
+                if judge.candidate not in (models := [key for key, each in self.candidates.items() if each.model]):
+                    hint = suggest(judge.candidate, models)
+                    raise ValueError(f"benchmarks.{name}: the judge must be a candidate with a `model`. {hint}")
+        used = {name for benchmark in self.benchmarks.values() for name in self.candidates_of(benchmark)} | self.judges
         for idle in set(self.candidates) - used:
             raise ValueError(f"candidates.{idle} is in no benchmark's `candidates`. List it in one, or remove it")
         return self
+
+    @property
+    def judges(self) -> set[str]:
+        return {judge.candidate for benchmark in self.benchmarks.values() for judge in benchmark.judges}
 
     def tolerates(self, failed: int, expected: int) -> bool:
         return failed / expected <= self.max_failed

@@ -45,13 +45,13 @@ def _export_rows(store: Store, manifest: Manifest, location: str) -> None:
 def _inputs(manifest: Manifest) -> Iterator[str]:
     """The files that the version's spec reads."""
     for benchmark in manifest["spec"]["benchmarks"].values():
-        for source in (benchmark["data"], benchmark.get("shots", {}).get("data")):
+        for source in (benchmark.get("data"), benchmark.get("shots", {}).get("data")):
             if isinstance(source, str):
                 yield from [source] if is_url(source) else matching_files(source)
 
 
 def _with_objects(row: dict[str, Any]) -> dict[str, Any]:
-    # A null score belongs to another benchmark's metric.
-    own = [metric for metric, score in (row["scores"] or {}).items() if score is not None]
+    # What is null in both belongs to another benchmark.
+    own = [metric for metric in row["scores"] or () if any(row[column][metric] is not None for column in _BY_METRIC)]
     by_metric = {column: {metric: row[column][metric] for metric in own} for column in _BY_METRIC}
     return row | {"input": loads(row["input"])} | by_metric

@@ -24,6 +24,8 @@ _SCHEMA = pa.schema(
         "logprobs": pa.list_(pa.float64()),
         "counted_prompt": pa.int64(),
         "counted_output": pa.int64(),
+        "loglikelihoods": pa.list_(pa.float64()),
+        "greedy": pa.list_(pa.bool_()),
     }
 )
 

@@ -109,6 +109,7 @@ def summarise(store: Store, manifest: Manifest) -> dict[str, Any]:
         "version": manifest["version"],
         "uri": store.shown(version_folder(manifest["name"], manifest["version"])),
         **{key: manifest[key] for key in ("complete", "metrics", "rows", "adapters")},
+        "groups": manifest.get("groups", []),
     }
 
 

@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from prefect_evals.errors import RowError
+from prefect_evals.worker.likelihoods import Chain, Sums, chains_of
 from prefect_evals.worker.protocol import ENDED_EARLY, Request, Update
 
 T = TypeVar("T")
@@ -33,6 +34,9 @@ class ConcurrentRunner:
 
     async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
         """It is cancelled when the request needs no more. A `RowError` fails that alone, and any other the engine."""
+        raise NotImplementedError
+
+    async def score(self, chain: Chain, adapter: str | None, sums: Sums) -> None:
         raise NotImplementedError
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
@@ -75,6 +79,11 @@ class ConcurrentRunner:
 
         try:
             async with self._slots:
+                if request.continuations:
+                    sums = Sums(request)
+                    for chain in chains_of(request):
+                        await self.score(chain, adapter, sums)
+                    return emit(sums.update())
                 await self.answer(request, adapter, emit)
             emit(Update(request.key, [], self.ended_early))
         except RowError as error:

@@ -34,10 +34,10 @@ class Decoder:
         """The text that `ids` add after `context`. Decoded alone, SentencePiece would drop their first space."""
         return self.decode(context + ids)[len(self.decode(context)) :]
 
-    def without_special_tokens(self, context: list[int], ids: list[int], text: str) -> str:
+    def without_special_tokens(self, context: list[int], ids: list[int], text: str, kept: list[int]) -> str:
         """Take special tokens out of `text`, a start of the continuation, by position: the same letters may be text."""
         for index in reversed(range(len(ids))):
-            if ids[index] in self._special_ids:
+            if ids[index] in self._special_ids and ids[index] not in kept:
                 start, end = (len(self.continuation(context, ids[:count])) for count in (index, index + 1))
                 text = text[:start] + text[end:]
         return text

@@ -13,6 +13,7 @@ from typing import Any
 from prefect_evals.errors import EngineError
 from prefect_evals.worker.checkpoints import list_layers, save_tokenizer
 from prefect_evals.worker.merging import merge
+from prefect_evals.worker.probing import probe_request
 from prefect_evals.worker.protocol import Closable, Needs
 
 Options = dict[str, Any]
@@ -71,7 +72,8 @@ def _serve(
         send({"wants": "shard"})
         return json.loads(sys.stdin.readline())
 
-    runner = _engine(options).load(options, folder, Needs(*needs))
-    Server(runner, send, probe, stream).serve(adapters, next_shard)
+    runner = _engine(options).load(options, folder, asked := Needs(*needs))
+    request = probe_request(runner, probe, generates=asked.generates) if probe else None
+    Server(runner, send, request, stream).serve(adapters, next_shard)
     if isinstance(runner, Closable):
         runner.close()

@@ -2,9 +2,10 @@
 
 import contextlib
 import email.utils
+import functools
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import openai
@@ -13,6 +14,7 @@ from prefect_evals.errors import EngineError, RowError
 from prefect_evals.jsontext import storable
 from prefect_evals.worker.concurrent_runner import ConcurrentRunner, Emit
 from prefect_evals.worker.decoding import Decoder
+from prefect_evals.worker.likelihoods import Chain, Sums
 from prefect_evals.worker.protocol import Answer, Needs, Request, Update
 from prefect_evals.worker.retrying import Failed, Retrier, Unavailable, cause_in
 from prefect_evals.worker.stops import safe_to_delegate
@@ -59,11 +61,29 @@ class OpenAiRunner(ConcurrentRunner):
         self._limit_name = "max_tokens"
 
     async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
-        reply = await self._retrier.call(lambda: self._call(request))
+        reply = await self._retrier.call(lambda: self._call(lambda: self._body(request)))
         emit(self._as_ids(request, reply["choices"][0]) if self._gives_ids else self._as_text(request, reply))
 
-    async def _call(self, request: Request) -> dict[str, Any]:
-        path, body = "/chat/completions" if self._is_chat else "/completions", self._body(request)
+    async def score(self, chain: Chain, adapter: str | None, sums: Sums) -> None:
+        """The API scores only what it echoes, so each text is a call of its own."""
+        for continuation in sorted({each.continuation for each in chain.wanted}):
+            wanted = [each for each in chain.wanted if each.continuation == continuation]
+            ids = [*chain.ids, wanted[-1].token]
+            body = {"model": self._options["model"], "prompt": ids, "max_tokens": 1, "echo": True, "logprobs": 1}
+            body = {"temperature": 0, **body, **self._options["extra_body"]}
+            reply = await self._retrier.call(functools.partial(self._call, body.copy))
+            odds = reply["choices"][0].get("logprobs") or {}
+            values, tops = odds.get("token_logprobs") or [], odds.get("top_logprobs") or []
+            if len(values) - len(ids) not in (0, 1) or len(tops) != len(values) or None in values[1:] + tops[1:]:
+                raise EngineError("the server does not echo a prompt's log-probabilities. Score on another engine")
+            for each in wanted:
+                value = values[each.position + 1]
+                sums.add(each, value, is_top=value >= max(tops[each.position + 1].values()))
+
+    async def _call(self, make_body: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        path = "/chat/completions" if self._is_chat else "/completions"
+        # A null takes out what a server would refuse, such as a temperature.
+        body = {name: value for name, value in make_body().items() if value is not None}
         try:
             # The typed methods would check each token id, at a cost above that of the call.
             reply = await self._client.post(path, body=body, cast_to=object)
@@ -71,9 +91,10 @@ class OpenAiRunner(ConcurrentRunner):
             raise Unavailable(cause_in(error.__cause__ or error, self._options) or "the connection broke") from None
         except openai.APIStatusError as error:
             # OpenAI's newer models want the newer name, which other servers would pass over.
-            if "max_tokens" in body and error.param == "max_tokens" and error.code == "unsupported_parameter":
+            is_outdated = "max_tokens" in body and (error.param, error.code) == ("max_tokens", "unsupported_parameter")
+            if is_outdated and "echo" not in body:
                 self._limit_name = "max_completion_tokens"
-                return await self._call(request)
+                return await self._call(make_body)
             raise self._fault(error) from None
         except ValueError:
             raise Failed("the reply is not JSON") from None
@@ -96,8 +117,8 @@ class OpenAiRunner(ConcurrentRunner):
         if "stop" in self._options["extra_body"]:
             return []
         if self._gives_ids:
-            return request.stop
-        return safe_to_delegate(request.stop)[: None if self._is_vllm else _MOST_STOPS]
+            return request.sure_stops
+        return safe_to_delegate(request.sure_stops)[: None if self._is_vllm else _MOST_STOPS]
 
     def _body(self, request: Request) -> dict[str, Any]:
         asked = {"messages": json.loads(request.messages)} if request.messages else {"prompt": request.token_ids}
@@ -116,8 +137,7 @@ class OpenAiRunner(ConcurrentRunner):
             # Some servers take only 31 bits.
             body["seed"] = request.seed >> 1
         body |= self._beyond_the_standard(request) if self._is_vllm else {}
-        # A null takes out what a server would refuse, such as a temperature.
-        return {name: value for name, value in (body | self._options["extra_body"]).items() if value is not None}
+        return body | dict(self._options["extra_body"])
 
     def _beyond_the_standard(self, request: Request) -> dict[str, Any]:
         """Neutral values too, or vLLM would take them from the model's generation_config.json."""

@@ -76,9 +76,17 @@ def build(options: dict[str, Any], source: str, out: str) -> None:
 
 def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
     from prefect_evals.worker.openvino_loader import Loader
+    from prefect_evals.worker.openvino_network import OpenVinoNetwork
     from prefect_evals.worker.openvino_runner import OpenVinoRunner
     from prefect_evals.worker.openvino_stateful import StatefulRunner
+    from prefect_evals.worker.prefix_tree import CPU_PACK, GPU_PACK, ScoringRunner, TreeScorer, has_plain_attention
 
     options = resolved(options)
     loader = Loader(options, folder, needs)
-    return StatefulRunner(loader) if options["pipeline"] == "stateful" else OpenVinoRunner(options, loader)
+    runner: Runner = StatefulRunner(loader) if options["pipeline"] == "stateful" else OpenVinoRunner(options, loader)
+    if not needs.scores:
+        return runner
+    pack = min(options["batch_tokens"], CPU_PACK if options["device"] == "CPU" else GPU_PACK)
+    manner = {"may_branch": has_plain_attention(folder), "is_float32": options["precision"] == "f32"}
+    scorer = TreeScorer(OpenVinoNetwork(options, folder), pack, **manner)
+    return ScoringRunner(scorer, runner if needs.generates else None)

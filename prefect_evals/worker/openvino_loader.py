@@ -6,6 +6,7 @@ import hashlib
 import json
 import math
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,17 @@ def device_properties(options: dict[str, Any], needs: Needs) -> dict[str, Any]:
     return properties | ({"ATTENTION_BACKEND": "SDPA"} if options["pipeline"] == "stateful" else {})
 
 
+def read_model(folder: str) -> Any:
+    return openvino.Core().read_model(Path(folder, "openvino_model.xml"))
+
+
+def product_for(layer: str, products: Iterable[str]) -> str:
+    """OpenVINO looks for a layer's name inside its nodes' names, and passes over one that it does not find."""
+    if len(found := [name for name in products if layer in name]) != 1:
+        raise EngineError(f"the exported model has no single place for its layer {layer}. Set `merge: true`")
+    return found[0]
+
+
 class Loader:
     def __init__(self, options: dict[str, Any], folder: str, needs: Needs) -> None:
         self._device, precision = options["device"], options["precision"]
@@ -48,7 +60,8 @@ class Loader:
     def load(self, kind: Any, adapter: str | None, **arguments: Any) -> Any:
         self._adapters = None
         if adapter:
-            self._require_a_place_for_each_layer(adapter)
+            for layer in layers_in(adapter):
+                product_for(layer, self._products)
             weights = genai.Adapter(Path(adapter, WEIGHTS_FILE))
             self._adapters = arguments["adapters"] = genai.AdapterConfig(weights, 1, self._adapter_mode)
         create = functools.partial(
@@ -110,11 +123,5 @@ class Loader:
 
     @functools.cached_property
     def _products(self) -> list[str]:
-        model = openvino.Core().read_model(Path(self._folder, "openvino_model.xml"))
+        model = read_model(self._folder)
         return [node.get_friendly_name() for node in model.get_ops() if node.get_type_name() == "MatMul"]
-
-    def _require_a_place_for_each_layer(self, adapter: str) -> None:
-        """OpenVINO looks for a layer's name inside its nodes' names, and passes over one that it does not find."""
-        for layer in layers_in(adapter):
-            if sum(layer in name for name in self._products) != 1:
-                raise EngineError(f"the exported model has no single place for its layer {layer}. Set `merge: true`")

@@ -1,5 +1,6 @@
-"""A short generation that shows whether an adapter acts. It is also an engine's warm-up."""
+"""A short request that shows whether an adapter acts. It is also an engine's warm-up."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 from prefect_evals.errors import EngineError
@@ -20,16 +21,25 @@ class Reading(NamedTuple):
     logprobs: list[float]
 
 
-def take_reading(runner: Runner, prompt: list[int]) -> Reading:
+def probe_request(runner: Runner, prompt: list[int], *, generates: bool) -> Request:
+    """An engine that only scores need not be able to generate."""
+    if generates:
+        return Request("probe", prompt, PROBE_TOKENS, logprobs=runner.gives_logprobs)
+    tail = (prompt * PROBE_TOKENS)[:PROBE_TOKENS]
+    return Request("probe", prompt, PROBE_TOKENS, continuations=[(tail, count + 1) for count in range(PROBE_TOKENS)])
+
+
+def take_reading(runner: Runner, probe: Request) -> Reading:
     """The runner must be idle: in a batch, other requests would change the rounding."""
     token_ids: list[int] = []
     logprobs: list[float] = []
-    runner.add([Request("probe", prompt, PROBE_TOKENS, logprobs=runner.gives_logprobs)])
+    # A copy, since a runner may tell this probe's news from the last one's by identity.
+    runner.add([dataclasses.replace(probe)])
     try:
         while len(token_ids) < PROBE_TOKENS:
             for update in runner.step():
                 if update.whole:
-                    return Reading(update.whole.text, update.whole.logprobs or [])
+                    return Reading(update.whole.text, update.whole.logprobs or update.whole.loglikelihoods or [])
                 if update.starts_over:
                     token_ids, logprobs = [], []
                 token_ids += update.token_ids

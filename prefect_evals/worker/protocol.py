@@ -11,7 +11,7 @@ WARNING_MARK = "prefect-evals warns: "
 
 @dataclass(frozen=True)
 class Request:
-    """One generation, with every setting resolved. Each default is the value at which its setting does nothing."""
+    """One generation, or one sample's texts to score. Each default is the value at which its setting does nothing."""
 
     key: str
     token_ids: list[int]
@@ -36,6 +36,17 @@ class Request:
     keep_special_tokens: bool = False
     messages: str | None = None
     """JSON, in place of the ids, for a server that applies its own chat template."""
+    continuations: list[tuple[list[int], int]] = field(default_factory=list)
+    """To score, and not to generate: what follows `token_ids` in each text, and how many of its last tokens count."""
+    hold_stops: tuple[str, str] | None = None
+    """The marks around the reasoning, in which no stop applies. The first is empty if the prompt has given it."""
+    kept_ids: list[int] = field(default_factory=list)
+    """Special tokens that stay in the text, because they mark the reasoning."""
+
+    @property
+    def sure_stops(self) -> list[str]:
+        """Those that a server may act on."""
+        return [] if self.hold_stops else self.stop
 
     @property
     def end_ids(self) -> list[int]:
@@ -53,6 +64,9 @@ class Answer(NamedTuple):
     logprobs: list[float] | None = None
     counted_prompt: int | None = None
     counted_output: int | None = None
+    loglikelihoods: list[float] | None = None
+    greedy: list[bool] | None = None
+    """For each continuation, whether each of its tokens was the likeliest."""
 
     @property
     def output_tokens(self) -> int | None:
@@ -67,7 +81,7 @@ class Update(NamedTuple):
     error: str | None = None
     logprobs: list[float] | None = None
     whole: Answer | None = None
-    """From a server that gives only text, before it is cut at its stop."""
+    """The log-likelihoods; or from a server that gives only text, that text before it is cut at its stop."""
     starts_over: bool = False
     """A retry has begun, so the tokens so far are void."""
 
@@ -84,6 +98,8 @@ class Extent(NamedTuple):
     rank: int = 0
     modules: tuple[str, ...] = ()
     """The last parts of the adapted layers' names."""
+    scores: bool = False
+    generates: bool = True
 
 
 class Needs(NamedTuple):
@@ -105,6 +121,8 @@ class Needs(NamedTuple):
     eos_id: int | None = None
     """The tokenizer's own, for an engine that knows only one end token."""
     vocab_size: int | None = None
+    scores: bool = False
+    generates: bool = True
 
 
 class Slot(NamedTuple):

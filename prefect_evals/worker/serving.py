@@ -19,7 +19,7 @@ _MEASURE_EVERY_SECONDS = 0.5
 class Server:
     """With `stream`, it takes one shard at a time and reports text as it comes. With no `probe`, it has no warm-up."""
 
-    def __init__(self, runner: Runner, send: Callable[[Message], None], probe: list[int], stream: bool) -> None:
+    def __init__(self, runner: Runner, send: Callable[[Message], None], probe: Request | None, stream: bool) -> None:
         self._runner = runner
         self._send = send
         self._probe = probe
@@ -56,11 +56,14 @@ class Server:
             self._report([], {request.key: fault for request in requests})
             return
         for request in requests:
-            watcher = Watcher(request, self._decoder(tokenizer_file)) if tokenizer_file else TextWatcher(request)
-            self._watchers[request.key] = watcher
+            if tokenizer_file and not request.continuations:
+                self._watchers[request.key] = Watcher(request, self._decoder(tokenizer_file))
+            else:
+                self._watchers[request.key] = TextWatcher(request)
         self._runner.add(requests)
 
     def _prepare(self, adapter: str | None) -> None:
+        assert self._probe
         self._adapter = adapter
         try:
             self._send({"phase": "load", "adapter": adapter})

@@ -3,10 +3,19 @@
 from collections.abc import Iterable, Sequence
 
 
-def first_stop(text: str, stops: Iterable[str]) -> tuple[int, str] | None:
+def first_stop(text: str, stops: Iterable[str], reasoning: Sequence[str] | None = None) -> tuple[int, str] | None:
     """Where the winning stop starts, and which it is: the first to finish, and of those the first to start."""
-    matches = [(start + len(stop), start, stop) for stop in stops if (start := text.find(stop)) >= 0]
+    skipped = _end_of_reasoning(text, *reasoning) if reasoning else 0
+    matches = [(start + len(stop), start, stop) for stop in stops if (start := text.find(stop, skipped)) >= 0]
     return min(matches)[1:] if matches else None
+
+
+def _end_of_reasoning(text: str, opening: str, closing: str) -> int:
+    """With the blank lines that follow it. A text that may yet turn out to open it counts as reasoning."""
+    if closing in text:
+        return len(text) - len(text.partition(closing)[2].lstrip())
+    head = text.lstrip()
+    return len(text) if head.startswith(opening) or opening.startswith(head) else 0
 
 
 def safe_to_delegate(stops: Sequence[str]) -> list[str]:

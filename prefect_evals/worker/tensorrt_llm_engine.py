@@ -56,7 +56,8 @@ def build(options: dict[str, Any], source: str, out: str, **sizes: Any) -> None:
         "max_beam_width": sizes["beams"],
     }
     lora = {"lora_config": _lora_config(sizes["modules"], sizes["rank"], 1)} if sizes["modules"] else {}
-    arguments = limits | {"build_config": BuildConfig(**limits, **lora), "enable_lora": bool(lora)}
+    config = BuildConfig(**limits, **lora, gather_context_logits="context_logits" in sizes)
+    arguments = limits | {"build_config": config, "enable_lora": bool(lora)}
     if options["quantization"] or options["cache_quantization"]:
         weights, cache = (_algorithm(options[key]) for key in ("quantization", "cache_quantization"))
         arguments["quant_config"] = QuantConfig(quant_algo=weights, kv_cache_quant_algo=cache)
@@ -80,7 +81,9 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
     else:
         arguments = _for_a_compiled_engine(folder, needs) | {"gather_generation_logits": gives_logprobs}
         batch_size = arguments["max_batch_size"]
-    return TensorRtRunner(_open(options, folder, arguments), needs, batch_size, gives_logprobs)
+    return TensorRtRunner(
+        _open(options, folder, arguments, reuses_blocks=not needs.scores), needs, batch_size, gives_logprobs
+    )
 
 
 def _for_pytorch(options: dict[str, Any], needs: Needs) -> dict[str, Any]:
@@ -107,10 +110,12 @@ def _for_a_compiled_engine(folder: str, needs: Needs) -> dict[str, Any]:
     if needs.adapters:
         kept = {name: built["lora_config"][name] for name in ("lora_target_modules", "max_lora_rank")}
         lora = {"lora_config": LoraConfig(**kept, **_room_for(needs.adapters))}
-    return limits | lora | {"build_config": BuildConfig(**limits, **lora), "enable_lora": bool(lora)}
+    config = BuildConfig(**limits, **lora, gather_context_logits=needs.scores)
+    return limits | lora | {"build_config": config, "enable_lora": bool(lora)}
 
 
-def _open(options: dict[str, Any], folder: str, arguments: dict[str, Any]) -> Any:
+def _open(options: dict[str, Any], folder: str, arguments: dict[str, Any], *, reuses_blocks: bool = True) -> Any:
+    """A block that is reused gives no logits."""
     # In a process of its own, a single GPU's worker could outlive us.
     os.environ["TLLM_WORKER_USE_SINGLE_PROCESS"] = str(int(options["tensor_parallel"] == 1))
     from tensorrt_llm import LLM as PyTorchLLM
@@ -122,7 +127,9 @@ def _open(options: dict[str, Any], folder: str, arguments: dict[str, Any]) -> An
             folder,
             skip_tokenizer_init=True,
             tensor_parallel_size=options["tensor_parallel"],
-            kv_cache_config=KvCacheConfig(free_gpu_memory_fraction=options["cache_share"]),
+            kv_cache_config=KvCacheConfig(
+                enable_block_reuse=reuses_blocks, free_gpu_memory_fraction=options["cache_share"]
+            ),
             **arguments,
         )
     except (ValueError, NotImplementedError) as error:  # Its ways to refuse, which another try would not mend.

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from tensorrt_llm.llmapi import LoRARequest, RequestError, SamplingParams
 
 from prefect_evals.errors import RowError
 from prefect_evals.worker.concurrent_runner import ConcurrentRunner, Emit
+from prefect_evals.worker.likelihoods import Chain, Sums
 from prefect_evals.worker.protocol import Needs, Request, Update
 from prefect_evals.worker.tensorrt_sampling import NO_END, dense_bias, end_id, sampling
 
@@ -36,6 +38,14 @@ def _parameters(request: Request, needs: Needs) -> Any:
     return parameters
 
 
+@contextlib.contextmanager
+def _refusals_as_row_errors() -> Iterator[None]:
+    try:
+        yield
+    except (RequestError, ValueError) as error:
+        raise RowError(f"TensorRT-LLM refused the request: {' '.join(str(error).split())[:400]}") from None
+
+
 class TensorRtRunner(ConcurrentRunner):
     def __init__(self, llm: Any, needs: Needs, batch_size: int, gives_logprobs: bool) -> None:
         # A batch in waiting, so that the GPU need not wait for us.
@@ -56,16 +66,20 @@ class TensorRtRunner(ConcurrentRunner):
 
     async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
         parameters, streams = _parameters(request, self._needs), request.beams == 1
-        try:
+        with _refusals_as_row_errors():
             handle = self._llm.generate_async(
                 request.token_ids, parameters, lora_request=self._loras[adapter], streaming=streams
             )
             await self._follow(request, handle, emit)
-        except (RequestError, ValueError) as error:
-            raise RowError(f"TensorRT-LLM refused the request: {' '.join(str(error).split())[:400]}") from None
         output = handle.outputs[0]
         if parameters.end_id != NO_END and output.finish_reason == "stop" and output.stop_reason is None:
             emit(Update(request.key, [parameters.end_id]))
+
+    async def score(self, chain: Chain, adapter: str | None, sums: Sums) -> None:
+        parameters = SamplingParams(max_tokens=1, end_id=NO_END, return_context_logits=True, detokenize=False)
+        with _refusals_as_row_errors():
+            result = await self._llm.generate_async(chain.ids, parameters, lora_request=self._loras[adapter]).aresult()
+        sums.add_context_logits(chain, result.context_logits.float().cpu().numpy(), self._needs.vocab_size)
 
     async def _follow(self, request: Request, handle: Any, emit: Emit) -> None:
         seen = 0

@@ -25,10 +25,18 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
 
 def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
     from prefect_evals.worker.checkpoints import load_checkpoint
+    from prefect_evals.worker.prefix_tree import CPU_PACK, GPU_PACK, ScoringRunner, TreeScorer, has_plain_attention
+    from prefect_evals.worker.transformers_network import TransformersNetwork
     from prefect_evals.worker.transformers_runner import TransformersRunner
 
     device, dtype = _placement(options)
-    return TransformersRunner(load_checkpoint(folder, dtype).to(device), options["batch_size"], options["batch_tokens"])
+    model = load_checkpoint(folder, dtype).to(device)
+    runner = TransformersRunner(model, options["batch_size"], options["batch_tokens"])
+    if not needs.scores:
+        return runner
+    pack = min(options["batch_tokens"], CPU_PACK if device == "cpu" else GPU_PACK)
+    manner = {"may_branch": has_plain_attention(folder), "is_float32": model.dtype.itemsize == 4}
+    return ScoringRunner(TreeScorer(TransformersNetwork(model), pack, **manner), runner)
 
 
 def _placement(options: dict[str, Any]) -> tuple[str, str]:

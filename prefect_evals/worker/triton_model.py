@@ -77,8 +77,10 @@ class TritonModel:
         }
         if not (logits or self.has_true_logprobs):
             lacking["logprobs"] = "set the server's `normalize_log_probs` to false, or the engine's `logits`"
+        if "return_context_logits" not in self.inputs:
+            lacking["likelihoods"] = "serve a model that has the input return_context_logits"
         if not self.takes_ids:
-            lacking |= dict.fromkeys(("stop_token_ids", "keep_special_tokens"), _TAKE_IDS)
+            lacking |= dict.fromkeys(("stop_token_ids", "keep_special_tokens", "likelihoods"), _TAKE_IDS)
         return lacking
 
 

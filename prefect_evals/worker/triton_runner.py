@@ -12,12 +12,13 @@ import numpy as np
 
 from prefect_evals.errors import EngineError, RowError
 from prefect_evals.worker.concurrent_runner import ConcurrentRunner, Emit
+from prefect_evals.worker.likelihoods import Chain, Sums
 from prefect_evals.worker.protocol import Needs, Request, Update
 from prefect_evals.worker.retrying import START_SECONDS, Failed, Retrier
 from prefect_evals.worker.tensorrt_lora import as_tensors
 from prefect_evals.worker.triton_client import Client, Evicted
 from prefect_evals.worker.triton_model import TritonModel, read_model
-from prefect_evals.worker.triton_tensors import Arrays, IdTensors, TextTensors
+from prefect_evals.worker.triton_tensors import Arrays, IdTensors, TextTensors, best_beam
 
 
 class Lora:
@@ -62,6 +63,7 @@ class TritonRunner(ConcurrentRunner):
         super().__init__(options["concurrency"])
         self._retrier = Retrier(options)
         self._logits = options["logits"]
+        self._vocab_size = needs.vocab_size
         self._client, self._model = self.wait_for(self._connect(options))
         self._tensors = (IdTensors if self._model.takes_ids else TextTensors)(self._model, needs, self._logits)
         self._lora = functools.cache(Lora)
@@ -101,16 +103,24 @@ class TritonRunner(ConcurrentRunner):
         tensors = self._tensors
         if not (request.logprobs and self._logits == "context" and update.token_ids and isinstance(tensors, IdTensors)):
             return update
-        inputs = tensors.scoring(request.token_ids + update.token_ids[:-1])
+        logits = await self._context_logits(request.token_ids + update.token_ids[:-1], adapter)
+        return update._replace(logprobs=tensors.scored(request.token_ids, update.token_ids, logits))
 
-        found: list[float] = []
+    async def score(self, chain: Chain, adapter: str | None, sums: Sums) -> None:
+        sums.add_context_logits(chain, await self._context_logits(chain.ids, adapter), self._vocab_size)
 
-        async def score(lora: Arrays) -> None:
-            async for arrays in self._infer(inputs | lora, ["context_logits"]):
-                found[:] = tensors.scored(request.token_ids, update.token_ids, arrays)
+    async def _context_logits(self, token_ids: list[int], adapter: str | None) -> Any:
+        assert isinstance(self._tensors, IdTensors)
+        inputs = self._tensors.scoring(token_ids)
+        found: list[Any] = []
 
-        await self._call(adapter, score)
-        return update._replace(logprobs=found)
+        async def ask(lora: Arrays) -> None:
+            found[:] = [arrays["context_logits"] async for arrays in self._infer(inputs | lora, ["context_logits"])]
+            if not found:
+                raise Failed("the server gave no answer")
+
+        await self._call(adapter, ask)
+        return best_beam(found[0], 2)
 
     async def _call(self, adapter: str | None, call: Callable[[Arrays], Awaitable[None]]) -> None:
         await self._retrier.call(lambda: self._lora(adapter).applied_to(call) if adapter else call({}))

@@ -29,7 +29,7 @@ def _unless_all_zero(logprobs: Any) -> list[float]:
     return list(map(float, logprobs)) if logprobs.any() else []
 
 
-def _best_beam(array: Any, axes: int) -> Any:
+def best_beam(array: Any, axes: int) -> Any:
     return array[(0,) * (array.ndim - axes)]
 
 
@@ -67,7 +67,7 @@ class Tensors:
         ends = [[token] for token in request.end_ids if token != end]
         if request.beams > 1:
             return ends
-        words = [ids for stop in request.stop if stop in self._decoder.decode(ids := self._decoder.encode(stop))]
+        words = [ids for stop in request.sure_stops if stop in self._decoder.decode(ids := self._decoder.encode(stop))]
 
         # The server matches into the prompt, and would end such an answer with no stop in it.
         def has_begun(word: list[int]) -> bool:
@@ -100,14 +100,14 @@ class IdTensors(Tensors):
         return ["output_ids", "sequence_length", *([odds] if request.logprobs and self._logits != "context" else [])]
 
     def update(self, request: Request, arrays: Arrays) -> Update:
-        token_ids = _best_beam(arrays["output_ids"], 1)[: arrays["sequence_length"].flat[0]].tolist()
+        token_ids = best_beam(arrays["output_ids"], 1)[: arrays["sequence_length"].flat[0]].tolist()
         if self._model.echoes and "exclude_input_in_output" not in self._model.inputs and not self.streams(request):
             token_ids = token_ids[len(request.token_ids) :]
         logprobs = []
         if "generation_logits" in arrays:
-            logprobs = logprobs_of(token_ids, _best_beam(arrays["generation_logits"], 2), self._needs.vocab_size)
+            logprobs = logprobs_of(token_ids, best_beam(arrays["generation_logits"], 2), self._needs.vocab_size)
         elif "output_log_probs" in arrays:
-            logprobs = _unless_all_zero(_best_beam(arrays["output_log_probs"], 1)[: len(token_ids)])
+            logprobs = _unless_all_zero(best_beam(arrays["output_log_probs"], 1)[: len(token_ids)])
         return Update(request.key, token_ids, None, logprobs)
 
     def dropped_end(self, request: Request) -> list[int]:
@@ -119,8 +119,7 @@ class IdTensors(Tensors):
         """The inputs that ask for the context logits of these tokens."""
         return self.inputs(Request("", token_ids, 1)) | self._spelt({"stream": False, "return_context_logits": True})
 
-    def scored(self, prompt: list[int], answer: list[int], arrays: Arrays) -> list[float]:
-        logits = _best_beam(arrays["context_logits"], 2)
+    def scored(self, prompt: list[int], answer: list[int], logits: Any) -> list[float]:
         # Where the server reuses its cache, it leaves the first positions out.
         if len(logits) != len(prompt) + len(answer) - 1:
             return []
@@ -154,7 +153,7 @@ class TextTensors(Tensors):
         if "num_output_tokens" in arrays and request.beams == 1:
             count = int(arrays["num_output_tokens"].flat[0]) - echoed
         if "output_log_probs" in arrays:
-            logprobs = _unless_all_zero(_best_beam(arrays["output_log_probs"], 1)) or None
+            logprobs = _unless_all_zero(best_beam(arrays["output_log_probs"], 1)) or None
         # A short answer has met an end token, or a limit of the server's that it does not mention.
         reason = "length" if count == request.max_tokens else "unknown"
         return Update(request.key, [], whole=Answer(request.key, text, reason, None, None, logprobs, None, count))

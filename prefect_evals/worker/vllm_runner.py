@@ -1,5 +1,6 @@
 """One vLLM engine, in which the base model and all its adapters share each batch."""
 
+import itertools
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from prefect_evals.worker.lora import WEIGHTS_FILE
 from prefect_evals.worker.protocol import ENDED_EARLY, Request, Update
+from prefect_evals.worker.vllm_scoring import Call, calls_for
 
 # As many as vLLM runs at once on the largest GPUs.
 _ENOUGH_REQUESTS = 1024
@@ -60,6 +62,8 @@ class VllmRunner:
         self._adapter: Any = None
         self._running: set[str] = set()
         self._refused: list[Update] = []
+        self._calls: dict[str, Call] = {}
+        self._call_ids = itertools.count()
 
     def use(self, adapter: str | None) -> None:
         if adapter and adapter not in self._adapters:
@@ -75,8 +79,11 @@ class VllmRunner:
     def add(self, requests: list[Request]) -> None:
         for request in requests:
             try:
-                prompt = {"prompt_token_ids": request.token_ids}
-                self._engine.add_request(request.key, prompt, _parameters(request), lora_request=self._adapter)
+                for call in calls_for(request):
+                    self._start(name := f"scoring {next(self._call_ids)}", call.chain.ids, call.parameters)
+                    self._calls[name] = call
+                if not request.continuations:
+                    self._start(request.key, request.token_ids, _parameters(request))
                 self._running.add(request.key)
             except Exception as error:  # Its releases differ in what they raise.
                 self._refused.append(Update(request.key, [], f"vLLM refused the request: {error}"))
@@ -84,6 +91,11 @@ class VllmRunner:
     def step(self) -> list[Update]:
         updates, self._refused = self._refused, []
         for result in self._engine.step() if self._running else ():
+            if call := self._calls.get(result.request_id):
+                if result.finished:
+                    self._calls.pop(result.request_id).read(result)
+                    updates += [] if call.sums.missing else [call.sums.update()]
+                continue
             (output,) = result.outputs
             token_ids = list(output.token_ids)
             logprobs = [odds[token].logprob for token, odds in zip(token_ids, output.logprobs or (), strict=False)]
@@ -93,3 +105,6 @@ class VllmRunner:
     def end(self, key: str) -> None:
         self._running.discard(key)
         self._engine.abort_request([key])
+
+    def _start(self, name: str, token_ids: list[int], parameters: Any) -> None:
+        self._engine.add_request(name, {"prompt_token_ids": token_ids}, parameters, lora_request=self._adapter)

@@ -10,7 +10,7 @@ _CONTEXT_TOKENS = 4
 
 
 class TextWatcher:
-    """For a server that gives its answer whole, as text."""
+    """For an answer that comes whole: log-likelihoods, or a server's text."""
 
     def __init__(self, request: Request) -> None:
         self.created = time.monotonic()
@@ -24,12 +24,15 @@ class TextWatcher:
         """The answer, or why there will be none, or nothing yet."""
         if not (answer := update.whole):
             return update.error
-        if found := first_stop(answer.text, self._request.stop):
+        if found := self._first_stop(answer.text):
             return answer._replace(text=answer.text[: found[0]], finish_reason="stop", stop=found[1])
         return answer
 
     def settled_text(self) -> str:
         return ""
+
+    def _first_stop(self, text: str) -> tuple[int, str] | None:
+        return first_stop(text, self._request.stop, self._request.hold_stops)
 
 
 class Watcher(TextWatcher):
@@ -83,13 +86,13 @@ class Watcher(TextWatcher):
         _, recent = self._decoder.tail(self._ids, self._window)
         if not any(stop in recent for stop in stops):
             return False
-        return first_stop(self._decoder.continuation(self._context, self._ids[len(self._context) :]), stops) is not None
+        return self._first_stop(self._decoder.continuation(self._context, self._ids[len(self._context) :])) is not None
 
     def _answer(self, reason_without_stop: str, stop_token: str | None = None) -> Answer:
         generated = self._ids[len(self._context) :]
         spoken = generated if reason_without_stop == "length" else generated[:-1]
         text = self._decoder.continuation(self._context, spoken)
-        cut, stop = first_stop(text, self._request.stop) or (len(text), stop_token)
+        cut, stop = self._first_stop(text) or (len(text), stop_token)
         has_logprobs = self._request.logprobs and len(self._logprobs) >= len(generated)
         logprobs = self._logprobs[: len(generated)] if has_logprobs else None
         reason = "stop" if stop else reason_without_stop
@@ -97,4 +100,4 @@ class Watcher(TextWatcher):
 
     def _shown(self, ids: list[int], text: str) -> str:
         keep = self._request.keep_special_tokens
-        return text if keep else self._decoder.without_special_tokens(self._context, ids, text)
+        return text if keep else self._decoder.without_special_tokens(self._context, ids, text, self._request.kept_ids)

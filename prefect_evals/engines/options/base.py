@@ -18,6 +18,16 @@ class EngineOptions(Section):
         return set()
 
     @property
+    def way_to_likelihoods(self) -> str | None:
+        """What to change, if it gives none."""
+        return None
+
+    @property
+    def unscorable_tokens(self) -> int:
+        """Of the context: most engines must generate a token in order to read a text."""
+        return 1
+
+    @property
     def highest_rank(self) -> float:
         return math.inf
 

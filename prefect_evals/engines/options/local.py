@@ -56,6 +56,14 @@ class OpenVinoOptions(EngineOptions):
         return lacking | ({"beams", "logprobs"} if self._is_stateful else set())
 
     @property
+    def way_to_likelihoods(self) -> str | None:
+        return "use the batching pipeline, on a CPU or a GPU" if self._is_stateful else None
+
+    @property
+    def unscorable_tokens(self) -> int:
+        return 0
+
+    @property
     def compiles(self) -> bool:
         return self.device != "CPU" or self._is_stateful
 
@@ -78,6 +86,10 @@ class TransformersOptions(EngineOptions):
     @property
     def lacks(self) -> set[str]:
         return {"json_schema"}
+
+    @property
+    def unscorable_tokens(self) -> int:
+        return 0
 
 
 # vLLM's arguments that the spec or the run decides, each with the way to say it.

@@ -92,6 +92,15 @@ class OpenAiOptions(ServerOptions):
     def lacks(self) -> set[str]:
         return {"beams"} | self.extra_body.keys() - {"stop"} | ({"temperature"} if "seed" in self.extra_body else set())
 
+    @property
+    def way_to_likelihoods(self) -> str | None:
+        return "set `api: completions`" if self.takes_messages else None
+
+    @property
+    def unscorable_tokens(self) -> int:
+        # It is also sent the text's last token.
+        return 2
+
     def _read_key(self) -> str | None:
         return super()._read_key() or read_secret("env://OPENAI_API_KEY", may_be_unset=True)
 

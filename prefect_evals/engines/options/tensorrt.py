@@ -83,4 +83,5 @@ class TensorRtOptions(EngineOptions):
             "beams": extent.beams,
             "rank": _rounded_up(extent.rank, _LOWEST_BUILT_RANK) if extent.modules else 0,
             "modules": list(extent.modules),
+            **({"context_logits": True} if extent.scores else {}),
         }

@@ -1,0 +1,1 @@
+"""`use: lm-eval:TASK`: lm-eval's own definitions give the prompts and the metrics."""

@@ -1,0 +1,60 @@
+"""The ledger's rows as scorers and judges see them."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from prefect_evals.planning.ledger import Ledger
+from prefect_evals.scoring.base import Case, Expected
+from prefect_evals.scoring.judge import Judge
+from prefect_evals.scoring.likelihoods import likeliest
+from prefect_evals.spec import Candidate, Spec
+
+
+class Seen(NamedTuple):
+    row: dict[str, Any]
+    """With the columns of a version, but for the scores."""
+    answer: str | None
+    """`None` if the reasoning has not ended."""
+    case: Case
+
+
+def verdicts_name(benchmark: str, candidate: str, judge: Judge, order: int) -> str:
+    """A judge's calls are rows of a benchmark that has this name, and is never published."""
+    return json.dumps([benchmark, candidate, judge.metric_name, order])
+
+
+def samples_of(spec: Spec, ledger: Ledger, benchmark: str, candidate: str) -> Iterator[list[Seen]]:
+    """Each sample's repeats."""
+    for position, rows in itertools.groupby(ledger.rows(benchmark, candidate), lambda row: row.pop("position")):
+        sample = [_seen(row, position, spec.candidates[candidate]) for row in rows]
+        for row, _, case in sample:
+            case.repeats = [each.case.answer for each in sample]
+            case.verdicts = {
+                judge.metric_name: [
+                    (reply and (_after_reasoning(reply, prompt, spec.candidates[judge.candidate]) or ""), error)
+                    for order in (0, 1)
+                    for prompt, reply, error in ledger.outcome(
+                        verdicts_name(benchmark, candidate, judge, order), judge.candidate, position, row["repeat"]
+                    )
+                ]
+                for judge in spec.benchmarks[benchmark].judges
+            }
+        yield sample
+
+
+def _seen(row: dict[str, Any], position: int, candidate: Candidate) -> Seen:
+    listed, greedy = row.pop("expected"), row.pop("greedy")
+    expected = Expected(*json.loads(listed)) if listed else Expected([] if row["target"] is None else [row["target"]])
+    answer: str | None = ""
+    if (values := row["loglikelihoods"]) is None:
+        answer = _after_reasoning(row["output"] or "", row["prompt"], candidate)
+    else:
+        row["output"] = expected.choices[likeliest(values[: len(expected.choices)])] if expected.choices else None
+        answer = row["output"] or ""
+    return Seen(row, answer, Case(answer or "", expected, row["input"], position, values or (), greedy or ()))
+
+
+def _after_reasoning(output: str, prompt: str | None, candidate: Candidate) -> str | None:
+    return candidate.reasoning.answer_in(output, prompt) if candidate.reasoning else output

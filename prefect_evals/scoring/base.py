@@ -1,0 +1,122 @@
+"""What a scorer is: its options in a spec, a mark for each row, and a way to sum those up."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from types import ModuleType
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from prefect_evals.errors import InputError
+from prefect_evals.jsontext import dumps, loads
+from prefect_evals.scoring.totals import Mean, Totals
+from prefect_evals.section import Section, Text
+
+Kind = Literal["generation", "choices", "continuation", "document"]
+
+
+class Expected(NamedTuple):
+    targets: Sequence[str] = ()
+    """The accepted answers."""
+    choices: Sequence[str] = ()
+    right: Sequence[int] = ()
+    text: str | None = None
+    """The continuation or the document."""
+
+    @property
+    def target(self) -> str | None:
+        """As a version's row holds it."""
+        return dumps(self.targets) if len(self.targets) > 1 else next(iter(self.targets), None)
+
+
+@dataclass
+class Case:
+    """One row, as scorers see it."""
+
+    answer: str
+    """The output after any reasoning, or the likeliest choice."""
+    expected: Expected
+    input: str = "{}"
+    position: int = 0
+    loglikelihoods: Sequence[float] = ()
+    greedy: Sequence[bool] = ()
+    repeats: Sequence[str] = ()
+    """The answers of all the sample's rows."""
+    verdicts: Mapping[str, Sequence[tuple[str | None, str | None]]] = field(default_factory=dict)
+    """By metric: each reply of a judge, or why there is none."""
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        return dict(loads(self.input))
+
+
+class Score(NamedTuple):
+    value: float
+    extracted: str | None
+    """What was compared with the target, or `None` where the output holds no answer."""
+
+
+class Mark(NamedTuple):
+    value: float | None
+    """`None` keeps the row out of the metric."""
+    extracted: str | None
+    part: Any = None
+    """What the row adds to the metric, where that is not its value."""
+
+
+NO_ANSWER = Score(0.0, None)
+UNMARKED = Mark(None, None)
+
+
+class Scorer(Section):
+    name: str
+    metric: Text | None = None
+
+    kinds: ClassVar[tuple[Kind, ...]] = ("generation",)
+    is_model_labelled: ClassVar[bool] = False
+
+    @property
+    def metric_name(self) -> str:
+        return self.metric or self.name
+
+    @property
+    def needs_target(self) -> bool:
+        return True
+
+    @property
+    def higher_is_better(self) -> bool:
+        return True
+
+    def prepare(self, repeats: int) -> None:
+        """Raise `InputError`, before anything is generated, if it could not score."""
+
+    def check_target(self, target: str) -> None:
+        """Raise `RowError` for a target that no output could match."""
+
+    def score(self, output: str, target: str) -> Score:
+        raise NotImplementedError
+
+    def mark(self, case: Case) -> Mark:
+        """A `RowError` fails the row."""
+        return Mark(*max((self.score(case.answer, each) for each in case.expected.targets), key=lambda score: score[0]))
+
+    def mark_failed(self, case: Case) -> Mark | None:
+        """`None` where no value is the worst, so that the metric cannot be given."""
+        return Mark(*NO_ANSWER)
+
+    def over_repeats(self, marks: list[Mark]) -> list[Mark]:
+        return marks
+
+    def same_answer(self, first: str, second: str) -> bool:
+        """Of two that it extracted."""
+        return first == second
+
+    def totals(self) -> Totals:
+        return Mean()
+
+
+def library(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"it needs {error.name}. Install prefect-evals with its [{extra}] extra") from None

@@ -1,0 +1,38 @@
+"""The scorers by name."""
+
+from typing import Annotated, Any
+
+from pydantic import SerializeAsAny, TypeAdapter
+
+from prefect_evals.scoring.base import Kind, Scorer
+from prefect_evals.scoring.functions import users_scorer
+from prefect_evals.scoring.judge import Judge
+from prefect_evals.scoring.likelihoods import Acc, AccNorm, Perplexity, Probability
+from prefect_evals.scoring.maths import Math
+from prefect_evals.scoring.overlap import Bleu, Chrf, MacroF1, Rouge, TokenF1
+from prefect_evals.scoring.repeats import Majority, PassAtK
+from prefect_evals.scoring.scorers import Choice, Contains, Exact, Number, Regex
+from prefect_evals.scoring.structured import Json
+from prefect_evals.section import chosen_by_name
+
+_OF_DOCUMENTS = ("word_perplexity", "byte_perplexity", "bits_per_byte")
+_NAMED: list[type[Scorer]] = [
+    *(Exact, Contains, Regex, Number, Choice, Math, TokenF1, MacroF1, Rouge, Bleu, Chrf, Json),
+    *(PassAtK, Majority, Judge, Acc, AccNorm, Probability),
+]
+SCORERS = {kind.model_fields["name"].default: kind for kind in _NAMED}
+SCORERS |= dict.fromkeys(("perplexity", *_OF_DOCUMENTS), Perplexity)
+
+AnyScorer = Annotated[SerializeAsAny[Scorer], chosen_by_name("scorer", SCORERS, users_scorer)]
+
+
+def read_scorer(value: Any) -> Scorer:
+    return TypeAdapter[Scorer](AnyScorer).validate_python(value)
+
+
+DEFAULT_SCORERS: dict[Kind, list[Scorer]] = {
+    "generation": [],
+    "choices": [Acc(), AccNorm()],
+    "continuation": [Acc(), Perplexity(name="perplexity")],
+    "document": [read_scorer(name) for name in _OF_DOCUMENTS],
+}

@@ -1,0 +1,71 @@
+"""Give one candidate's rows on one benchmark their scores, and count them."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from prefect_evals.errors import RowError
+from prefect_evals.jsontext import as_text, storable
+from prefect_evals.planning.cases import samples_of
+from prefect_evals.planning.ledger import Ledger
+from prefect_evals.planning.planner import Plan
+from prefect_evals.scoring.base import UNMARKED, Case, Mark, Scorer
+from prefect_evals.scoring.judge import Judge
+from prefect_evals.scoring.metrics import Tally
+
+Row = dict[str, Any]
+
+
+class Marking:
+    def __init__(self, plan: Plan, benchmark: str, candidate: str) -> None:
+        self._spec, self._pair = plan.spec, (benchmark, candidate)
+        self._benchmark = plan.spec.benchmarks[benchmark]
+        self._scorers = [
+            each for each in plan.scorers[benchmark] if not (isinstance(each, Judge) and each.against == candidate)
+        ]
+        self._names = {"benchmark": benchmark, "candidate": candidate}
+        sizes = {"available": plan.available[benchmark], "repeats": plan.settings(*self._pair).get("repeats", 1)}
+        self.tally = Tally(self._names | sizes, self._scorers)
+        self._groups: dict[str, Tally] = {}
+
+    def rows(self, ledger: Ledger) -> Iterator[Row]:
+        for sample in samples_of(self._spec, ledger, *self._pair):
+            by_row = [self._marks(row, case) for row, _, case in sample]
+            by_scorer = map(_over_repeats, self._scorers, zip(*by_row, strict=True))
+            by_row = [list(marks) for marks in zip(*by_scorer, strict=True)] or by_row
+            for (row, answer, case), marks in zip(sample, by_row, strict=True):
+                cluster = as_text(case.fields[column]) if (column := self._benchmark.cluster) else case.position
+                for tally in (self.tally, *self._group_of(case)):
+                    tally.add(row, answer, marks, cluster)
+                named = {each.metric_name: mark or UNMARKED for each, mark in zip(self._scorers, marks, strict=True)}
+                row["scores"] = {metric: mark.value for metric, mark in named.items()} or None
+                extracted = {metric: mark.extracted and storable(mark.extracted) for metric, mark in named.items()}
+                yield row | {"extracted": extracted or None}
+
+    def groups(self) -> list[dict[str, Any]]:
+        return list(itertools.chain.from_iterable(self._groups[name].metrics() for name in sorted(self._groups)))
+
+    def _group_of(self, case: Case) -> list[Tally]:
+        if not (column := self._benchmark.group_by):
+            return []
+        name = storable(as_text(case.fields[column]))
+        if name not in self._groups:
+            self._groups[name] = Tally(self._names | {"group": name}, self._scorers)
+        return [self._groups[name]]
+
+    def _marks(self, row: Row, case: Case) -> list[Mark | None]:
+        marks: list[Mark | None] = []
+        for scorer in () if row["error"] else self._scorers:
+            try:
+                marks.append(scorer.mark(case))
+            except (Exception, SystemExit) as error:  # A user's function, or a library, can raise anything.
+                cause = str(error) if isinstance(error, RowError) else f"{type(error).__name__}: {error}"
+                row["error"] = storable(f"the scorer of {scorer.metric_name!r}: {' '.join(cause.split())[:400]}")
+                row["finish_reason"] = "error"
+                break
+        return [scorer.mark_failed(case) for scorer in self._scorers] if row["error"] else marks
+
+
+def _over_repeats(scorer: Scorer, marks: tuple[Mark | None, ...]) -> list[Mark | None]:
+    given = [mark for mark in marks if mark]
+    return [*scorer.over_repeats(given)] if len(given) == len(marks) else list(marks)

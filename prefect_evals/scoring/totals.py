@@ -1,0 +1,89 @@
+"""From rows' marks to a metric and its standard error. The rows of one cluster count as one piece of evidence."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Protocol
+
+Estimate = tuple[float | None, float | None]
+"""A value and its standard error."""
+Counts = Mapping[Any, float]
+
+
+class Totals(Protocol):
+    def add(self, cluster: Hashable, part: Any) -> None: ...
+
+    def estimate(self) -> Estimate: ...
+
+
+class Mean:
+    """A cluster that is a number is one sample, whose rows come together. Only named ones are held in memory."""
+
+    def __init__(self) -> None:
+        self._open: dict[Hashable, list[float]] = defaultdict(lambda: [0.0, 0])
+        self._clusters = self._rows = 0
+        self._sum = self._squares = self._products = self._squared_rows = 0.0
+
+    def add(self, cluster: Hashable, part: float) -> None:
+        if isinstance(cluster, int) and cluster not in self._open:
+            self._close()
+        self._open[cluster][0] += part
+        self._open[cluster][1] += 1
+
+    def estimate(self) -> Estimate:
+        self._close()
+        if not self._rows:
+            return None, None
+        mean, clusters = self._sum / self._rows, self._clusters
+        spread = max(self._squares - 2 * mean * self._products + mean**2 * self._squared_rows, 0)
+        return mean, math.sqrt(spread * clusters / (clusters - 1)) / self._rows if clusters > 1 else None
+
+    def _close(self) -> None:
+        for total, rows in self._open.values():
+            self._clusters += 1
+            self._rows += int(rows)
+            self._sum += total
+            self._squares += total**2
+            self._products += total * rows
+            self._squared_rows += rows**2
+        self._open.clear()
+
+
+class Pooled:
+    """A function of counts that are summed over the corpus. Its error is the jackknife's."""
+
+    def __init__(self, compute: Callable[[Counts], float]) -> None:
+        self._compute = compute
+        self._clusters: dict[Hashable, Counter[Any]] = defaultdict(Counter)
+
+    def add(self, cluster: Hashable, part: Counts) -> None:
+        self._clusters[cluster].update(part)
+
+    def estimate(self) -> Estimate:
+        if not (count := len(self._clusters)):
+            return None, None
+        whole: Counter[Any] = Counter()
+        for counts in self._clusters.values():
+            whole.update(counts)
+        if count == 1:
+            return self._compute(whole), None
+        without = [
+            self._compute({key: total - counts[key] for key, total in whole.items()})
+            for counts in self._clusters.values()
+        ]
+        centre = sum(without) / count
+        return self._compute(whole), math.hypot(*(each - centre for each in without)) * math.sqrt((count - 1) / count)
+
+
+class Whole:
+    """Any function of all the rows. Nothing is known of its error."""
+
+    def __init__(self, compute: Callable[[list[Any]], float]) -> None:
+        self._compute = compute
+        self._parts: list[Any] = []
+
+    def add(self, cluster: Hashable, part: Any) -> None:
+        self._parts.append(part)
+
+    def estimate(self) -> Estimate:
+        return float(self._compute(self._parts)) if self._parts else None, None

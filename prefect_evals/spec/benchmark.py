@@ -1,0 +1,144 @@
+"""A benchmark's keys, and which of them go together."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from prefect_evals.generation import Generation
+from prefect_evals.prompts.templates import Templates, TemplateText
+from prefect_evals.scoring.base import Kind, Scorer
+from prefect_evals.scoring.catalogue import DEFAULT_SCORERS, AnyScorer
+from prefect_evals.scoring.judge import Judge
+from prefect_evals.section import Count, Location, Section, Text, one_or_many
+from prefect_evals.spec.builtin import LM_EVAL, with_built_in
+
+_KEYS_OF_TASKS = ("prompt", "description", "target", "target_index", "choices", "continuation", "document")
+_UNUSED: dict[Kind, tuple[str, ...]] = {
+    "generation": ("target_index",),
+    "choices": ("generation",),
+    "continuation": ("generation", "target", "target_index"),
+    "document": ("generation", "shots", "system", "truncate", *_KEYS_OF_TASKS[:-1]),
+}
+
+
+def _data_source(value: Any) -> Any:
+    if isinstance(value, Mapping | HubData):
+        return HubData.model_validate(value)
+    if not value or not isinstance(value, str | os.PathLike):
+        raise ValueError("expected a path, URL or glob, or {hub: ID, split: NAME}")
+    return os.fspath(value)
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+class HubData(Section):
+    hub: Location
+    config: Text | None = None
+    split: Text | None = None
+    revision: Text | None = None
+
+
+DataSource = Annotated[str | HubData, BeforeValidator(_data_source)]
+
+
+class Shots(Section):
+    data: DataSource | None = None
+    count: int = Field(ge=0, strict=True)
+    pick: Literal["first", "random", "lm-eval", "lm-eval-first"] = "first"
+    same: Text | None = None
+    spare: bool | None = None
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.spare and self.pick != "lm-eval":
+            raise ValueError("`spare` shapes the draws of `pick: lm-eval`. Set it to false")
+        return self
+
+
+class Benchmark(Section):
+    use: Text | None = None
+    version: Annotated[Text, BeforeValidator(_number_as_text)] | None = None
+    include_path: Location | None = None
+    data: DataSource | None = None
+    id: Text | None = None
+    prompt: TemplateText | None = None
+    system: TemplateText | None = None
+    description: TemplateText | None = None
+    chat: bool | None = None
+    shots: Shots | None = None
+    target: Templates | None = None
+    choices: Templates | None = None
+    target_index: Annotated[TemplateText, BeforeValidator(_number_as_text)] | None = None
+    continuation: TemplateText | None = None
+    document: TemplateText | None = None
+    generation: Generation = Generation()
+    truncate: Literal["left"] | None = None
+    scorers: Annotated[list[AnyScorer], one_or_many] = Field(default_factory=list)
+    group_by: Text | None = None
+    cluster: Text | None = None
+    limit: Count | None = None
+    candidates: Annotated[list[str], Field(min_length=1), one_or_many] | None = None
+
+    @property
+    def lm_eval_task(self) -> str | None:
+        return self.use.removeprefix(LM_EVAL) if self.use and self.use.startswith(LM_EVAL) else None
+
+    @property
+    def kind(self) -> Kind:
+        """An lm-eval task's is known only once it is loaded."""
+        kinds: tuple[Kind, ...] = ("document", "choices", "continuation")
+        return next((kind for kind in kinds if getattr(self, kind) is not None), "generation")
+
+    @property
+    def has_answer(self) -> bool:
+        return self.target is not None or self.target_index is not None or self.kind in ("continuation", "document")
+
+    @property
+    def all_scorers(self) -> list[Scorer]:
+        return self.scorers or (DEFAULT_SCORERS[self.kind] if self.has_answer else [])
+
+    @property
+    def judges(self) -> list[Judge]:
+        return [scorer for scorer in self.scorers if isinstance(scorer, Judge)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _start_from_a_built_in(cls, value: Any) -> Any:
+        return with_built_in(value) if isinstance(value, Mapping) and isinstance(value.get("use"), str) else value
+
+    @model_validator(mode="after")
+    def _has_what_it_needs(self) -> Self:
+        given = self.model_dump(exclude_defaults=True)
+        if self.lm_eval_task is not None:
+            shots = [f"shots.{key}" for key in ("pick", "same", "spare") if key in given.get("shots", {})]
+            if unused := [key for key in _KEYS_OF_TASKS if key in given] + shots:
+                raise ValueError(f"lm-eval's task decides `{unused[0]}`. Remove it, and change the task's YAML")
+            return self
+        if self.data is None or (self.shots and self.shots.data is None):
+            raise ValueError(f"`{'data' if self.data is None else 'shots.data'}` is required. Add it")
+        if self.include_path:
+            raise ValueError("`include_path` is a folder of lm-eval's tasks. Remove it, or set `use: lm-eval:TASK`")
+        if unused := [key for key in _UNUSED[self.kind] if given.get(key) not in (None, {})]:
+            reason = "without `choices`" if self.kind == "generation" else f"beside `{self.kind}`"
+            raise ValueError(f"`{unused[0]}` has no use {reason}. Remove it")
+        if self.target is not None and self.target_index is not None:
+            raise ValueError("`target` and `target_index` both name the right choice. Remove one")
+        if not self.has_answer and (self.shots or any(scorer.needs_target for scorer in self.scorers)):
+            needs = "shots" if self.shots else "scorers"
+            raise ValueError(f'`{needs}` need the expected answer. Add one, such as target: "{{{{ label }}}}"')
+        require_fitting(self.scorers, self.kind)
+        return self
+
+
+def require_fitting(scorers: list[Scorer], kind: Kind) -> None:
+    for scorer in scorers:
+        if kind not in scorer.kinds:
+            needed = " or ".join("generated text" if each == "generation" else f"`{each}`" for each in scorer.kinds)
+            raise ValueError(f"the scorer {scorer.name!r} is for {needed}. Remove it")
+    metrics = [scorer.metric_name for scorer in scorers]
+    if repeated := [metric for metric in metrics if metrics.count(metric) > 1]:
+        raise ValueError(f"two scorers report the metric {repeated[0]!r}. Rename one with `metric`")

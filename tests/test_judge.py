@@ -1,0 +1,94 @@
+import pytest
+from project import questions, read_jsonl, rows_of
+
+from prefect_evals.scoring.base import Case, Expected
+from prefect_evals.scoring.judge import Judge
+
+
+def with_a_judge(project, replies, candidates, **judge):
+    project.model("referee", replies=replies)
+    return {
+        "top": {"candidates": candidates | {"referee": {"model": "referee", "engine": project.engine}}},
+        "candidates": list(candidates),
+        "scorers": [{"name": "judge", "candidate": "referee", "rubric": "Be strict on {{ q }}."} | judge],
+    }
+
+
+@pytest.mark.parametrize(
+    ("reply", "value"),
+    [
+        ("Two slips. **Grade:** 4", 0.75),
+        ("Grade: 2 at first sight, but the score is [[5]].", 1),
+        ("Rating: 3/5", 0.5),
+        (" 1.\n", 0),
+        *((reply, None) for reply in ("Grade: 3/10", "Grade: 7", "Grade: 1-5", "Grade: 3 or 4", "It has 2 slips", "")),
+    ],
+)
+def test_a_grade_is_read_or_left_out(reply, value):
+    case = Case("said", Expected(), verdicts={"judge": [(reply, None)]})
+    assert Judge(candidate="it", rubric="Be fair.").mark(case) == (value, reply, None)
+
+
+@pytest.mark.parametrize(
+    ("replies", "value"),
+    [
+        (("Winner: A", "The winner is **Answer B**."), 1),
+        (("Winner: A", "Winner: A"), 0.5),
+        (("B", "Winner: tie"), 0.25),
+        (("Winner: A or B", "B"), None),
+        (("The winner is a close call", "B"), None),
+    ],
+)
+def test_a_comparison_needs_both_verdicts(replies, value):
+    case = Case("said", Expected(), verdicts={"judge": [(reply, None) for reply in replies]})
+    assert Judge(candidate="it", rubric="Be fair.", against="base").mark(case).value == value
+
+
+def test_verdicts_are_stored_reused_and_called_model_labelled(project):
+    replies = {"on question 0": "<think>Grade: 1</think>Grade: 5", "on question 1": "Grade: 3", "on question 2": "Hm"}
+    keys = with_a_judge(project, replies, {"tiny": {"model": "model", "engine": project.engine}})
+    first = project.run(questions(3), **keys)
+    (metric,) = first["metrics"]
+    assert [metric[key] for key in ("value", "scored", "unreadable", "model_labelled")] == [0.75, 2, 1, True]
+    assert (first["complete"], first["requests"]["generated"]) == (True, 6)
+    assert project.json("check", "spec.yaml")["requests"] == {"generate": 0, "reuse": 6, "fail": 0}
+    again = project.run(**keys)
+    assert (again["version"], again["requests"]["reused"], len(project.engine_pids)) == (first["version"], 6, 2)
+    shown = project.cli("show", "demo")[1]
+    assert ("judge (model-labelled)" in shown, "1 of the judge's 3 verdicts could not be read" in shown) == (True, True)
+    project.cli("export", "demo", "--output", "rows.jsonl")
+    last = read_jsonl(project.folder / "rows.jsonl")[-1]
+    assert (last["scores"], last["extracted"]) == ({"judge": None}, {"judge": "Hm"})
+
+
+def test_two_candidates_are_compared_in_both_orders(project):
+    replies = {"[Answer A]\ngood": "Winner: A", "[Answer B]\ngood": "Winner: B", "[Answer A]": "Winner: A"}
+    keys = with_a_judge(project, replies, {name: {"column": name} for name in ("old", "new")}, against="old")
+    pairs = [("poor", "good"), ("good", "poor"), ("poor", "weak"), ("poor", " ")]
+    summary = project.run([{"q": "q", "a": "ok", "old": old, "new": new} for old, new in pairs], **keys)
+    assert [row["scores"]["judge"] for row in rows_of(summary)[4:]] == [1, 0, 0.5, 0]
+    assert [entry["candidate"] for entry in summary["metrics"]] == ["new"]
+    # The first two rows ask the same two questions.
+    assert summary["requests"] == {"generated": 4, "reused": 2, "failed": 0}
+
+
+def test_a_call_that_fails_fails_its_row_until_the_next_run(project):
+    keys = with_a_judge(project, {"Rubric": "Grade: 5"}, {"old": {"column": "a"}})
+    (refuse := project.folder / "referee/refuse").write_text("question 1")
+    failed = project.run(questions(2), **keys)
+    assert (failed["complete"], "the judge 'referee' failed" in failed["rows"][0]["first_error"]) == (False, True)
+    refuse.unlink()
+    assert project.run(**keys)["requests"] == {"generated": 1, "reused": 1, "failed": 0}
+
+
+@pytest.mark.parametrize(
+    ("judge", "message"),
+    [
+        ({"candidate": "old"}, "a candidate with a `model`"),
+        ({"against": "old"}, "one of two or more"),
+        ({"rubric": "{{ nope }}"}, "no field 'nope'"),
+        ({"scale": [5, 1]}, "the lowest grade and then the highest"),
+    ],
+)
+def test_refused(project, judge, message):
+    assert message in project.refusal(questions(1), **with_a_judge(project, {}, {"old": {"column": "a"}}, **judge))
