@@ -1,0 +1,96 @@
+"""Multiple choice beside lm-eval. Run it on a machine that is doing nothing else."""
+
+import argparse
+import json
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from measuring import COMMAND, Check, clean_slate, measure, median, report, verdict
+from workloads import MODEL, read_jsonl
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
+import lm_eval_peer
+import standard_data
+
+# By built-in: its shots, and how many times as fast we must be with no engine named.
+CONTESTS = {"mmlu": (5, 6.0), "arc_easy": (0, 2.5), "hellaswag": (0, 1.8)}
+ON_OPENVINO = 1.5
+ENGINES = (None, "openvino", "transformers")
+
+
+def write_rows(data: Path, folder: Path) -> None:
+    rows = {
+        "mmlu": standard_data.mmlu_rows(data, "marketing", "test")[:64],
+        "shots": standard_data.mmlu_rows(data, "marketing", "dev"),
+        "arc_easy": standard_data.arc_rows(data, "arc_easy")[:100],
+        "hellaswag": standard_data.hellaswag_rows(data)[:100],
+    }
+    for name, records in rows.items():
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+
+
+def write_spec(folder: Path, name: str, engine: str | None) -> Path:
+    shots = {"data": "shots.jsonl", "count": CONTESTS[name][0]}
+    benchmarks = {name: {"use": name, "data": f"{name}.jsonl", "shots": shots}}
+    spec = {"name": name, "store": "store", "candidates": {"smol": {"model": MODEL, "engine": engine}}}
+    (path := folder / "spec.json").write_text(json.dumps(spec | {"benchmarks": benchmarks}))
+    return path
+
+
+def peer(folder: Path, name: str, batch_size: int) -> None:
+    from lm_eval.models.huggingface import HFLM
+
+    class TimedModel(HFLM):
+        def _loglikelihood_tokens(self, *args, **kwargs):
+            start = time.perf_counter()
+            results = super()._loglikelihood_tokens(*args, **kwargs)
+            print(json.dumps({"seconds": {"generate": time.perf_counter() - start}, "results": results}))
+            return results
+
+    shots, rows = CONTESTS[name][0], read_jsonl(folder / f"{name}.jsonl")
+    tasks = lm_eval_peer.local_tasks(name, rows, read_jsonl(folder / "shots.jsonl") if shots else [], shots)
+    lm_eval_peer.evaluate(TimedModel(MODEL, dtype="float32", device="cpu", batch_size=batch_size), tasks)
+
+
+def contest(folder: Path, name: str, batch_sizes: list[int], repeats: int) -> list[Check]:
+    command = (sys.executable, __file__, folder, "--peer", name, "--batch-sizes")
+    tried = [report(f"{name}: lm-eval, batch {size}", measure(*command, size)) for size in batch_sizes]
+    best, checks = min(tried, key=lambda each: each.generate), []
+    for engine, goal in zip(ENGINES, (CONTESTS[name][1], ON_OPENVINO, 0), strict=True):
+        run = (COMMAND, "run", write_spec(folder, name, engine), "--fresh", "--json")
+        ours = median([measure(*run) for _ in range(repeats)], "generate")
+        report(label := f"{name}: {engine or 'no engine named'}", ours)
+        rows = pq.read_table(Path(ours.result["uri"], "rows"))["loglikelihoods"].to_pylist()
+        pairs = zip((value for row in rows for value in row), best.result["results"], strict=True)
+        error, speed = max(abs(our - their) for our, (their, _) in pairs), best.generate / ours.generate
+        finding = (
+            f"{label}: {speed:.1f} times as fast (whole command: {best.whole / ours.whole:.1f}), error {error:.5f}"
+        )
+        checks.append((finding, speed >= goal and error <= (0.001 if engine == "transformers" else 0.05)))
+    return checks
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with mmlu/, arc/ and hellaswag/: see tests/standard_data.py")
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8, 32], help="for lm-eval; the best counts")
+    parser.add_argument("--repeats", type=int, default=1, help="runs of ours; the median counts")
+    parser.add_argument("--peer", choices=CONTESTS, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.peer:
+        peer(arguments.data, arguments.peer, *arguments.batch_sizes)
+        return 0
+    with clean_slate() as folder:
+        write_rows(arguments.data, folder)
+        # It exports the model, and creates Prefect's database.
+        measure(COMMAND, "run", write_spec(folder, "arc_easy", "openvino"), "--limit", 1)
+        return verdict(
+            [check for name in CONTESTS for check in contest(folder, name, arguments.batch_sizes, arguments.repeats)]
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
