@@ -108,13 +108,13 @@ def test_a_restart_in_mid_run(llama, adapters, tmp_path):
         assert answered[0] < 14
 
 
-def test_a_stream_is_cancelled_at_a_stop_that_the_server_cannot_see(triton, counter, tmp_path):
+def test_a_stream_is_asked_to_end_at_a_stop_that_the_server_cannot_see(triton, counter, tmp_path):
     triton.serve(counter, delay=0.05)
     # The prompt has begun it, so it is not sent as a stop word.
     (row,) = run_cases(tmp_path, served(triton, counter), {"one": (["C"], {"stop": "CD", "max_tokens": 200})})["one"]
     assert row["output"] == "DEFGHIJKLMNOPQRSTUVWXYZAB"
-    wait_for(lambda: triton.calls)
-    assert triton.calls[0]["tokens"] < 200
+    (call,) = triton.calls
+    assert (call["tokens"] < 200, call["stopped"]) == (True, True)
 
 
 def test_a_late_request_behind_an_ensemble_is_stopped(triton, counter, tmp_path):

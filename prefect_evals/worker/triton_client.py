@@ -81,16 +81,20 @@ class Client:
             yield {"model_name": model, "inputs": inputs, "outputs": wanted, "request_id": request_id}
 
         call = self._client.stream_infer(one(), headers=self._headers)
+        fault = None
         try:
             async for result, error in call:
-                if error:
-                    raise self._fault(None, error.message())
+                # It is raised once the stream has ended, which then needs no cancelling.
+                if fault := fault or (error and self._fault(None, error.message())):
+                    continue
                 if found := {name: array for name in outputs if (array := result.as_numpy(name)) is not None}:
                     yield found
         except grpc.aio.AioRpcError as error:
-            raise self._fault(str(error.code()), error.details()) from None
+            raise fault or self._fault(str(error.code()), error.details()) from None
         finally:
             call.cancel()
+        if fault:
+            raise fault
 
     def _fault(self, status: str | None, words: str | None) -> Exception:
         # A Python model wraps the cause in a traceback, whose source lines could match anything.

@@ -20,6 +20,9 @@ from prefect_evals.worker.triton_client import Client, Evicted
 from prefect_evals.worker.triton_model import TritonModel, read_model
 from prefect_evals.worker.triton_tensors import Arrays, IdTensors, TextTensors, best_beam
 
+# Most calls that have said enough are about to end by themselves.
+_OWN_END_SECONDS = 0.25
+
 
 class Lora:
     def __init__(self, folder: str) -> None:
@@ -74,6 +77,13 @@ class TritonRunner(ConcurrentRunner):
             self._lora(adapter)
         super().use(adapter)
 
+    def close(self) -> None:
+        async def wait_for_the_last_calls() -> None:
+            if calls := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(calls, timeout=START_SECONDS)
+
+        self.wait_for(wait_for_the_last_calls())
+
     async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
         inputs, outputs = self._tensors.inputs(request), self._tensors.outputs(request)
         streams = isinstance(self._tensors, IdTensors) and self._tensors.streams(request)
@@ -127,24 +137,48 @@ class TritonRunner(ConcurrentRunner):
 
     async def _infer(self, inputs: Arrays, outputs: list[str]) -> AsyncGenerator[Arrays, None]:
         request_id = str(uuid.uuid4().int >> 65)
-        call = self._client.infer(self._model.name, self._model.inputs, inputs, outputs, request_id)
-        try:
-            async with contextlib.aclosing(call) as responses:
-                async for arrays in responses:
-                    yield arrays
-        except asyncio.CancelledError:
-            # An ensemble does not pass a cancellation on. Only a deadline cancels a text model's unfinished call.
-            if self._model.is_ensemble and not self._model.takes_ids:
-                with contextlib.suppress(Failed, RowError, asyncio.TimeoutError):
-                    await asyncio.wait_for(self._stop(request_id), START_SECONDS)
-            raise
+        responses: asyncio.Queue[Arrays | Exception | None] = asyncio.Queue()
 
-    async def _stop(self, request_id: str) -> None:
-        inner = await read_model(self._client, self._model.inner, None)
+        async def read_to_the_end() -> None:
+            try:
+                async for arrays in self._client.infer(
+                    self._model.name, self._model.inputs, inputs, outputs, request_id
+                ):
+                    responses.put_nowait(arrays)
+                responses.put_nowait(None)
+            except Exception as error:
+                responses.put_nowait(error)
+
+        reading = asyncio.create_task(read_to_the_end())
+        try:
+            while (response := await responses.get()) is not None:
+                if isinstance(response, Exception):
+                    raise response
+                yield response
+        finally:
+            await self._wind_down(reading, request_id)
+
+    async def _wind_down(self, reading: asyncio.Task[None], request_id: str) -> None:
+        """Cancelling is the last resort: an ensemble does not pass it on, and it can crash a server as a call ends."""
+        try:
+            await asyncio.wait([reading], timeout=_OWN_END_SECONDS)
+            with contextlib.suppress(Failed, RowError, asyncio.TimeoutError):
+                if not reading.done() and await asyncio.wait_for(self._stop(request_id), START_SECONDS):
+                    await asyncio.wait([reading], timeout=START_SECONDS)
+        finally:
+            reading.cancel()
+
+    async def _stop(self, request_id: str) -> bool:
+        """Whether the server could be asked. `tensorrt_llm_bls` gives its inner request another id."""
+        if not (self._model.takes_ids or self._model.is_ensemble):
+            return False
+        inner = self._model if self._model.takes_ids else await read_model(self._client, self._model.inner, None)
         values = {"input_ids": [0], "input_lengths": 1, "request_output_len": 1, "stop": True}
-        if values.keys() <= inner.inputs.keys():
-            async for _ in self._client.infer(inner.name, inner.inputs, values, [], request_id):
-                pass
+        if not values.keys() <= inner.inputs.keys():
+            return False
+        async for _ in self._client.infer(inner.name, inner.inputs, values, [], request_id):
+            pass
+        return True
 
     async def _connect(self, options: dict[str, Any]) -> tuple[Client, TritonModel]:
         client = Client(options)

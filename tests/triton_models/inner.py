@@ -41,7 +41,7 @@ class TritonPythonModel:
         if script != self.script:
             self.script, self.loras = script, {}
         if not self.is_decoupled:
-            return [next(self.responses(request, lambda: False)) for request in requests]
+            return [next(self.responses(each, lambda: False), pb.InferenceResponse([])) for each in requests]
         for request in requests:
             threading.Thread(target=self.send, args=(request, request.get_response_sender()), daemon=True).start()
         return None
@@ -97,7 +97,7 @@ class TritonPythonModel:
             steps.append(step)
             if flag("streaming"):
                 yield pb.InferenceResponse(tensors(np.int32, output_ids=[[[step.token]]], sequence_length=[[1]]))
-        self.note(call | {"tokens": len(steps)})
+        self.note(call | {"tokens": len(steps), "stopped": call["id"] in self.stopped})
         ids = (
             []
             if flag("streaming")
