@@ -17,6 +17,8 @@ _EXACT = {"dtype": "float32"}
 _SMALL_STEPS = {"block_size": 32, "max_num_batched_tokens": 256}
 # With this, a conversation ends in the user's last character, which is all that the scripted model reads.
 _BARE_CHAT = "--chat-template={{ bos_token }}{{ messages[-1].content }}"
+# As the docs advise, since the standard has no field that overrides the scripted model's generation_config.json.
+_NO_PENALTY = {"repetition_penalty": 1}
 
 
 def _engine(title, *marks, **options):
@@ -42,7 +44,7 @@ TRITON = [
 OPENAI = [
     _engine("openai", "vllm", api="completions"),
     _engine("openai-chat", "vllm", name="openai", api="chat"),
-    _engine("openai-standard", "vllm", name="openai", api="completions", dialect="standard"),
+    _engine("openai-standard", "vllm", name="openai", api="completions", dialect="standard", extra_body=_NO_PENALTY),
 ]
 EVERY_ENGINE = [*LOCAL, *TENSORRT, *TRITON, *OPENAI]
 assert {each.values[0]["name"] for each in EVERY_ENGINE} == ENGINES.keys()
