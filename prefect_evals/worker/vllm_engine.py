@@ -73,6 +73,9 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
         arguments["enable_lora"] = True
         arguments["max_lora_rank"] = next(rank for rank in RANKS if rank >= needs.rank)
         arguments["max_loras"] = min(needs.adapters, _ADAPTERS_IN_A_BATCH) + on_cpu
+        if on_cpu:
+            # Left to wrap the output head too, it crashes on a prompt's log-probabilities.
+            arguments["lora_target_modules"] = list(needs.modules)
     try:
         # In a mixed batch, the CPU build gives a request that has no adapter the one in its last slot.
         return VllmRunner(LLM(folder, **arguments | options["args"]).llm_engine, base_needs_blank=on_cpu)
