@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from conformance import LOCAL, TENSORRT, TRITON, Subject, on, outputs, rows_by, spec_of_cases
+from conformance import LOCAL, TENSORRT, TRITON, Subject, on, outputs, rows_by, sparing, spec_of_cases
 from project import SMOL, questions, summary_of, write_jsonl
 
 from prefect_evals.cache import cache_root
@@ -34,11 +34,17 @@ ADAPTERS = {
     "L2": ("b/final", 0.2, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
     "wide": ("wide", 0.11, {"r": 8, "lora_alpha": 16, "rank_pattern": {"up_proj": 2}, "target_modules": "all-linear"}),
 }
+IN_CI = ["openvino", "transformers", "vllm", "tensorrt-llm", "tensorrt-llm-pytorch", "triton"]
+ON_A_REAL_MODEL = pytest.param({"name": "openvino", "model": SMOL}, id="openvino-smol", marks=pytest.mark.long)
 
 
-@pytest.fixture(scope="module", params=[*LOCAL, *TENSORRT, *TRITON])
+@pytest.fixture(scope="module", params=[*sparing([*LOCAL, *TENSORRT, *TRITON], IN_CI), ON_A_REAL_MODEL])
 def engine(request):
-    return Subject(request.param, request.getfixturevalue)
+    options = dict(request.param)
+    real_model = options.pop("model", None)
+    subject = Subject(options, request.getfixturevalue)
+    subject.real_model = real_model
+    return subject
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +56,7 @@ def small_model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def model(engine, small_model):
     # The others take minutes over the real one, which test_parity.py gives them.
-    return SMOL if engine.options == {"name": "openvino"} else small_model
+    return engine.real_model or small_model
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +111,8 @@ def peft_likelihoods(model_name, adapter):
 @pytest.fixture(scope="module")
 def summary(engine, model, adapters, tmp_path_factory):
     # A random model's logits lie so close that a 16-bit cache can swap them.
-    shared = engine.candidate(model, **{"cache_precision": "f32"} if "pipeline" in engine.options else {})
+    is_close = engine.name == "openvino" and not engine.real_model
+    shared = engine.candidate(model, **{"cache_precision": "f32"} if is_close else {})
     candidates = {name: shared | {"adapter": folder} for name, folder in ({"base": None} | adapters).items()}
     settings = {"max_tokens": NEW_TOKENS, "logprobs": engine.honours({"logprobs": True})}
     spec = spec_of_cases(folder := tmp_path_factory.mktemp("run"), candidates, {"shots": (PROMPTS, settings)})
@@ -159,7 +166,7 @@ def test_an_untrained_adapter_fails_alone(engine, summary):
     assert len(summary["timing"]) == 1
 
 
-@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["openvino", "transformers", "tensorrt-llm", "triton"])
+@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["transformers", "triton"])
 def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
     # GPT-2 keeps its weights transposed, but the others have no LoRA for it.
     save = tiny.save_random_gpt2 if engine.name in ("openvino", "transformers") else tiny.save_random_llama
@@ -175,7 +182,7 @@ def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
         assert outputs(rows[name]) == peft_answers(model, folder, FEW)[0] != peft_answers(model, None, FEW)[0]
 
 
-@pytest.mark.parametrize("name", ["transformers", "openvino"])
+@pytest.mark.parametrize("name", ["transformers", pytest.param("openvino", marks=pytest.mark.long)])
 def test_l6_a_merge_applies_what_engines_cannot(name, tmp_path):
     model = tiny.save_random_llama(tmp_path / "model")
     config = {"r": 4, "use_dora": True, "modules_to_save": ["lm_head"], "target_modules": ATTENTION}

@@ -81,7 +81,7 @@ CASES = {
     "penalised_logprobs": (["p"], {"logprobs": True, "repetition_penalty": 1.3}),
     "held_logprobs": (["n"], {"logprobs": True, "min_tokens": 1}),
 }
-ORDER_OF_SAMPLING = {"sampled", "top_k_then_top_p", "cool_then_top_p", "cool_then_min_p", "min_p_then_top_p"}
+SAMPLING = {name for name, (prompts, _) in CASES.items() if prompts is DRAWS} - {"top_k"}
 # As the docs say, TensorRT-LLM's bad words reach into the prompt, and behind Triton so do two of its penalties.
 WITH_THE_PROMPT = {"bad_words": [("b", "eos", 2), ("su", "eos", 3), ("u", "eos", 2)]}
 ON_TRITON = {"presence": [("q", "eos", 2)], "frequency": [("ppq", "eos", 4)]}
@@ -104,7 +104,7 @@ def results(engine, scripted_model, tmp_path_factory):
     candidate = engine.candidate(scripted_model)
     cases = {name: case for name, case in CASES.items() if engine.honours(case[1])}
     if engine.shares_its_sampler:
-        cases = {name: case for name, case in cases.items() if name not in ORDER_OF_SAMPLING}
+        cases = {name: case for name, case in cases.items() if name not in SAMPLING}
     if engine.gives_text:
         # Refused where the tokenizer is known, and beyond sight where it is not. The bias would reach the BOS too.
         for name in ("special", *["logit_bias"] * (engine.name == "triton")):
@@ -114,7 +114,7 @@ def results(engine, scripted_model, tmp_path_factory):
 
 @pytest.fixture
 def rows(case, engine, results):
-    if engine.shares_its_sampler and case in ORDER_OF_SAMPLING:
+    if engine.shares_its_sampler and case in SAMPLING:
         pytest.skip("its sampler is tested on the engine's first form")
     if case not in results:
         pytest.skip("the engine refuses these settings")
@@ -201,7 +201,7 @@ def test_sampling_follows_the_settings(rows, weights):
         assert counts[token] / len(DRAWS) == pytest.approx(weight / sum(weights.values()), abs=0.08)
 
 
-@on(*EVERY_ENGINE, in_ci=["openvino", "transformers", "tensorrt-llm-pytorch", "triton", "triton-plain", "openai"])
+@on(*EVERY_ENGINE, in_ci=["openvino", "triton", "openai"])
 def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
     small = {"concurrency" if "url" in engine.options else "batch_size": 3}
     if engine.name == "vllm":
@@ -212,7 +212,7 @@ def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, r
     assert same == outputs(results["repeats"][:40]) != other
 
 
-@on(*EVERY_ENGINE, in_ci=["openvino", "stateful", "triton-ensemble", *(each.id for each in OPENAI)])
+@on(*EVERY_ENGINE, in_ci=["stateful", "triton-ensemble", *(each.id for each in OPENAI)])
 def test_a_continuation_is_scored_or_refused(engine, scripted_model, tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -249,7 +249,7 @@ def reference_texts(model_name, rows, max_tokens):
     return texts
 
 
-@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["openvino", "transformers", "triton", "triton-ensemble"])
+@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["transformers", "triton", "triton-ensemble"])
 def test_u4_uneven_prompts_up_to_the_last_position(engine, tmp_path):
     model = tiny.save_random_gpt2(tmp_path / "model")
     prompts = ["hi", "a</s>b", ("the quick brown fox " * 3)[:59]]
@@ -258,7 +258,7 @@ def test_u4_uneven_prompts_up_to_the_last_position(engine, tmp_path):
     assert outputs(rows) == reference_texts(model, rows, lambda row: 64 - row["prompt_tokens"])
 
 
-@on(*LOCAL, *TENSORRT, in_ci=["openvino", "transformers", "vllm", "tensorrt-llm-pytorch"])
+@on(*LOCAL, *TENSORRT, in_ci=["openvino"])
 def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     facts = "".join(f"Question: What is {n} plus {n}?\nAnswer: {n} plus {n} is {2 * n}.\n\n" for n in range(2, 9))
     asked = ["Name a colour.", "What is the capital of France?", "Why is the sea salty?", "Count to five."]
@@ -274,7 +274,7 @@ def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     assert len(json.loads(manifest.read_text())["commits"]["it"]) == 40
 
 
-@on(*LOCAL, *TENSORRT, in_ci=["openvino", "transformers", "tensorrt-llm"])
+@on(*LOCAL, *TENSORRT, in_ci=["transformers"])
 def test_a_checkpoint_that_lacks_a_tensor_is_not_filled_at_random(engine, scripted_model, tmp_path):
     from safetensors.torch import load_file, save_file
 
@@ -286,6 +286,7 @@ def test_a_checkpoint_that_lacks_a_tensor_is_not_filled_at_random(engine, script
     assert "such as lm_head.weight" in row["error"]
 
 
+@pytest.mark.long
 def test_openvino_quantises_on_request_and_takes_an_export(scripted_model, tmp_path, web_root):
     case = {"one": (["$"], {})}
     before = set(cache_root().glob("builds/*/openvino_model.xml"))

@@ -34,14 +34,8 @@ def test_kill_an_engine_then_a_lane_then_a_worker_with_its_lane(team):
     assert record["requests"] == {"generated": team.rows, "reused": 0, "failed": 0}
 
 
-@pytest.mark.parametrize(
-    "end",
-    [
-        pytest.param("kill", marks=pytest.mark.pools),
-        pytest.param("cancel", marks=pytest.mark.long),
-        pytest.param("lose its host", marks=pytest.mark.long),
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize("end", ["kill", "cancel", "lose its host"])
 def test_the_lanes_stop_with_the_flow_and_the_next_run_does_the_rest(team, end):
     cluster, run = team.cluster, team.start_slow_run(lanes=1)
     if end == "kill":

@@ -10,12 +10,14 @@ from huggingface_hub import snapshot_download
 from project import SMOL, read_jsonl, summary_of
 from vllm_server import vllm_python
 
+pytestmark = pytest.mark.long
+
 GSM8K = Path(__file__).parents[2] / "shared/data/gsm8k/test.jsonl"
 THINGS = ["pens", "apples", "stamps", "chairs"]
 OUR_OWN = [f"I had {n} {thing}, and when I got {n + 3} more, I" for thing in THINGS for n in range(2, 4)]
 
 
-@pytest.fixture(scope="session", params=["ours", pytest.param("gsm8k", marks=pytest.mark.long)])
+@pytest.fixture(scope="session", params=["ours", "gsm8k"])
 def cases(request):
     if request.param == "ours":
         return {"sums": (OUR_OWN, {"max_tokens": 8})}
@@ -75,7 +77,6 @@ def test_vllm_serve(vllm_server, require_parity, adapter):
 
 
 @pytest.mark.vllm
-@pytest.mark.long
 def test_vllm(require_parity, adapter):
     engine = {"name": "vllm", "python": vllm_python(), "args": {"block_size": 32, "max_num_batched_tokens": 256}}
     base = {"model": SMOL, "engine": engine | {"dtype": "float32"}}
