@@ -19,6 +19,8 @@ os.environ.update(
     PREFECT_EVALS_CACHE=f"{_HOME}/cache",
     HF_DATASETS_CACHE=f"{_HOME}/datasets",
     NLTK_DATA=f"{_HOME}/nltk",
+    # At the low priority that Ray gives them, its workers take minutes to start beside another suite.
+    RAY_worker_niceness="0",
 )
 # Without this folder, lm-eval's IFEval tries a download.
 os.makedirs(f"{_HOME}/nltk/tokenizers/punkt_tab")
