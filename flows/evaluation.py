@@ -1,6 +1,7 @@
 """The `evaluate` flow."""
 
 import datetime
+import logging
 from typing import Any
 
 from prefect import get_run_logger
@@ -11,6 +12,8 @@ from prefect_evals.tasks.events import announcing_failure
 from prefect_evals.tasks.placing import for_each_group, open_sites
 from prefect_evals.tasks.stages import generate_task, publish_task, with_a_plan
 
+from prefect_evals.comparing.rules import doubts_about_gate, rules_of
+from prefect_evals.comparing.wording import verdict_line
 from prefect_evals.errors import EvaluationFailed
 from prefect_evals.lanes.rounds import Timing, groups_with_work, start_progress
 from prefect_evals.lanes.sites import Sites
@@ -18,12 +21,14 @@ from prefect_evals.planning.planner import Plan
 from prefect_evals.publishing import Summary
 from prefect_evals.tables import notices, scores_as_text
 
+logger = logging.getLogger(__name__)
+
 
 @SelfServingFlow
 def evaluate(
     spec: SpecParameter, store: StoreParameter = None, limit: int | None = None, fresh: bool = False
 ) -> dict[str, Any]:
-    """Generate what the store lacks, score it, and publish a version.
+    """Generate what the store lacks, score it, publish a version, and apply the gate.
 
     Args:
         spec: A spec, or the path or URL of one.
@@ -36,7 +41,7 @@ def evaluate(
 
     Raises:
         InputError: The spec, the data or an argument is wrong.
-        EvaluationFailed: The run is incomplete. Its `summary` describes the version that it published.
+        EvaluationFailed: The run is incomplete, or its gate did not pass. Its `summary` describes the version.
     """
     started = datetime.datetime.now(datetime.UTC)
     with announcing_failure() as known:
@@ -48,17 +53,22 @@ def evaluate(
         get_run_logger().info("Scores:\n%s", scores_as_text(summary))
         if not summary["complete"]:
             raise EvaluationFailed(" ".join(notices(summary)), summary)
+        if summary["gate"] and summary["gate"]["verdict"] != "pass":
+            raise EvaluationFailed(verdict_line(summary["gate"]), summary)
     return summary
 
 
 def _run(plan: Plan, sites: Sites, started: datetime.datetime) -> Summary:
+    rules = rules_of(plan)
+    for doubt in doubts_about_gate(plan, rules) if rules else ():
+        logger.warning(doubt)
     plan.begin()
     artifact = ProgressArtifact(plan.spec.name)
     timing = _answer_what_is_missing(plan, sites, artifact)
-    if plan.judgings:
-        plan.add_judges_calls()
+    if plan.has_second_pass:
+        plan.add_second_pass()
         timing += _answer_what_is_missing(plan, sites, artifact)
-    summary = publish_task(plan, started, timing)
+    summary = publish_task(plan, rules, started, timing)
     plan.finish(is_complete=summary["complete"])
     return summary
 

@@ -11,7 +11,7 @@ class InputError(Exception):
 
 
 class EvaluationFailed(Exception):
-    """The run is incomplete, or a build failed. `summary` is what the flow would have returned."""
+    """The run is incomplete, its gate did not pass, or a build failed. `summary` is what it would have returned."""
 
     def __init__(self, message: str, summary: dict[str, Any]) -> None:
         super().__init__(message, summary)

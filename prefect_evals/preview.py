@@ -4,6 +4,7 @@ import functools
 import json
 from typing import Any
 
+from prefect_evals.comparing.rules import doubts_about_gate, rules_of
 from prefect_evals.planning.descriptions import last_known
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import Plan, make_plan, scratch_folder
@@ -16,14 +17,17 @@ from prefect_evals.tables import as_plain_text, rows_of
 def preview(spec: Spec, store: str, limit: int | None) -> dict[str, Any]:
     with scratch_folder() as scratch:
         plan = make_plan(spec, store, limit, scratch, describe=functools.partial(last_known, Store(store)))
-        if plan.judgings:
-            plan.add_judges_calls()
+        rules = rules_of(plan)
+        warnings = doubts_about_gate(plan, rules) if rules else []
+        if plan.has_second_pass:
+            plan.add_second_pass()
         with open_ledger(plan.ledger) as ledger:
             rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
             complete = all(spec.tolerates(pair["fail"], pair["expected"]) for pair in rows)
             requests = _forecast(ledger.request_counts())
-            judged = {"judges": sorted(spec.judges)} if spec.judges else {}
-            return {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows} | judged
+            more = {"judges": sorted(spec.judges), "drift": bool(plan.tracings), "warnings": warnings}
+            forecast = {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows}
+            return forecast | {key: value for key, value in more.items() if value}
 
 
 def _forecast(counts: dict[str, int]) -> dict[str, int]:
@@ -66,6 +70,10 @@ def preview_as_text(forecast: dict[str, Any]) -> str:
     total = "A run would generate {generate}, reuse {reuse} and fail {fail}.".format(**forecast["requests"])
     if "judges" in forecast:
         total += " That counts a judge's calls only for the answers that exist already."
+    if "drift" in forecast:
+        total += (
+            " Drift adds a request for each candidate and answer of the reference, counted where that exists already."
+        )
     if not forecast["can_complete"]:
         total += " It would be incomplete: mend the failing rows, or raise `max_failed`."
-    return "\n".join([*lines, "", as_plain_text(table), "", total])
+    return "\n".join([*lines, "", as_plain_text(table), "", total, *forecast.get("warnings", ())])

@@ -8,6 +8,8 @@ from importlib.metadata import version as installed_version
 from typing import Any
 
 from prefect_evals.building import build_keys
+from prefect_evals.comparing.rules import Rules
+from prefect_evals.concluding import conclude
 from prefect_evals.jsontext import digest
 from prefect_evals.lanes.timing import PHASES
 from prefect_evals.planning.ledger import open_ledger
@@ -17,7 +19,7 @@ from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
 from prefect_evals.store.generations import stored_probe
 from prefect_evals.store.runs import record_run
 from prefect_evals.store.store import FORMAT, Store
-from prefect_evals.store.versions import Manifest, row_schema, store_version, summarise, write_row_files
+from prefect_evals.store.versions import Manifest, read_manifest, row_schema, store_version, summarise, write_row_files
 from prefect_evals.tables import dataset_card
 
 Summary = dict[str, Any]
@@ -32,7 +34,7 @@ _BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {
 
 
 def publish(
-    plan: Plan, started: datetime.datetime, timing: list[dict[str, Any]], flow_run_id: str | None = None
+    plan: Plan, rules: Rules | None, started: datetime.datetime, timing: list[dict[str, Any]], flow_run_id: str | None
 ) -> Summary:
     store = Store(plan.store)
     markings = [Marking(plan, *pair) for pair in plan.pairs()]
@@ -54,6 +56,9 @@ def publish(
     # A scorer can fail a row too.
     requests["failed"] = sum(counts["failed"] for counts in manifest["rows"])
     is_new = store_version(store, manifest, dataset_card(manifest), files)
+    manifest = read_manifest(store, manifest["name"], manifest["version"]) | manifest
+    outcome = {"timing": timing, "generators": {name: each.key for name, each in plan.generators.items()}}
+    conclusion = conclude(store, manifest, rules, plan.limit, outcome)
     finished = datetime.datetime.now(datetime.UTC)
     seconds = {phase: sum((lane["seconds"][phase] for lane in timing), 0.0) for phase in PHASES}
     seconds["total"] = (finished - started).total_seconds()
@@ -63,13 +68,14 @@ def publish(
         "requests": {key: requests[key] for key in ("generated", "reused", "failed")},
         "seconds": {phase: round(value, 3) for phase, value in seconds.items()},
         "timing": timing,
-        "gate": None,
+        **conclusion,
     }
     circumstances = {
         "started": started.isoformat(timespec="microseconds"),
         "finished": finished.isoformat(timespec="microseconds"),
         "host": socket.gethostname(),
         "flow_run_id": flow_run_id,
+        "generators": outcome["generators"],
     }
     record_run(store, summary | circumstances | {key: manifest[key] for key in ("spec", "commits")})
     return summary
@@ -96,6 +102,7 @@ def _manifest(plan: Plan, markings: list[Marking], rows_digest: str) -> Manifest
         "complete": all(plan.spec.tolerates(each["failed"], each["expected"]) for each in counts),
         "metrics": [metric for each in markings for metric in each.tally.metrics()],
         "groups": [metric for each in markings for metric in each.groups()],
+        "drift": [each.drift.entry() for each in markings if each.drift],
         "rows": counts,
         "adapters": adapter_reports(plan),
         "resolved": resolved,
@@ -127,7 +134,7 @@ def _resolved(plan: Plan) -> dict[str, Any]:
         | ({"use": plan.tasks[name].identity} if name in plan.tasks else {})
         for name, benchmark in spec.benchmarks.items()
     }
-    return spec.model_dump(include={"name", "seed", "max_failed"}) | {
+    return spec.model_dump(include={"name", "seed", "max_failed", "drift"}, exclude_none=True) | {
         "candidates": candidates,
         "benchmarks": benchmarks,
     }

@@ -6,10 +6,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from prefect_evals.comparing.wording import Table, drift_table, gate_tables, verdict_line
 from prefect_evals.worker.probing import PROVES_NOTHING
-
-Table = list[list[str]]
-"""The header, then the rows."""
 
 _ENDINGS = {"length": "`max_tokens`", "eos": "an end token", "unknown": "an unknown cause"}
 
@@ -42,6 +40,8 @@ def history_table(entries: Sequence[Mapping[str, Any]]) -> Table:
         totals = {key: sum(counts[key] for counts in entry["rows"]) for key in ("expected", "failed")}
         totals |= {"available": sum(counts["available"] * counts["repeats"] for counts in entry["rows"]), "repeats": 1}
         state = ("complete" if entry["complete"] else "incomplete") + (", limited" if entry["limited"] else "")
+        state += f", gate: {entry['verdict']}" if entry["verdict"] else ""
+        state += "".join(f", @{alias}" for alias in entry["aliases"])
         when = entry["finished"][:19].replace("T", " ")
         table.append([entry["version"], when, str(entry["runs"]), rows_of(totals), str(totals["failed"]), state])
     return table
@@ -101,23 +101,32 @@ def as_plain_text(table: Sequence[Sequence[str]]) -> str:
 
 
 def scores_as_text(summary: Mapping[str, Any]) -> str:
-    lines = [as_plain_text(score_table(summary)), "", *notices(summary)]
-    return "\n".join([*lines, f"{summary['name']}@{summary['version']}", summary["uri"]])
+    gate, tables = summary.get("gate"), [score_table(summary)]
+    tables += [drift_table(summary["drift"], summary.get("speeds", {}))] if summary["drift"] else []
+    tables += gate_tables(gate) if gate else []
+    lines = [*(f"{as_plain_text(table)}\n" for table in tables), *notices(summary)]
+    if gate:
+        lines += [f"Baseline: {gate['baseline']}"] * bool(gate["baseline"]) + [verdict_line(gate), ""]
+    lines += [f"{summary['name']}@{summary['version']}", summary["uri"]]
+    return "\n".join(lines + ([f"Report: {summary['report']}"] if summary.get("report") else []))
 
 
 def escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_{}\[\]<>()#!|&~$:]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*_{}\[\]<>()#!|&~$:@]", r"\\\g<0>", " ".join(text.split()))
+
+
+def as_markdown(table: Table) -> str:
+    header, *rows = ([escape_markdown(cell) for cell in row] for row in table)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def dataset_card(manifest: Mapping[str, Any]) -> str:
-    header, *rows = ([escape_markdown(cell) for cell in row] for row in score_table(manifest))
-    table = "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
     paragraphs = [
         "---\nconfigs:\n- config_name: default\n  data_files:\n  - split: train\n    path: rows/*.parquet\n---",
         f"# {escape_markdown(manifest['name'])}, version {manifest['version']}",
         "Evaluation results from prefect-evals, one row for each candidate and sample. `manifest.json` records "
         "the models, engines and settings. The `input` column keeps the licence of its source data.",
-        table,
+        as_markdown(score_table(manifest)),
         *map(escape_markdown, notices(manifest)),
     ]
     return "\n\n".join(paragraphs) + "\n"

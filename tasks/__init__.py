@@ -5,6 +5,6 @@ from prefect_evals.processes import turn_off_usage_reports
 # Before Prefect is imported, which reads its settings then.
 turn_off_usage_reports()
 
-from prefect_evals.tasks.public import check, export, show  # noqa: E402
+from prefect_evals.tasks.public import check, export, promote, show  # noqa: E402
 
-__all__ = ["check", "export", "show"]
+__all__ = ["check", "export", "promote", "show"]

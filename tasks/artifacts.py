@@ -10,6 +10,7 @@ from prefect import artifacts
 
 from prefect_evals.locations import is_url
 from prefect_evals.publishing import Summary
+from prefect_evals.reporting.markdown import gate_as_markdown
 from prefect_evals.store.store import slug
 from prefect_evals.tables import escape_markdown, notices, score_table
 
@@ -38,7 +39,7 @@ class ProgressArtifact:
 
 
 def leave_result_artifacts(summary: Summary) -> None:
-    key, uri = slug(summary["name"]), summary["uri"]
+    key = slug(summary["name"])
     title = escape_markdown(f"{summary['name']}@{summary['version']}")
     description = "\n\n".join([title, *map(escape_markdown, notices(summary))])
     header, *rows = score_table(summary)
@@ -46,4 +47,14 @@ def leave_result_artifacts(summary: Summary) -> None:
         table = [dict(zip(header, row, strict=True)) for row in rows]
         artifacts.create_table_artifact(table, f"{key}-scores", description)
     with _optional("version"):
-        artifacts.create_link_artifact(uri if is_url(uri) else Path(uri).as_uri(), title, f"{key}-version", description)
+        artifacts.create_link_artifact(_address(summary["uri"]), title, f"{key}-version", description)
+    if report := summary["report"]:
+        with _optional("report"):
+            artifacts.create_link_artifact(_address(report), f"The report on {title}", f"{key}-report", title)
+    if gate := summary["gate"]:
+        with _optional("gate"):
+            artifacts.create_markdown_artifact(gate_as_markdown(gate), f"{key}-gate", title)
+
+
+def _address(place: str) -> str:
+    return place if is_url(place) else Path(place).as_uri()

@@ -33,6 +33,12 @@ def announce_version(summary: Summary) -> None:
         _emit("version.published", summary["name"], facts_of(summary))
 
 
+def announce_verdict(summary: Summary) -> None:
+    if gate := summary["gate"]:
+        facts = {key: gate[key] for key in ("verdict", "reason", "baseline", "limited", "promoted")}
+        _emit(f"gate.{gate['verdict']}", summary["name"], facts_of(summary) | facts | {"report": summary["report"]})
+
+
 @contextmanager
 def announcing_failure() -> Iterator[dict[str, Any]]:
     """Yield the event's payload, to which the block adds the spec's `name` once it is known."""

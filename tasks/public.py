@@ -9,6 +9,7 @@ from prefect.cache_policies import NO_CACHE
 
 from prefect_evals.preflight import preflight
 from prefect_evals.preview import preview
+from prefect_evals.promoting import promote_version
 from prefect_evals.spec import Spec
 from prefect_evals.store.export import export_version
 from prefect_evals.store.runs import find_version
@@ -37,6 +38,12 @@ def export(
 ) -> None:
     """Write the rows of NAME or NAME@VERSION to a file, or push the version to a dataset on the Hub."""
     export_version(_text(store), name, _text(output), hub)
+
+
+@task(cache_policy=NO_CACHE, persist_result=False)
+def promote(name: str, alias: str, store: str | Path | None = None) -> dict[str, Any]:
+    """Point an alias at NAME@VERSION."""
+    return promote_version(open_store(_text(store)), name, alias)
 
 
 def _text(place: str | Path | None) -> str | None:

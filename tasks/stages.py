@@ -11,8 +11,9 @@ from prefect import task
 from prefect.assets import add_asset_metadata, materialize
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
-from prefect_evals.tasks.events import announce_version, facts_of, versions_asset
+from prefect_evals.tasks.events import announce_verdict, announce_version, facts_of, versions_asset
 
+from prefect_evals.comparing.rules import Rules
 from prefect_evals.errors import StaleDescription
 from prefect_evals.lanes.asking import build_at, describe_at
 from prefect_evals.lanes.rounds import Timing, generate_missing
@@ -70,15 +71,16 @@ def generate_task(plan: Plan, candidates: list[str], progress: Progress, sites: 
     return generate_missing(plan, candidates, progress, sites)
 
 
-def publish_task(plan: Plan, started: datetime.datetime, timing: Timing) -> Summary:
-    """Score the rows, publish the version and record the run."""
+def publish_task(plan: Plan, rules: Rules | None, started: datetime.datetime, timing: Timing) -> Summary:
+    """Score the rows, publish the version, apply the gate and record the run."""
     asset = versions_asset(plan.store, plan.spec.name)
 
     @materialize(asset, by="prefect-evals", name="publish", cache_policy=NO_CACHE, persist_result=False)
     def publish_version() -> Summary:
-        summary = publish(plan, started, timing, flow_run.id)
+        summary = publish(plan, rules, started, timing, flow_run.id)
         add_asset_metadata(asset, facts_of(summary))
         announce_version(summary)
+        announce_verdict(summary)
         return summary
 
     return publish_version()

@@ -24,7 +24,7 @@ os.environ.update(
 )
 # Without this folder, lm-eval's IFEval tries a download.
 os.makedirs(f"{_HOME}/nltk/tokenizers/punkt_tab")
-pytest.register_assert_rewrite("cluster", "conformance", "deployed", "project")
+pytest.register_assert_rewrite("cluster", "conformance", "deciding", "deployed", "project")
 
 from conformance import EVERY_ENGINE, Subject  # noqa: E402
 from deployed import cluster, team  # noqa: E402, F401
@@ -32,6 +32,13 @@ from project import Project  # noqa: E402
 from seaweed import s3, seaweed  # noqa: E402, F401
 from triton_server import triton  # noqa: E402, F401
 from vllm_server import vllm_server  # noqa: E402, F401
+
+
+@pytest.fixture(autouse=True)
+def _no_charts(request, monkeypatch):
+    """Drawing them in each of hundreds of runs would take minutes."""
+    if not request.node.get_closest_marker("charts"):
+        monkeypatch.setattr("prefect_evals.reporting.charts.as_svg", lambda chart: "")
 
 
 @pytest.fixture

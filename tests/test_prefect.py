@@ -8,6 +8,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from deciding import answers, publish
 from prefect import flow
 from prefect.server.api.server import SubprocessASGIServer
 from prefect_evals.flows import evaluate
@@ -27,15 +28,28 @@ def flow_run_of(project):
 
 def artifacts_of(project):
     found = ask_prefect("/artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run_of(project)]}})
-    return {artifact["type"]: artifact for artifact in found}
+    return {artifact["key"].rpartition("-")[2]: artifact for artifact in found}
 
 
 def test_artifacts(project):
     summary = project.run(questions(2))
     artifacts = artifacts_of(project)
     assert artifacts["progress"]["data"] == 100
-    assert json.loads(artifacts["table"]["data"])[0]["value"] == "1.0000"
-    assert summary["uri"] in artifacts["markdown"]["data"]
+    assert json.loads(artifacts["scores"]["data"])[0]["value"] == "1.0000"
+    assert summary["uri"] in artifacts["version"]["data"]
+    assert summary["report"] in artifacts["report"]["data"]
+
+
+def test_the_verdict_is_an_artifact_and_an_event(project):
+    summary = publish(project, answers(50, broken=20), {"baseline": "old", "max_drop": 0.03})[1]
+    assert artifacts_of(project)["gate"]["data"].startswith("**Gate: FAIL.**")
+
+    def payloads():
+        events = ask_prefect("/events/filter", filter={"event": {"name": ["prefect-evals.gate.fail"]}})["events"]
+        return [event["payload"] for event in events if event["payload"]["uri"] == summary["uri"]]
+
+    wait_for(payloads, every=0.5)
+    assert (payloads()[0]["reason"], payloads()[0]["report"]) == (summary["gate"]["reason"], summary["report"])
 
 
 def test_p4_distinct_names_get_distinct_keys(project):
@@ -44,7 +58,7 @@ def test_p4_distinct_names_get_distinct_keys(project):
         summary = project.run(questions(1), top={"name": name})
         keys += [artifact["key"] for artifact in artifacts_of(project).values()]
         assert project.json("show", name)["uri"] == summary["uri"]
-    assert len(set(keys)) == 9
+    assert len(set(keys)) == 12
     assert all(re.fullmatch("[a-z0-9-]+", key) for key in keys)
 
 

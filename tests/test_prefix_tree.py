@@ -58,7 +58,9 @@ def test_the_sums_are_the_models_own_and_each_token_is_fed_once(tmp_path, kind, 
         answers = {update.key: update.whole for step in scorer.steps(requests) for update in step}
         for request in requests:
             answer = answers[request.key]
-            for (tail, count), found, greedy in zip(request.continuations, *answer[-2:], strict=True):
+            for (tail, count), found, greedy in zip(
+                request.continuations, answer.loglikelihoods, answer.greedy, strict=True
+            ):
                 with torch.no_grad():
                     odds = model(torch.tensor([request.token_ids + tail[:-1]])).logits[0, -count:].log_softmax(-1)
                 assert found == pytest.approx(float(odds[range(count), tail].sum()), abs=0.001)

@@ -5,7 +5,8 @@ import re
 
 from prefect_evals.errors import InputError, within
 from prefect_evals.locations import filesystem, matching_paths, reaching, redact, without_query
-from prefect_evals.spec import Candidate, Spec
+from prefect_evals.spec import Benchmark, Candidate, Spec
+from prefect_evals.spec.gate import Gate
 
 
 def with_each_match(spec: Spec) -> Spec:
@@ -16,14 +17,15 @@ def with_each_match(spec: Spec) -> Spec:
     names = [name for found in by_name.values() for name in found]
     for repeated in [name for name in names if names.count(name) > 1]:
         raise InputError(f"A glob of adapters makes the candidate {repeated!r}, which exists already. Rename one.")
-    benchmarks = {
-        name: benchmark.model_copy(update={"candidates": [each for one in listed for each in by_name[one]]})
-        if (listed := benchmark.candidates)
-        else benchmark
-        for name, benchmark in spec.benchmarks.items()
-    }
+
+    def with_matches(section: Benchmark | Gate) -> Benchmark | Gate:
+        listed = section.candidates and [each for one in section.candidates for each in by_name[one]]
+        return section.model_copy(update={"candidates": listed})
+
+    benchmarks = {name: with_matches(benchmark) for name, benchmark in spec.benchmarks.items()}
+    gate = spec.gate and with_matches(spec.gate)
     candidates = {name: candidate for found in by_name.values() for name, candidate in found.items()}
-    return spec.model_copy(update={"candidates": candidates, "benchmarks": benchmarks})
+    return spec.model_copy(update={"candidates": candidates, "benchmarks": benchmarks, "gate": gate})
 
 
 def _matches(name: str, candidate: Candidate) -> dict[str, Candidate]:

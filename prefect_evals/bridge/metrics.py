@@ -14,13 +14,19 @@ from pydantic import PrivateAttr
 from prefect_evals.errors import RowError
 from prefect_evals.jsontext import as_text
 from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer
-from prefect_evals.scoring.likelihoods import bits, perplexity
+from prefect_evals.scoring.likelihoods import FORMULAS
 from prefect_evals.scoring.totals import Mean, Pooled, Totals, Whole
 
 Locate = Callable[[int], tuple[Any, dict[str, Any]]]
 
 # By the name of lm-eval's aggregation. Ours give the same value, and a standard error.
-_POOLED = {"perplexity": perplexity, "weighted_perplexity": perplexity, "bits_per_byte": bits}
+_CHECKLISTS = "agg_inst_level_acc"
+_POOLED = {
+    "perplexity": "perplexity",
+    "weighted_perplexity": "perplexity",
+    "bits_per_byte": "bits",
+    _CHECKLISTS: "ratio",
+}
 _NOT_FOUND = "[invalid]"
 
 
@@ -79,8 +85,8 @@ class TaskMetric(Scorer):
     @property
     def _way(self) -> str | None:
         """The aggregation's name, if it is one of lm-eval's own."""
-        is_standard = getattr(self._aggregate, "__module__", None) == "lm_eval.api.metrics"
-        return self._aggregate.__name__ if is_standard else None
+        module, name = (str(getattr(self._aggregate, key, "")) for key in ("__module__", "__name__"))
+        return name if module == "lm_eval.api.metrics" or (name == _CHECKLISTS and "ifeval" in module) else None
 
     def mark(self, case: Case) -> Mark:
         results, filtered = self._results.of(case)
@@ -91,6 +97,8 @@ class TaskMetric(Scorer):
             if not math.isfinite(result):
                 raise RowError(f"lm-eval gave {result}. Check the record")
             return Mark(float(result), extracted)
+        if self._way == _CHECKLISTS:
+            return Mark(sum(result) / len(result), extracted, {"sum": int(sum(result)), "units": len(result)})
         if self._way in _POOLED:
             total, units = result if isinstance(result, tuple) else (result, 1)
             return Mark(total, str(units), {"sum": total, "units": units})
@@ -104,7 +112,8 @@ class TaskMetric(Scorer):
     def totals(self) -> Totals:
         if self._way == "mean":
             return Mean()
-        return Pooled(_POOLED[self._way]) if self._way in _POOLED else Whole(self._aggregate)
+        way = _POOLED.get(self._way or "")
+        return Pooled(way, FORMULAS[way]) if way else Whole(self._aggregate)
 
 
 def _extracted(case: Case, filtered: Any) -> str | None:

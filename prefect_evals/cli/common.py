@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+NOT_PASSED = 1
 WRONG_INPUT = 2
 INCOMPLETE = 3
 
@@ -16,7 +17,9 @@ LimitFlag = Annotated[int | None, Parameter(help="Take only this many samples of
 FreshFlag = Annotated[bool, Parameter(help="Generate anew what the store has, to time it.")]
 JsonFlag = Annotated[bool, Parameter(name="--json", help="Print JSON in place of text.")]
 VerboseFlag = Annotated[bool, Parameter(help="Also show the logs of Prefect and the engines.")]
-Reference = Annotated[str, Parameter(help="NAME or NAME@VERSION. A bare name is its latest complete, unlimited run.")]
+Reference = Annotated[
+    str, Parameter(help="NAME, NAME@VERSION or NAME@ALIAS. A bare name is its latest complete, unlimited run.")
+]
 
 
 def set_up_logs(verbose: bool = False) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from prefect_evals.cli.common import (
     INCOMPLETE,
+    NOT_PASSED,
     FreshFlag,
     JsonFlag,
     LimitFlag,
@@ -28,7 +29,7 @@ def run(
     as_json: JsonFlag = False,
     verbose: VerboseFlag = False,
 ) -> int:
-    """Run an evaluation: generate what is missing, score it and publish a version.
+    """Run an evaluation: generate what is missing, score it, publish a version and apply the gate.
 
     Args:
         spec: The spec's path or URL.
@@ -40,7 +41,9 @@ def run(
     counts = "{generated} generated, {reused} reused, {failed} failed".format(**summary["requests"])
     lines = [scores_as_text(summary), *timing_lines(summary), f"{counts}, in {summary['seconds']['total']:.1f} s"]
     print_result(summary, "\n".join(lines), as_json=as_json)
-    return 0 if summary["complete"] else INCOMPLETE
+    if not summary["complete"]:
+        return INCOMPLETE
+    return NOT_PASSED if summary["gate"] and summary["gate"]["verdict"] != "pass" else 0
 
 
 def build(spec: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, verbose: VerboseFlag = False) -> int:

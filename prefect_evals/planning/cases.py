@@ -44,14 +44,22 @@ def samples_of(spec: Spec, ledger: Ledger, benchmark: str, candidate: str) -> It
         yield sample
 
 
+def output_of(row: dict[str, Any]) -> str | None:
+    """Of a row as the ledger gives it: its text, or its likeliest choice."""
+    if (values := row["loglikelihoods"]) is None:
+        return None if row["output"] is None else str(row["output"])
+    choices = Expected(*json.loads(row["expected"] or "[]")).choices
+    return choices[likeliest(values[: len(choices)])] if choices else None
+
+
 def _seen(row: dict[str, Any], position: int, candidate: Candidate) -> Seen:
+    row["output"] = output_of(row)
     listed, greedy = row.pop("expected"), row.pop("greedy")
     expected = Expected(*json.loads(listed)) if listed else Expected([] if row["target"] is None else [row["target"]])
     answer: str | None = ""
     if (values := row["loglikelihoods"]) is None:
         answer = _after_reasoning(row["output"] or "", row["prompt"], candidate)
     else:
-        row["output"] = expected.choices[likeliest(values[: len(expected.choices)])] if expected.choices else None
         answer = row["output"] or ""
     return Seen(row, answer, Case(answer or "", expected, row["input"], position, values or (), greedy or ()))
 

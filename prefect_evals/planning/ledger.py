@@ -188,6 +188,16 @@ class Ledger:
                     WHERE (benchmark, candidate, position, repeat) = (?, ?, ?, ?)"""
         return self._sql(select, identity).fetchall()
 
+    def odds(self, *identity: str | int) -> tuple[float, int, int] | None:
+        """Of the texts that such a row scored: their log-likelihood, their tokens, and how many were likeliest."""
+        select = """SELECT likelihoods, output_tokens FROM rows JOIN outcomes USING (key)
+                    WHERE (benchmark, candidate, position, repeat) = (?, ?, ?, ?) AND likelihoods IS NOT NULL"""
+        for likelihoods, tokens in self._sql(select, identity).fetchall():
+            sums, _, top_tokens = json.loads(likelihoods)
+            if top_tokens is not None:
+                return sum(sums), tokens, top_tokens
+        return None
+
     def rows(self, benchmark: str, candidate: str | None = None) -> Iterator[dict[str, Any]]:
         """A candidate's rows, or all, in the order of the data."""
         cursor = self._sql(
@@ -207,14 +217,16 @@ class Ledger:
         for values in cursor:
             row = dict(zip(columns, values, strict=True))
             token_ids, logprobs = json.loads(row["logprobs"] or "[null, null]")
-            row["loglikelihoods"], row["greedy"] = json.loads(row.pop("likelihoods") or "[null, null]")
+            row["loglikelihoods"], row["greedy"], _ = json.loads(row.pop("likelihoods") or "[null, null, null]")
             yield row | {"truncated": bool(row["truncated"]), "token_ids": token_ids, "logprobs": logprobs}
 
 
 def _odds(answer: Answer) -> tuple[str | None, str | None]:
     return (
         None if answer.logprobs is None else json.dumps([answer.token_ids, answer.logprobs]),
-        None if answer.loglikelihoods is None else json.dumps([answer.loglikelihoods, answer.greedy]),
+        None
+        if answer.loglikelihoods is None
+        else json.dumps([answer.loglikelihoods, answer.greedy, answer.top_tokens]),
     )
 
 

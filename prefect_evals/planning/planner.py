@@ -18,6 +18,7 @@ from prefect_evals.data.formats import Fields
 from prefect_evals.data.sources import Record, read_records
 from prefect_evals.errors import InputError, suggest, within
 from prefect_evals.planning.descriptions import Describe, as_answer, question_for_a_server, remember
+from prefect_evals.planning.drifting import Tracing, can_trace
 from prefect_evals.planning.generators import Generator, resolve_generators, with_adapters
 from prefect_evals.planning.judging import Judging
 from prefect_evals.planning.ledger import Ledger, open_ledger
@@ -60,14 +61,21 @@ class Plan:
     judgings: list[Judging] = field(default_factory=list)
     tasks: dict[str, Tasks] = field(default_factory=dict)
     """By benchmark, for those that lm-eval defines."""
+    tracings: list[Tracing] = field(default_factory=list)
 
-    def add_judges_calls(self) -> None:
-        """For the answers that are there by now."""
+    @property
+    def has_second_pass(self) -> bool:
+        return bool(self.judgings or self.tracings)
+
+    def add_second_pass(self) -> None:
+        """The requests of judges and of drift, for the answers that are there by now."""
         with open_ledger(self.ledger) as ledger:
             for judging in self.judgings:
                 judging.add_calls(ledger, self.generators[judging.judge.candidate].key)
+            for tracing in self.tracings:
+                tracing.add_calls(ledger)
             ledger.forget_reads()
-            _look_up(self, ledger, self.spec.judges)
+            _look_up(self, ledger, self.spec.judges | {tracing.candidate for tracing in self.tracings})
 
     def begin(self) -> None:
         """Leave in the store what a later run must know of this one's servers."""
@@ -96,6 +104,11 @@ class Plan:
         """Each benchmark with each of its candidates."""
         benchmarks = self.spec.benchmarks.items()
         return [(name, candidate) for name, benchmark in benchmarks for candidate in self.spec.candidates_of(benchmark)]
+
+    def reference_on(self, benchmark: str) -> str | None:
+        """The candidate from which drift is measured there."""
+        drift = self.spec.drift
+        return drift.reference if drift and (benchmark, drift.reference) in self.pairs() else None
 
     def settings(self, benchmark: str, candidate: str) -> dict[str, Any]:
         return dict(self.resolved[benchmark].get(candidate, {}).get("generation", {}))
@@ -171,6 +184,7 @@ def make_plan(
                 plan.resolved[name][f"judge of {judging.judge.metric_name}"] = bound
                 plan.judgings.append(judging)
         _refuse_idle_chat_settings(plan)
+        plan.tracings.extend(_tracings(plan))
         for name, sampler in samplers.items():
             with within(f"benchmark {name!r}"):
                 _add_rows(plan, name, sampler, planners, ledger, route)
@@ -189,6 +203,19 @@ def _look_up(plan: Plan, ledger: Ledger, candidates: Collection[str]) -> None:
     for name, generator in generators.items():
         if generator.engine.trouble and ledger.count_unanswered(generator.key):
             raise InputError(f"candidate {name!r}: {generator.engine.trouble}")
+
+
+def _tracings(plan: Plan) -> Iterator[Tracing]:
+    if not plan.spec.drift:
+        return
+    if not any(plan.reference_on(name) for name, candidate in plan.pairs() if candidate != plan.spec.drift.reference):
+        hint = suggest(plan.spec.drift.reference, plan.spec.candidates)
+        raise InputError(f"drift: `reference` must be one of two or more candidates on a benchmark. {hint}")
+    for candidate, generator in plan.generators.items():
+        own = [name for name in plan.spec.benchmarks if plan.reference_on(name) and plan.settings(name, candidate)]
+        for name in own if own and can_trace(candidate, generator) else ():
+            is_chat = bool(plan.resolved[name][candidate]["chat_template"])
+            yield Tracing(name, plan.spec.drift.reference, candidate, generator, is_chat=is_chat)
 
 
 def _place(benchmark: str, candidate: str) -> str:

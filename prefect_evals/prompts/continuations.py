@@ -6,6 +6,7 @@ from typing import NamedTuple
 from prefect_evals.errors import RowError
 from prefect_evals.models.model import Model
 from prefect_evals.prompts.prompter import Pair, require_known_tokens, require_whole_characters
+from prefect_evals.worker.likelihoods import common_length
 
 
 class Scorable(NamedTuple):
@@ -34,6 +35,15 @@ class Continuations:
             scored = scored[scored[:1] == before :]
         if not scored:
             raise RowError(f"{pair[1][:60]!r} adds no token to its prompt. Start it with a space")
+        return self._fitted(before, scored)
+
+    def of_answer(self, prompt: str, answer: str) -> Scorable:
+        """The prompt keeps the tokens that it had in generation, its last space included."""
+        whole = self._encode(prompt + answer)
+        shared = max(1, min(common_length(self._encode(prompt), whole), len(whole) - 1))
+        return self._fitted(whole[:shared], whole[shared:])
+
+    def _fitted(self, before: list[int], scored: list[int]) -> Scorable:
         ids, room = before + scored, self._window + 1
         require_known_tokens(ids, self._model)
         if len(ids) > room and (not self._truncate or len(scored) >= room):

@@ -34,7 +34,7 @@ class Sampler:
     def identity(self, record: Record, position: int) -> str:
         """The record's own id, or else what it asks, which equal samples share."""
         if (column := self._benchmark.id) is None:
-            asked = self._asked(record.fields)
+            asked = self.asked(record.fields)
             return digest(dumps(asked))[:16] if asked else str(position)
         if column not in record.fields:
             raise InputError(f"{record.place}: `id`: there is no field {column!r}. {suggest(column, record.fields)}")
@@ -45,11 +45,11 @@ class Sampler:
     def sample(self, record: Record, sample_id: str, position: int) -> Sample:
         if not self._picker:
             return Sample(sample_id, record, [], position)
-        asked = self._asked(record.fields) or record.fields
-        shots = self._picker.pick(record, sample_id, lambda shot: (self._asked(shot.fields) or shot.fields) == asked)
+        asked = self.asked(record.fields) or record.fields
+        shots = self._picker.pick(record, sample_id, lambda shot: (self.asked(shot.fields) or shot.fields) == asked)
         return Sample(sample_id, record, shots, position)
 
-    def _asked(self, fields: Fields) -> Any:
+    def asked(self, fields: Fields) -> Any:
         if self._benchmark.lm_eval_task:
             return fields
         scored = self._expectations.fields_read(fields)

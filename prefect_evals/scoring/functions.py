@@ -18,7 +18,7 @@ from pydantic import Field, JsonValue
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import as_text
-from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Scorer
+from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer
 from prefect_evals.section import Location
 
 GROUP = "prefect_evals.scorers"
@@ -27,7 +27,12 @@ GROUP = "prefect_evals.scorers"
 class Function(Scorer):
     options: dict[str, JsonValue] = Field(default_factory=dict)
     folder: Location | None = None
+    lower_is_better: bool | None = None
     kinds = ("generation", "choices")
+
+    @property
+    def higher_is_better(self) -> bool:
+        return not self.lower_is_better
 
     @property
     def metric_name(self) -> str:
@@ -66,7 +71,15 @@ class Function(Scorer):
 
     def mark(self, case: Case) -> Mark:
         targets: list[Any] = [*case.expected.targets] or [None]
-        return max((self._mark(case, target) for target in targets), key=lambda mark: mark.value or 0)
+        marks = [self._mark(case, target) for target in targets]
+        if self.lower_is_better:  # No answer must not earn the best score.
+            return min(
+                (each for each in marks if each != Mark(*NO_ANSWER)), key=lambda mark: mark.value or 0, default=UNMARKED
+            )
+        return max(marks, key=lambda mark: mark.value or 0)
+
+    def mark_failed(self, case: Case) -> Mark | None:
+        return None if self.lower_is_better else super().mark_failed(case)
 
     def _mark(self, case: Case, target: str | None) -> Mark:
         if (

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from prefect_evals.errors import RowError, suggest
@@ -26,6 +26,13 @@ def perplexity(counts: Counts) -> float:
 
 def bits(counts: Counts) -> float:
     return -counts["sum"] / counts["units"] / math.log(2)
+
+
+FORMULAS: dict[str, Callable[[Counts], float]] = {
+    "perplexity": perplexity,
+    "bits": bits,
+    "ratio": lambda counts: counts["sum"] / counts["units"],
+}
 
 
 def _chosen(case: Case, values: Sequence[float]) -> Mark:
@@ -88,4 +95,5 @@ class Perplexity(Scorer):
         return None
 
     def totals(self) -> Totals:
-        return Pooled(bits if self.name == "bits_per_byte" else perplexity)
+        way = "bits" if self.name == "bits_per_byte" else "perplexity"
+        return Pooled(way, FORMULAS[way])

@@ -1,17 +1,21 @@
 """Give one candidate's rows on one benchmark their scores, and count them."""
 
 import itertools
+import json
 from collections.abc import Iterator
 from typing import Any
 
 from prefect_evals.errors import RowError
 from prefect_evals.jsontext import as_text, storable
-from prefect_evals.planning.cases import samples_of
+from prefect_evals.planning.cases import output_of, samples_of
+from prefect_evals.planning.drifting import beside_reference, tracing_name
 from prefect_evals.planning.ledger import Ledger
 from prefect_evals.planning.planner import Plan
 from prefect_evals.scoring.base import UNMARKED, Case, Mark, Scorer
+from prefect_evals.scoring.drift import DriftTally, Odds
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.metrics import Tally
+from prefect_evals.scoring.totals import Pooled
 
 Row = dict[str, Any]
 
@@ -27,8 +31,25 @@ class Marking:
         sizes = {"available": plan.available[benchmark], "repeats": plan.settings(*self._pair).get("repeats", 1)}
         self.tally = Tally(self._names | sizes, self._scorers)
         self._groups: dict[str, Tally] = {}
+        self._pooled = [each.metric_name for each in self._scorers if isinstance(each.totals(), Pooled)]
+        self._reference = plan.reference_on(benchmark)
+        self.drift = DriftTally(self._names | {"reference": self._reference}) if self._reference else None
 
     def rows(self, ledger: Ledger) -> Iterator[Row]:
+        if not (self.drift and self._reference):
+            yield from self._scored_rows(ledger)
+            return
+        benchmark, candidate = self._pair
+        beside = beside_reference(ledger, benchmark, self._reference, candidate)
+        for row, (theirs, own) in zip(self._scored_rows(ledger), beside, strict=True):
+            # A continuation or a document is the same text for all. The choices of a question are no one's text.
+            is_given = own["finish_reason"] == "scored" and row["output"] is None
+            source = benchmark if is_given else tracing_name(benchmark)
+            found = (ledger.odds(source, each["candidate"], each["position"], each["repeat"]) for each in (theirs, own))
+            outputs = (output_of(theirs), row["output"])
+            yield row | {"drift": self.drift.add(outputs, *(odds and Odds(*odds) for odds in found))}
+
+    def _scored_rows(self, ledger: Ledger) -> Iterator[Row]:
         for sample in samples_of(self._spec, ledger, *self._pair):
             by_row = [self._marks(row, case) for row, _, case in sample]
             by_scorer = map(_over_repeats, self._scorers, zip(*by_row, strict=True))
@@ -40,7 +61,8 @@ class Marking:
                 named = {each.metric_name: mark or UNMARKED for each, mark in zip(self._scorers, marks, strict=True)}
                 row["scores"] = {metric: mark.value for metric, mark in named.items()} or None
                 extracted = {metric: mark.extracted and storable(mark.extracted) for metric, mark in named.items()}
-                yield row | {"extracted": extracted or None}
+                counts = {metric: json.dumps(named[metric].part) for metric in self._pooled if named[metric].part}
+                yield row | {"extracted": extracted or None, "counts": counts or None}
 
     def groups(self) -> list[dict[str, Any]]:
         return list(itertools.chain.from_iterable(self._groups[name].metrics() for name in sorted(self._groups)))

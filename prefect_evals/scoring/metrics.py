@@ -31,7 +31,8 @@ class _Metric:
         estimate = (None, None) if self._is_void else self._totals.estimate()
         value, stderr = (number if number is not None and math.isfinite(number) else None for number in estimate)
         facts = {"higher_is_better": self._scorer.higher_is_better, "model_labelled": self._scorer.is_model_labelled}
-        return {"metric": self._scorer.metric_name, "value": value, "stderr": stderr, **self._counts, **facts}
+        named = {"metric": self._scorer.metric_name, "summed_by": self._totals.way}
+        return named | {"value": value, "stderr": stderr, **self._counts, **facts}
 
 
 class Tally:

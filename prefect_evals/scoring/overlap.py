@@ -41,19 +41,21 @@ class MacroF1(Scorer):
         fold = str.casefold if self.ignore_case else str
         said, accepted = fold(case.answer.strip()), [fold(target.strip()) for target in case.expected.targets]
         is_right = said in accepted
-        counts = {("wanted", said if is_right else accepted[0]): 1, ("said", said): 1, ("right", said): int(is_right)}
+        counts = {f"wanted {said if is_right else accepted[0]}": 1, f"said {said}": 1, f"right {said}": int(is_right)}
         return Mark(float(is_right), case.answer.strip() or None, counts)
 
     def mark_failed(self, case: Case) -> Mark | None:
         return self.mark(Case("", case.expected)) if case.expected.targets else None
 
     def totals(self) -> Totals:
-        return Pooled(_macro_f1)
+        return Pooled(self.name, _macro_f1)
 
 
 def _macro_f1(counts: Counts) -> float:
-    wanted = {label: count for (kind, label), count in counts.items() if kind == "wanted" and count}
-    each = (2 * counts.get(("right", label), 0) / (n + counts.get(("said", label), 0)) for label, n in wanted.items())
+    wanted = {
+        key.removeprefix("wanted "): count for key, count in counts.items() if key.startswith("wanted ") and count
+    }
+    each = (2 * counts.get(f"right {label}", 0) / (n + counts.get(f"said {label}", 0)) for label, n in wanted.items())
     return sum(each) / len(wanted)
 
 
@@ -102,13 +104,14 @@ class _Sacre(Scorer):
         corpus, sentence = self._metrics
         answer = case.answer.strip()
         (counts,) = corpus._extract_corpus_statistics([answer], [[each.strip()] for each in case.expected.targets])
-        return Mark(sentence._compute_score_from_stats(list(counts)).score, answer or None, dict(enumerate(counts)))
+        numbered = {str(index): count for index, count in enumerate(counts)}
+        return Mark(sentence._compute_score_from_stats(list(counts)).score, answer or None, numbered)
 
     def mark_failed(self, case: Case) -> Mark | None:
         return self.mark(Case("", case.expected)) if case.expected.targets else None
 
     def totals(self) -> Totals:
-        return Pooled(lambda counts: self._metrics[0]._compute_score_from_stats(list(counts.values())).score)
+        return Pooled(self.name, lambda counts: self._metrics[0]._compute_score_from_stats(list(counts.values())).score)
 
 
 class Bleu(_Sacre):

@@ -21,7 +21,7 @@ class _OverRepeats(Scorer):
 
         scorer = read_scorer(value)
         is_plain = isinstance(scorer.totals(), Mean) and "generation" in scorer.kinds
-        if not is_plain or scorer.is_model_labelled or isinstance(scorer, _OverRepeats):
+        if not (is_plain and scorer.higher_is_better) or scorer.is_model_labelled or isinstance(scorer, _OverRepeats):
             raise ValueError(f"{scorer.name!r} does not score one answer by a rule. Name such as exact or number")
         return scorer
 

@@ -7,10 +7,16 @@ from typing import Any, Protocol
 
 Estimate = tuple[float | None, float | None]
 """A value and its standard error."""
-Counts = Mapping[Any, float]
+Counts = Mapping[str, float]
+BEST_VALUES = {"bleu": 100, "chrf": 100, "perplexity": None, "bits": None}
+"""By `way`, the top of a scale that does not end at 1."""
 
 
 class Totals(Protocol):
+    @property
+    def way(self) -> str | None:
+        """The name under which a comparison can compute it again from a version's rows."""
+
     def add(self, cluster: Hashable, part: Any) -> None: ...
 
     def estimate(self) -> Estimate: ...
@@ -18,6 +24,8 @@ class Totals(Protocol):
 
 class Mean:
     """A cluster that is a number is one sample, whose rows come together. Only named ones are held in memory."""
+
+    way = "mean"
 
     def __init__(self) -> None:
         self._open: dict[Hashable, list[float]] = defaultdict(lambda: [0.0, 0])
@@ -52,8 +60,8 @@ class Mean:
 class Pooled:
     """A function of counts that are summed over the corpus. Its error is the jackknife's."""
 
-    def __init__(self, compute: Callable[[Counts], float]) -> None:
-        self._compute = compute
+    def __init__(self, way: str, compute: Callable[[Counts], float]) -> None:
+        self.way, self._compute = way, compute
         self._clusters: dict[Hashable, Counter[Any]] = defaultdict(Counter)
 
     def add(self, cluster: Hashable, part: Counts) -> None:
@@ -62,21 +70,32 @@ class Pooled:
     def estimate(self) -> Estimate:
         if not (count := len(self._clusters)):
             return None, None
-        whole: Counter[Any] = Counter()
-        for counts in self._clusters.values():
-            whole.update(counts)
         if count == 1:
-            return self._compute(whole), None
-        without = [
+            return self.value(), None
+        centre = sum(without := self.without_each()) / count
+        return self.value(), math.hypot(*(each - centre for each in without)) * math.sqrt((count - 1) / count)
+
+    def value(self) -> float:
+        return self._compute(self._whole())
+
+    def without_each(self) -> list[float]:
+        whole = self._whole()
+        return [
             self._compute({key: total - counts[key] for key, total in whole.items()})
             for counts in self._clusters.values()
         ]
-        centre = sum(without) / count
-        return self._compute(whole), math.hypot(*(each - centre for each in without)) * math.sqrt((count - 1) / count)
+
+    def _whole(self) -> Counts:
+        whole: Counter[str] = Counter()
+        for counts in self._clusters.values():
+            whole.update(counts)
+        return whole
 
 
 class Whole:
     """Any function of all the rows. Nothing is known of its error."""
+
+    way = None
 
     def __init__(self, compute: Callable[[list[Any]], float]) -> None:
         self._compute = compute

@@ -14,6 +14,7 @@ from prefect_evals.prompts.templates import TemplateText
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.section import Count, Location, Section, Text, chosen_by_name
 from prefect_evals.spec.benchmark import Benchmark
+from prefect_evals.spec.gate import Drift, Gate
 
 
 def _adapter_source(value: Any) -> Any:
@@ -132,6 +133,8 @@ class Spec(Section):
     max_wait: float = Field(default=900, gt=0)
     candidates: dict[Text, Candidate] = Field(min_length=1)
     benchmarks: dict[Text, Benchmark] = Field(min_length=1)
+    gate: Gate | None = None
+    drift: Drift | None = None
 
     @model_validator(mode="after")
     def _names_fit_together(self) -> Self:
@@ -145,6 +148,8 @@ class Spec(Section):
                 if judge.candidate not in (models := [key for key, each in self.candidates.items() if each.model]):
                     hint = suggest(judge.candidate, models)
                     raise ValueError(f"benchmarks.{name}: the judge must be a candidate with a `model`. {hint}")
+        for unknown in set((self.gate and self.gate.candidates) or ()) - set(self.candidates):
+            raise ValueError(f"gate.candidates: there is no candidate {unknown!r}. {suggest(unknown, self.candidates)}")
         used = {name for benchmark in self.benchmarks.values() for name in self.candidates_of(benchmark)} | self.judges
         for idle in set(self.candidates) - used:
             raise ValueError(f"candidates.{idle} is in no benchmark's `candidates`. List it in one, or remove it")

@@ -26,6 +26,7 @@ _SCHEMA = pa.schema(
         "counted_output": pa.int64(),
         "loglikelihoods": pa.list_(pa.float64()),
         "greedy": pa.list_(pa.bool_()),
+        "top_tokens": pa.int64(),
     }
 )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from prefect_evals.store.aliases import aliased_in, aliases_of
 from prefect_evals.store.builds import build_files, has_build
 from prefect_evals.store.runs import RunRecord, default_run, read_runs, records_in
 from prefect_evals.store.store import Store, slug
@@ -21,6 +22,7 @@ Sizes = dict[str, int]
 # Only what has the shape of our own names is ever removed, since users keep other things in the same folder.
 _KEY = "[0-9a-f]{32}"
 _VERSION = re.compile(r"(versions/[a-z0-9-]+/[0-9a-f]{12})/.+")
+_REPORT = re.compile(r"reports/([a-z0-9-]+/[0-9a-f]{12})/[0-9a-f]{12}\.html")
 _GENERATOR = re.compile(rf"(?:generations|probes)/({_KEY})(?:/.+|\.json)")
 _BUILD = re.compile(rf"builds/({_KEY})/.+")
 _BOARD = re.compile(rf"(work/{_KEY})/.+")
@@ -62,7 +64,7 @@ class _Survey:
         self._retention = retention
         self._now = datetime.datetime.now(datetime.UTC)
         self._files: Sizes = {}
-        for top in ("runs", "versions", "generations", "probes", "builds", "work"):
+        for top in ("runs", "versions", "reports", "generations", "probes", "builds", "work"):
             self._files |= store.sizes_under(top)
         self._uses: dict[str, set[str]] = {"generators": set(), "builds": set()}
         self._records_seen: set[str] = set()
@@ -80,7 +82,11 @@ class _Survey:
 
     def remove(self, item: Item) -> bool:
         if item.kind == "version":
-            folder = f"runs/{slug(item.name.partition('@')[0])}"
+            name, _, version = item.name.partition("@")
+            if version in aliases_of(self._store, name).values():
+                logger.warning("%s stays: it has just been promoted.", item.name)
+                return False
+            folder = f"runs/{slug(name)}"
             if any(f"{folder}/{file}" not in self._records_seen for file in self._store.names_in(folder)):
                 logger.warning("%s stays: its spec has just run again.", item.name)
                 return False
@@ -90,7 +96,7 @@ class _Survey:
 
     def _versions(self) -> Iterator[Item]:
         by_name: dict[str, list[str]] = defaultdict(list)
-        groups = self._grouped(_VERSION)
+        groups, reports = self._grouped(_VERSION), self._grouped(_REPORT)
         for folder, files in groups.items():
             if f"{folder}/manifest.json" in files:
                 by_name[folder.split("/")[1]].append(folder)
@@ -98,12 +104,13 @@ class _Survey:
                 yield from self._old([Item("unfinished", folder, files)])
         for name, folders in by_name.items():
             runs = self._runs(name, folders)
-            past = self._past_retention(list(runs.values()))
+            past = self._past_retention(list(runs.values())) - set(aliased_in(self._store, name).values())
             for folder in folders:
                 manifest = manifest_in(self._store, folder)
                 version = manifest["version"]
                 records = {path: self._files.get(path, 0) for path, run in runs.items() if run["version"] == version}
-                item = Item("version", f"{manifest['name']}@{version}", groups[folder] | records)
+                files = groups[folder] | records | reports[f"{name}/{version}"]
+                item = Item("version", f"{manifest['name']}@{version}", files)
                 if version in past and self._old([item]):
                     yield item
                 else:

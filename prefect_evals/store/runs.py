@@ -6,6 +6,8 @@ import uuid
 from typing import Any
 
 from prefect_evals.errors import InputError, suggest
+from prefect_evals.names import is_version
+from prefect_evals.store.aliases import aliases_of
 from prefect_evals.store.store import Store, slug
 from prefect_evals.store.versions import Manifest, read_manifest, version_ids
 
@@ -23,6 +25,12 @@ def records_in(store: Store, folder: str) -> dict[str, RunRecord]:
     """By their path in the store, newest first."""
     paths = (f"{folder}/{file}" for file in reversed(store.names_in(folder)))
     return {path: store.read_json(path) for path in paths}
+
+
+def latest_runs(store: Store, name: str, count: int) -> list[RunRecord]:
+    """Newest first."""
+    folder = f"runs/{slug(name)}"
+    return [store.read_json(f"{folder}/{file}") for file in store.names_in(folder)[: -count - 1 : -1]]
 
 
 def read_runs(store: Store, name: str) -> list[RunRecord]:
@@ -45,19 +53,29 @@ def read_runs(store: Store, name: str) -> list[RunRecord]:
 def history(store: Store, name: str) -> list[dict[str, Any]]:
     """One entry a version, the most recently run first."""
     by_version: dict[str, list[RunRecord]] = {}
+    aliases = aliases_of(store, name)
     for run in read_runs(store, name):
         by_version.setdefault(run["version"], []).append(run)
     return [
         {key: runs[0][key] for key in ("version", "finished", "complete", "rows", "metrics")}
         | {"runs": len(runs), "limited": all(run["limit"] is not None for run in runs)}
-        for runs in by_version.values()
+        | {"verdict": runs[0]["gate"] and runs[0]["gate"]["verdict"]}
+        | {"aliases": [alias for alias in aliases if aliases[alias] == version]}
+        for version, runs in by_version.items()
     ]
 
 
 def find_version(store: Store, reference: str) -> Manifest:
-    """Resolve NAME or NAME@VERSION, where the start of a version is enough."""
+    """Resolve NAME, NAME@ALIAS or NAME@VERSION, where the start of a version is enough."""
     name, at, wanted = reference.partition("@")
     runs = read_runs(store, name)
+    if not is_version(wanted):
+        aliases = aliases_of(store, name)
+        if wanted not in aliases:
+            command = shlex.join(["prefect-evals", "promote", f"{name}@VERSION", wanted])
+            hint = suggest(wanted, aliases) if aliases else f"Make it with `{command}`."
+            raise InputError(f"No versions match {reference}, and it is no alias. {hint}")
+        wanted = aliases[wanted]
     if at:
         matches = [version for version in version_ids(store, name) if wanted and version.startswith(wanted)]
         if len(matches) != 1:

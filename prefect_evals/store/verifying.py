@@ -63,6 +63,9 @@ def _versions(store: Store) -> Iterator[Finding]:
 def _records(store: Store) -> Iterator[Finding]:
     for path in _files_in_folders(store, "runs"):
         yield _parsed(store, path, _RESTORE, "version")
+    for path in store.sizes_under("aliases"):
+        if "/." not in path:
+            yield _parsed(store, path, _RESTORE, "version")
     for name in store.names_in("probes"):
         yield _parsed(store, f"probes/{name}", _RESTORE, "acts")
 

@@ -44,6 +44,10 @@ def row_schema(metrics: Sequence[str]) -> pa.Schema:
             "token_ids": pa.list_(pa.int32()),
             "logprobs": pa.list_(pa.float64()),
             "loglikelihoods": pa.list_(pa.float64()),
+            "counts": by_metric(pa.string()),
+            "drift": pa.struct(
+                {"diverges_at": pa.int32(), "logprob": pa.float64(), "tokens": pa.int32(), "top_tokens": pa.int32()}
+            ),
         }
     )
 
@@ -109,7 +113,7 @@ def summarise(store: Store, manifest: Manifest) -> dict[str, Any]:
         "version": manifest["version"],
         "uri": store.shown(version_folder(manifest["name"], manifest["version"])),
         **{key: manifest[key] for key in ("complete", "metrics", "rows", "adapters")},
-        "groups": manifest.get("groups", []),
+        **{key: manifest.get(key, []) for key in ("groups", "drift")},
     }
 
 

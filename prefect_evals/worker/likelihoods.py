@@ -25,7 +25,7 @@ class Chain(NamedTuple):
     wanted: list[Wanted]
 
 
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     differing = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
     return next(differing, min(len(first), len(second)))
 
@@ -45,11 +45,13 @@ class Sums:
         self._key = request.key
         self._totals = [0.0] * len(request.continuations)
         self._greedy = [True] * len(request.continuations)
+        self._top_tokens = 0
         self._tokens = self.missing = sum(count for _, count in request.continuations)
 
     def add(self, wanted: Wanted, logprob: float, *, is_top: bool) -> None:
         self._totals[wanted.continuation] += logprob
         self._greedy[wanted.continuation] &= is_top
+        self._top_tokens += is_top
         self.missing -= 1
 
     def add_context_logits(self, chain: Chain, logits: Any, vocab_size: int | None) -> None:
@@ -70,4 +72,4 @@ class Sums:
         if not all(map(math.isfinite, self._totals)):
             return Update(self._key, [], "a log-likelihood is not finite. Check the model's weights and `dtype`")
         answer = Answer(self._key, "", SCORED, None, None, None, None, self._tokens, self._totals, self._greedy)
-        return Update(self._key, [], whole=answer)
+        return Update(self._key, [], whole=answer._replace(top_tokens=int(self._top_tokens)))

@@ -67,6 +67,8 @@ class Answer(NamedTuple):
     loglikelihoods: list[float] | None = None
     greedy: list[bool] | None = None
     """For each continuation, whether each of its tokens was the likeliest."""
+    top_tokens: int | None = None
+    """How many of all those tokens were."""
 
     @property
     def output_tokens(self) -> int | None:

@@ -1,0 +1,1 @@
+"""From published rows to differences, their intervals, and the gate's verdict."""

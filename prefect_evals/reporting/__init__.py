@@ -1,0 +1,1 @@
+"""A version for people: what a report holds, and its forms."""

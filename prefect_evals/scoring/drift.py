@@ -1,0 +1,62 @@
+"""How far a candidate's answers, and its odds along the reference's answers, are from the reference's."""
+
+import statistics
+from collections import Counter
+from typing import Any, NamedTuple
+
+from prefect_evals.worker.likelihoods import common_length
+
+
+class Odds(NamedTuple):
+    """A model's view of one text."""
+
+    logprob: float
+    tokens: int
+    top_tokens: int
+    """How many of them it finds the likeliest."""
+
+
+class Divergences:
+    def __init__(self) -> None:
+        self._outputs = 0
+        self._places: Counter[int] = Counter()
+
+    def add(self, reference: str | None, output: str | None) -> int | None:
+        """Return how many characters they share before they differ, if they do."""
+        if reference is None or output is None:
+            return None
+        self._outputs += 1
+        if reference == output:
+            return None
+        self._places[place := common_length(reference, output)] += 1
+        return place
+
+    def entry(self) -> dict[str, Any]:
+        place = statistics.median_low(self._places.elements()) if self._places else None
+        return {"outputs": self._outputs, "equal_outputs": self._outputs - self._places.total(), "diverges_at": place}
+
+
+class DriftTally:
+    def __init__(self, names: dict[str, str]) -> None:
+        self._names, self._divergences = names, Divergences()
+        self._scored = self._tokens = self._top_tokens = self._shared_tokens = 0
+        self._change = 0.0
+
+    def add(self, outputs: tuple[str | None, str | None], theirs: Odds | None, own: Odds | None) -> dict[str, Any]:
+        """Take the reference's and the candidate's, and return the row's `drift`."""
+        if own:
+            self._scored += 1
+            self._tokens += own.tokens
+            self._top_tokens += own.top_tokens
+        if own and theirs:
+            self._shared_tokens += theirs.tokens
+            self._change += own.logprob - theirs.logprob
+        return {"diverges_at": self._divergences.add(*outputs), **(own._asdict() if own else {})}
+
+    def entry(self) -> dict[str, Any]:
+        odds = {
+            "scored": self._scored,
+            "top_token_agreement": self._top_tokens / self._tokens if self._tokens else None,
+            "logprob_change": self._change / self._shared_tokens if self._shared_tokens else None,
+        }
+        return self._names | self._divergences.entry() | odds
