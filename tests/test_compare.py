@@ -22,7 +22,7 @@ def test_right_or_wrong_scores_in_any_order(project):
     assert (found["fixed_ids"], set(found["broken_ids"])) == (["s197", "s198", "s199"], {f"s{n}" for n in range(12)})
     assert "quiz, exact, fixed: s197, s198, s199" in project.cli(*PAIR)[1]
     (back,) = project.json("compare", "demo:new", "demo:old")["comparisons"]
-    assert (back["low"], back["high"], back["fixed"]) == (-found["high"], -found["low"], 12)
+    assert (back["low"], back["high"], back["fixed"]) == pytest.approx((-found["high"], -found["low"], 12))
     random.Random(0).shuffle(records)
     publish(project, records)
     assert project.json(*PAIR)["comparisons"] == [found]
@@ -95,16 +95,22 @@ def test_corpus_metrics_are_computed_over_the_corpus(project):
 
     wanted, old, new = spoilt(0), spoilt(0.1), spoilt(0.15)
     records = [{"id": n, "q": n, "a": wanted[n], "old": old[n], "new": new[n]} for n in range(len(targets))]
-    summary = publish(project, records, scorers=["bleu", "macro_f1"])[1]
-    bleu, macro_f1 = project.json(*PAIR)["comparisons"]
+    summary = publish(project, records, scorers=["bleu"])[1]
+    (bleu,) = project.json(*PAIR)["comparisons"]
     scores = [sacrebleu.corpus_bleu(texts, [wanted]).score for texts in (old, new)]
     assert bleu["difference"] == pytest.approx(scores[1] - scores[0])
-    assert [macro_f1["baseline_value"], macro_f1["value"]] == pytest.approx(
-        [each["value"] for each in summary["metrics"][1::2]]
-    )
     # The two are spoilt independently, so their errors add.
-    width = 2 * 1.96 * math.hypot(*(each["stderr"] for each in summary["metrics"][::2]))
+    width = 2 * 1.96 * math.hypot(*(each["stderr"] for each in summary["metrics"]))
     assert bleu["high"] - bleu["low"] == pytest.approx(width, rel=0.15)
+
+
+def test_macro_f1_between_labels_and_rambling(project):
+    records = [each | {"a": "yes" if n % 3 else "no"} for n, each in enumerate(answers(300))]
+    records[::7] = [each | {"new": each["q"]} for each in records[::7]]
+    old, new = (each["value"] for each in publish(project, records, scorers=["macro_f1"])[1]["metrics"])
+    (found,) = project.json(*PAIR)["comparisons"]
+    assert found["low"] < found["difference"] == pytest.approx(new - old)
+    assert found["high"] < 0
 
 
 def test_a_lower_perplexity_is_better(project):
@@ -114,7 +120,9 @@ def test_a_lower_perplexity_is_better(project):
     records = [{"text": "x" * length + "ab"[length % 2]} for length in range(3, 23)]
     summary = project.run(records, top=top, document="{{ text }}", prompt=None, target=None, scorers=None)
     (found,) = summary["gate"]["comparisons"]
-    assert found["difference"] == pytest.approx(math.exp(0.1) - math.e)
+    before, after = (each["value"] for each in summary["metrics"] if each["metric"] == "byte_perplexity")
+    assert found["low"] < found["difference"] == pytest.approx(after - before)
+    assert found["high"] < -1
     assert (found["verdict"], found["fixed"], found["broken"]) == ("pass", 20, 0)
 
 

@@ -28,7 +28,7 @@ def flow_run_of(project):
 
 def artifacts_of(project):
     found = ask_prefect("/artifacts/filter", artifacts={"flow_run_id": {"any_": [flow_run_of(project)]}})
-    return {artifact["key"].rpartition("-")[2]: artifact for artifact in found}
+    return {artifact["key"].rpartition("-")[2]: artifact for artifact in found if artifact["key"]}
 
 
 def test_artifacts(project):

@@ -57,7 +57,7 @@ def test_the_sums_are_the_models_own_and_each_token_is_fed_once(tmp_path, kind, 
         network.fed, requests = 0, random_requests(draw, shots)
         answers = {update.key: update.whole for step in scorer.steps(requests) for update in step}
         for request in requests:
-            answer = answers[request.key]
+            answer, top_tokens = answers[request.key], 0
             for (tail, count), found, greedy in zip(
                 request.continuations, answer.loglikelihoods, answer.greedy, strict=True
             ):
@@ -65,6 +65,8 @@ def test_the_sums_are_the_models_own_and_each_token_is_fed_once(tmp_path, kind, 
                     odds = model(torch.tensor([request.token_ids + tail[:-1]])).logits[0, -count:].log_softmax(-1)
                 assert found == pytest.approx(float(odds[range(count), tail].sum()), abs=0.001)
                 assert greedy == (odds.argmax(-1).tolist() == tail)
+                top_tokens += int((odds.argmax(-1) == torch.tensor(tail)).sum())
+            assert answer.top_tokens == top_tokens
         fed = [each.token_ids + tail[:-1] for each in requests for tail, _ in each.continuations]
         distinct = {tuple(ids[: length + 1]) for ids in fed for length in range(len(ids))}
         assert network.fed == (len(distinct) - already_cached if MODELS[kind][1] else 0)

@@ -11,6 +11,7 @@ from prefect_evals.comparing.evidence import ALPHA, Evidence, holm, verdicts
 TRIALS = 10_000
 MARGIN = 0.03
 SIZES = [50, pytest.param(200, marks=pytest.mark.long), pytest.param(500, marks=pytest.mark.long), 2000]
+COMPARISONS = [1, pytest.param(5, marks=pytest.mark.long), 20]
 
 
 def right_or_wrong(rows, fixed, broken):
@@ -41,7 +42,7 @@ def test_intervals_cover_the_truth(rows, fixed, broken):
 
 
 @pytest.mark.parametrize("rows", SIZES)
-@pytest.mark.parametrize("comparisons", [1, 5, 20])
+@pytest.mark.parametrize("comparisons", COMPARISONS)
 @pytest.mark.parametrize("noise", [0, 0.035, 0.2])
 def test_candidates_that_are_worse_by_the_margin_rarely_pass(rows, comparisons, noise):
     trials = simulate(rows, noise, noise + MARGIN, -MARGIN, comparisons)
@@ -49,7 +50,7 @@ def test_candidates_that_are_worse_by_the_margin_rarely_pass(rows, comparisons, 
 
 
 @pytest.mark.parametrize("rows", SIZES)
-@pytest.mark.parametrize("comparisons", [1, 5, 20])
+@pytest.mark.parametrize("comparisons", COMPARISONS)
 @pytest.mark.parametrize(("noise", "margin"), [(0.05, 0), (0.25, 0), (0.25, MARGIN)])
 def test_equal_candidates_rarely_fail(rows, comparisons, noise, margin):
     trials = simulate(rows, noise, noise, -margin, comparisons)
@@ -74,7 +75,9 @@ def clustered(random, rows):
 
 
 @pytest.mark.parametrize("rows", SIZES)
-@pytest.mark.parametrize("draw", [graded, rare_collapses, pytest.param(clustered, marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "draw", [rare_collapses, *(pytest.param(each, marks=pytest.mark.long) for each in (graded, clustered))]
+)
 def test_intervals_of_other_scores_cover_the_truth(rows, draw):
     random, covered = np.random.default_rng(7), []
     for _ in range(TRIALS):

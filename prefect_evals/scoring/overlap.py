@@ -48,7 +48,12 @@ class MacroF1(Scorer):
         return self.mark(Case("", case.expected)) if case.expected.targets else None
 
     def totals(self) -> Totals:
-        return Pooled(self.name, _macro_f1)
+        return Pooled(self.name, _macro_f1, _of_labels)
+
+
+def _of_labels(counts: Counts) -> Counts:
+    """A model that rambles says something new in each row."""
+    return {key: count for key, count in counts.items() if f"wanted {key.partition(' ')[2]}" in counts}
 
 
 def _macro_f1(counts: Counts) -> float:

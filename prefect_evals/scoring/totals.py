@@ -1,5 +1,6 @@
 """From rows' marks to a metric and its standard error. The rows of one cluster count as one piece of evidence."""
 
+import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
@@ -60,8 +61,9 @@ class Mean:
 class Pooled:
     """A function of counts that are summed over the corpus. Its error is the jackknife's."""
 
-    def __init__(self, way: str, compute: Callable[[Counts], float]) -> None:
-        self.way, self._compute = way, compute
+    def __init__(self, way: str, compute: Callable[[Counts], float], needed: Callable[[Counts], Counts] = dict) -> None:
+        """`needed` drops, from the whole corpus's counts, those that `compute` never reads."""
+        self.way, self._compute, self._needed = way, compute, needed
         self._clusters: dict[Hashable, Counter[Any]] = defaultdict(Counter)
 
     def add(self, cluster: Hashable, part: Counts) -> None:
@@ -80,16 +82,20 @@ class Pooled:
 
     def without_each(self) -> list[float]:
         whole = self._whole()
+
+        @functools.lru_cache(maxsize=10_000)
+        def without(counts: frozenset[tuple[str, float]]) -> float:
+            return self._compute({**whole, **{key: whole[key] - count for key, count in counts}})
+
         return [
-            self._compute({key: total - counts[key] for key, total in whole.items()})
-            for counts in self._clusters.values()
+            without(frozenset(item for item in each.items() if item[0] in whole)) for each in self._clusters.values()
         ]
 
     def _whole(self) -> Counts:
         whole: Counter[str] = Counter()
         for counts in self._clusters.values():
             whole.update(counts)
-        return whole
+        return self._needed(whole)
 
 
 class Whole:
