@@ -33,7 +33,7 @@ def promotions(store: Store, name: str, alias: str) -> list[Promotion]:
 def record_promotion(store: Store, name: str, version: str, alias: str, facts: dict[str, Any]) -> Promotion:
     folder = f"aliases/{slug(name)}/{alias}"
     earlier = store.names_in(folder)
-    previous = store.read_json(f"{folder}/{earlier[-1]}") if earlier else {"version": None, "number": 0}
+    previous: Promotion = store.read_json(f"{folder}/{earlier[-1]}") if earlier else {"version": None, "number": 0}
     promotion = {"name": name, "alias": alias, "version": version, "previous": previous["version"]}
     if version != previous["version"]:
         # A number gives the order, since hosts' clocks differ.
