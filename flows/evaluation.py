@@ -67,7 +67,7 @@ def _run(plan: Plan, sites: Sites, started: datetime.datetime) -> Summary:
     timing = _answer_what_is_missing(plan, sites, artifact)
     if plan.has_second_pass:
         plan.add_second_pass()
-        timing += _answer_what_is_missing(plan, sites, artifact)
+        timing += [lane | {"second_pass": True} for lane in _answer_what_is_missing(plan, sites, artifact)]
     summary = publish_task(plan, rules, started, timing)
     plan.finish(is_complete=summary["complete"])
     return summary

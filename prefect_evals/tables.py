@@ -90,7 +90,11 @@ def timing_lines(summary: Mapping[str, Any]) -> list[str]:
         "{}: load {seconds[load]:.1f} s, warm-up {seconds[warm_up]:.1f} s, {tokens_per_second} tokens/s, "
         "median time to first token {time_to_first_token[median]:.2f} s"
     )
-    return [line.format(", ".join(lane["candidates"]), **lane) for lane in summary["timing"] if lane["output_tokens"]]
+    return [
+        line.format(", ".join(lane["candidates"]) + " (second pass)" * ("second_pass" in lane), **lane)
+        for lane in summary["timing"]
+        if lane["output_tokens"]
+    ]
 
 
 def as_plain_text(table: Sequence[Sequence[str]]) -> str:

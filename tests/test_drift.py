@@ -15,6 +15,7 @@ def test_texts_and_odds_need_no_targets_and_are_reused(project):
     found = [[each[key] for key in keys] for each in summary["drift"]]
     assert found == [[4, None, 4, 1, 0], [1, 8, 4, 0, pytest.approx(-0.9)], [0, 0, 0, None, None]]
     assert [row["drift"]["diverges_at"] for row in rows_of(summary)[4:8]] == [None, 8, 8, 8]
+    assert summary["speeds"] == {lane["candidates"][0]: lane["tokens_per_second"] for lane in summary["timing"][:2]}
     loads = project.engine_pids
     again = project.run(top=top, target=None, scorers=None)
     assert (again["version"], project.engine_pids, again["speeds"]) == (summary["version"], loads, summary["speeds"])

@@ -19,6 +19,8 @@ ENGINES = {"transformers": {"name": "transformers"}, "openvino": {"name": "openv
 TOLERANCES = {"transformers": 0.001, "openvino": 0.05}
 # Both sides are held to these, since a model of noise never ends an answer.
 NEW_TOKENS = {"gsm8k": 16, "ifeval": 24}
+# On a real model, lm-eval would take most of an hour over these.
+COSTLY = {*NEW_TOKENS, "truthfulqa_mc1", "truthfulqa_mc2"}
 # Small, so that a document takes several windows.
 CONTEXTS = defaultdict(lambda: 2048, wikitext=48)
 SOME_SHOTS = {"mmlu": 2, "arc_easy": 2, "hellaswag": 2, "winogrande": 2}
@@ -27,11 +29,11 @@ SOME_SHOTS = {"mmlu": 2, "arc_easy": 2, "hellaswag": 2, "winogrande": 2}
 class Setting(NamedTuple):
     data: dict
     shots: dict
-    scoring_model: str
-    generating_model: str
+    model: str
+    small_model: str
 
     def model_for(self, name):
-        return str(self.generating_model if name in NEW_TOKENS else self.scoring_model)
+        return str(self.small_model if name in COSTLY else self.model)
 
 
 @pytest.fixture(scope="module")

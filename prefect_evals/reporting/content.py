@@ -53,16 +53,17 @@ def gather(reader: Reader, manifest: Manifest, runs: Sequence[RunRecord], baseli
     for counts in manifest["rows"]:
         _add(reader, content, Side(manifest, counts["candidate"]), counts["benchmark"])
     if content.gate and content.gate["baseline"] == str(content.baseline):
-        gated = {_key(each): each for each in content.gate["comparisons"]}
-        content.differences = [gated.get(_key(each), each) for each in content.differences]
+        content.differences = [
+            *{_key(each): each for each in content.differences + content.gate["comparisons"]}.values()
+        ]
     return content
 
 
 def speeds_of(run: RunRecord, runs: Sequence[RunRecord]) -> dict[str, float]:
-    """Each candidate's tokens a second in one lane, from the latest of these runs in which its generator wrote text."""
+    """Each candidate's tokens a second in one lane, from the latest of these runs in which its generator answered."""
     by_generator: dict[str, float] = {}
     for each in (each for each in reversed(runs) if "generators" in each):
-        lanes = [lane for lane in each["timing"] if lane["tokens_per_second"]]
+        lanes = [lane for lane in each["timing"] if lane["tokens_per_second"] and "second_pass" not in lane]
         by_generator |= {
             each["generators"][name]: lane["tokens_per_second"] for lane in lanes for name in lane["candidates"]
         }
