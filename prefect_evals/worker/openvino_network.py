@@ -18,13 +18,14 @@ _LONGEST_HEAD = 8
 class OpenVinoNetwork:
     def __init__(self, options: dict[str, Any], folder: str) -> None:
         self._device, precision = options["device"], options["precision"]
-        # This cache holds one path, so it costs nothing to keep it exact.
         self._properties = {"INFERENCE_PRECISION_HINT": precision, "KV_CACHE_PRECISION": precision}
         self._folder = folder
         self._adapter: str | None = None
         self._request: Any = None
         self._takes_a_mask = False
         self._cached = 0
+        self._empty: dict[str, Any] = {}
+        self._cache: dict[str, Any] = {}
 
     def use(self, adapter: str | None) -> None:
         if adapter != self._adapter:
@@ -36,17 +37,17 @@ class OpenVinoNetwork:
         return self._infer(ids, list(range(len(ids))), rows)
 
     def keep(self, slots: list[int]) -> None:
-        request = self._compiled(takes_a_mask=True)
-        if not slots:
-            request.reset_state()
-        elif len(slots) < self._cached:
-            for variable in request.query_state():
-                variable.state = openvino.Tensor(np.take(variable.state.data, slots, axis=2))
+        self._compiled(takes_a_mask=True)
+        self._cache = (
+            {name: np.take(each, slots, axis=2) for name, each in self._cache.items()} if slots else self._empty
+        )
         self._cached = len(slots)
 
     def extend(self, ids: list[int], depths: list[int], visible: Any, rows: list[int]) -> Any:
         mask = np.where(visible, np.float32(0), np.float32(-np.inf))[None, None]
-        return self._infer(ids, depths, rows, tree_mask=mask)
+        logprobs = self._infer(ids, depths, rows, tree_mask=mask, **self._cache)
+        self._cache = {name: self._request.get_tensor(f"{name}.after").data for name in self._cache}
+        return logprobs
 
     def _infer(self, ids: list[int], positions: list[int], rows: list[int], **more: Any) -> Any:
         self._cached += len(ids)
@@ -54,16 +55,18 @@ class OpenVinoNetwork:
         inputs = {name: np.array(value, np.int64) for name, value in values.items()} | more
         inputs["beam_idx"] = np.zeros(1, np.int32)
         known = {name for each in self._request.model_inputs for name in each.names}
-        return self._request.infer({name: inputs[name] for name in known & inputs.keys()}, share_outputs=True)[0][0]
+        taken = {name: inputs[name] for name in known & inputs.keys()}
+        return self._request.infer(taken, share_inputs=True, share_outputs=True)[0][0]
 
     def _compiled(self, *, takes_a_mask: bool) -> Any:
         if not self._request or takes_a_mask != self._takes_a_mask:
-            self._request = None  # Freed first, so that only one is ever in memory.
+            self._request, self._cache = None, {}  # Freed first, so that only one is ever in memory.
             model = read_model(self._folder)
             if self._adapter:
                 _add_adapter(model, self._adapter)
             if takes_a_mask:
                 _take_the_mask(model)
+                self._empty = _take_the_cache(model)
             _give_logprobs_of_rows(model)
             model.validate_nodes_and_infer_types()
             self._request = openvino.Core().compile_model(model, self._device, self._properties).create_infer_request()
@@ -83,6 +86,20 @@ def _take_the_mask(model: Any) -> None:
     for node in model.get_ops():
         if node.get_type_name() == "ScaledDotProductAttention":
             node.input(_MASK_INPUT).replace_source_output(mask.output(0))
+
+
+def _take_the_cache(model: Any) -> dict[str, Any]:
+    """Return it empty. Attention over the model's own state has a kernel for single tokens, several times slower."""
+    written, empty = {each.get_variable_id(): each for each in model.get_sinks()}, {}
+    for index, read in enumerate(each for each in model.get_ops() if each.get_type_name() == "ReadValue"):
+        _, heads, _, width = read.get_output_partial_shape(0)
+        shape, kind = [1, heads.get_length(), -1, width.get_length()], read.get_output_element_type(0)
+        read.output(0).replace(_new_input(model, name := f"cache.{index}", shape, kind).output(0))
+        write = written[read.get_variable_id()]
+        model.add_outputs(write.input_value(0))[0].add_names({f"{name}.after"})
+        model.remove_sink(write)
+        empty[name] = np.zeros([max(size, 0) for size in shape], kind.to_dtype())
+    return empty
 
 
 def _give_logprobs_of_rows(model: Any) -> None:
