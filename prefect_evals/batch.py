@@ -15,6 +15,7 @@ from prefect_evals.planning.planner import make_plan, scratch_folder
 from prefect_evals.publishing import adapter_reports
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import open_store
+from prefect_evals.tools.transcript import UNANSWERED
 
 _LOGPROB_FIELDS = ("token_ids", "logprobs")
 
@@ -33,10 +34,11 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
     check_output(output, TEXT_SUFFIXES)
     if output in find_files(benchmark.data):
         raise InputError("--output is also the input, which it would replace. Name another file.")
-    extras = _LOGPROB_FIELDS if benchmark.generation.logprobs else ()
+    extras: tuple[str, ...] = _LOGPROB_FIELDS if benchmark.generation.logprobs else ()
+    extras += ("transcript",) * bool(benchmark.tools)
     if len({names.answer, names.error, *extras} - {""}) < 2 + len(extras):
         raise InputError("--answer-field and --error-field must be two different names, which nothing else takes.")
-    reserved = dict.fromkeys(extras, "Rename it, or leave out --logprobs")
+    reserved = dict.fromkeys(extras, f"Rename it, or leave out --{'tools' if benchmark.tools else 'logprobs'}")
     reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
     columns = _columns(spec, benchmark.data, reserved, names.adapter)
     store = open_store(spec.store)
@@ -55,11 +57,13 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
         timing = [lane for group in groups_with_work(plan) for lane in generate_missing(plan, group, progress, {})]
         with open_ledger(plan.ledger) as ledger:
             counts = ledger.request_counts()
+            rows = ledger.rows(name) if benchmark.tools else ()
+            unanswered = sum(row["finish_reason"] in UNANSWERED for row in rows)
             added = {names.answer: "output"} | {extra: extra for extra in extras}
             columns += [*added, *([names.error] if counts["failed"] else [])]
             write_records(output, _answered(ledger, name, added, names.error), columns)
         plan.finish(is_complete=not counts["failed"])
-    return {"requests": counts, "timing": timing, "adapters": adapter_reports(plan)}
+    return {"requests": counts, "unanswered": unanswered, "timing": timing, "adapters": adapter_reports(plan)}
 
 
 def _candidate(spec: Spec, fields: Fields, adapter_field: str | None) -> str:
@@ -83,7 +87,7 @@ def _columns(spec: Spec, source: str, reserved: dict[str, str], adapter_field: s
 
 def _answered(ledger: Ledger, benchmark: str, added: dict[str, str], error_field: str) -> Iterator[Fields]:
     for _, group in itertools.groupby(ledger.rows(benchmark), key=lambda row: row["sample_id"]):
-        repeats = list(group)
+        repeats = [row | {"transcript": loads(row["transcript"] or "null")} for row in group]
         values = {field: [row[column] for row in repeats] for field, column in added.items()}
         errors = [{error_field: row["error"]} for row in repeats if row["error"]]
         answer = values if len(repeats) > 1 else {field: value for field, (value,) in values.items()}

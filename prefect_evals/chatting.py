@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from prefect_evals.building import build
@@ -14,13 +14,18 @@ from prefect_evals.loading import Seat, load_engine, seat
 from prefect_evals.planning.generators import resolve_generators, with_adapters
 from prefect_evals.planning.planner import scratch_folder
 from prefect_evals.planning.rows import RowPlanner
+from prefect_evals.planning.tool_rows import ToolPlanner
 from prefect_evals.prompts.messages import Message, turn
 from prefect_evals.prompts.prompter import DEFAULT_MAX_TOKENS
 from prefect_evals.prompts.samples import Sample
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import open_store
+from prefect_evals.tools.kit import Kit
+from prefect_evals.tools.loop import Loop, Opening, Outcome, Run
+from prefect_evals.tools.toolbox import Toolbox
+from prefect_evals.tools.transcript import Step, as_lines, step_lines
 from prefect_evals.worker.probing import CHANGES_NOTHING, PROVES_NOTHING
-from prefect_evals.worker.protocol import Answer, Extent
+from prefect_evals.worker.protocol import Answer, Extent, Request
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +36,10 @@ class Reply(NamedTuple):
 
 
 class Chat:
-    def __init__(self, child: Child, place: Seat, planner: RowPlanner, *, has_turns: bool) -> None:
+    def __init__(
+        self, child: Child, place: Seat, planner: RowPlanner, toolbox: Toolbox | None, *, has_turns: bool
+    ) -> None:
+        self._toolbox = toolbox
         self.has_turns = has_turns
         self.history: list[Message] = []
         self._child = child
@@ -51,21 +59,49 @@ class Chat:
         ((row, request),) = self._planner.plan(sample)
         if not request:
             raise RowError(row.error)
-        started, shown = time.monotonic(), ""
+        started = time.monotonic()
+        if isinstance(self._planner, ToolPlanner):
+            answer, added = self._talk(self._planner.loop, request)
+            show(answer.text or as_lines(answer.transcript or ""))
+        else:
+            answer = self._generate(request, show)
+            added = [turn("assistant", answer.text)]
+        # A result that the model has not answered would break the order of turns.
+        if self.has_turns and added and added[-1]["role"] == "assistant":
+            self.history = [*messages, *added]
+        return Reply(answer, time.monotonic() - started)
+
+    def _talk(self, loop: Loop, request: Request) -> Outcome:
+        talk = loop.talk(request.key, Opening.of(request)[1], _log_step)
+        need = next(talk)
+        try:
+            while True:
+                try:
+                    answer = self._generate(need, lambda _: None) if isinstance(need, Request) else self._call(need)
+                except RowError as error:
+                    need = talk.throw(error)
+                else:
+                    need = talk.send(answer)
+        except StopIteration as end:
+            return Outcome(*end.value)
+
+    def _call(self, run: Run) -> Answer:
+        assert self._toolbox
+        return self._toolbox.submit(run).result()
+
+    def _generate(self, request: Request, show: Callable[[str], None]) -> Answer:
+        shown = ""
         self._child.send(self._seat.shard([request]))
         while not (message := self._child.receive()).get("answers") and not message.get("failures"):
             if message.get("text", "").startswith(shown) and "text" in message:
                 show(message["text"][len(shown) :])
                 shown = message["text"]
-        seconds = time.monotonic() - started
         self._until_it_wants_more()
         if message["failures"]:
             raise RowError(message["failures"][request.key])
         answer = Answer(*message["answers"][0])
         show(answer.text[len(shown) :])
-        if self.has_turns:
-            self.history = [*messages, turn("assistant", answer.text)]
-        return Reply(answer, seconds)
+        return answer
 
     def _until_it_wants_more(self) -> None:
         while "wants" not in (message := self._child.receive()):
@@ -76,11 +112,16 @@ class Chat:
                 logger.warning("Warning: %s.", PROVES_NOTHING)
 
 
+def _log_step(number: int, step: Step) -> None:
+    logger.debug("%s", "\n".join(step_lines(number, step)))
+
+
 @contextmanager
 def open_chat(spec: Spec) -> Iterator[Chat]:
     """The spec has one candidate, and one benchmark whose data is not read. Only builds use its store, if any."""
     ((name, candidate),), (benchmark,) = spec.candidates.items(), spec.benchmarks.values()
-    planner = RowPlanner(benchmark, candidate, spec.seed)
+    kit, keys = benchmark.tools and Kit(benchmark.tools), (benchmark, candidate, spec.seed)
+    planner = ToolPlanner(kit, *keys) if kit else RowPlanner(*keys)
     if candidate.place:
         logger.warning("A chat runs on this host, not on %s.", candidate.place)
     generator = resolve_generators(spec.candidates)[name]
@@ -94,10 +135,12 @@ def open_chat(spec: Spec) -> Iterator[Chat]:
         store.prepare_for_writing()
     context, settings = generator.model.context or 0, resolved["generation"]
     new_tokens, beams = settings["max_tokens"] or DEFAULT_MAX_TOKENS, settings.get("beams", 1)
-    extent = Extent(context, new_tokens, context, "json_schema" in settings, beams, "logprobs" in settings)
+    has_schemas = "json_schema" in settings or bool(kit and resolved["tools"]["constrained"])
+    extent = Extent(context, new_tokens, context, has_schemas, beams, "logprobs" in settings)
     extent = with_adapters(extent, [generator])
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, ExitStack() as opened:
+        toolbox = opened.enter_context(Toolbox(kit.tools, kit.code)) if kit and kit.code else None
         built, place = build(generator, extent, store), seat(generator, scratch)
         logger.info("Loading the model on %s.", generator.engine.options.name)
         with load_engine(built, [place], extent, stream=True) as child:
-            yield Chat(child, place, planner, has_turns=resolved["chat_template"] is not None)
+            yield Chat(child, place, planner, toolbox, has_turns=bool(kit or resolved["chat_template"]))

@@ -25,6 +25,10 @@ class RowError(Exception):
     """One row cannot be evaluated. It is stored as failed, and the others go on."""
 
 
+class PromptTooLong(RowError):
+    """It does not fit the context."""
+
+
 class EngineError(Exception):
     """A child process could not do its job."""
 

@@ -16,7 +16,7 @@ from prefect_evals.planning.ledger import open_ledger
 from prefect_evals.planning.planner import Plan
 from prefect_evals.scoring.marking import Marking
 from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
-from prefect_evals.store.generations import stored_probe
+from prefect_evals.store.generations import steps_key, stored_probe
 from prefect_evals.store.runs import record_run
 from prefect_evals.store.store import FORMAT, Store
 from prefect_evals.store.versions import Manifest, read_manifest, row_schema, store_version, summarise, write_row_files
@@ -29,6 +29,7 @@ _CANDIDATE_CIRCUMSTANCES = {"model", "revision", "adapter", "tokenizer", "engine
 _BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {
     **dict.fromkeys(("data", "limit", "generation", "include_path"), True),
     "shots": {"data"},
+    "tools": {"folder", "system_file", "concurrency", "expected_in"},
     "scorers": {"__all__": {"folder": True, "of": {"folder"}}},
 }
 
@@ -93,6 +94,7 @@ def adapter_reports(plan: Plan) -> list[dict[str, Any]]:
 
 def _manifest(plan: Plan, markings: list[Marking], rows_digest: str) -> Manifest:
     resolved = _resolved(plan)
+    generators = {generator.key for generator in plan.generators.values()}
     counts = [each.tally.counts() for each in markings]
     return {
         "format": FORMAT,
@@ -107,7 +109,7 @@ def _manifest(plan: Plan, markings: list[Marking], rows_digest: str) -> Manifest
         "adapters": adapter_reports(plan),
         "resolved": resolved,
         "uses": {
-            "generators": sorted({generator.key for generator in plan.generators.values()}),
+            "generators": sorted(generators | {steps_key(key) for key in generators if plan.setups}),
             "builds": sorted(
                 {key for name, *_ in plan.groups() for key in build_keys(plan.generators[name], plan.extent(name))}
             ),

@@ -14,7 +14,11 @@ def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
+def number_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     import jsonschema
 
     try:
@@ -26,8 +30,9 @@ def _valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
 
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=1, strict=True)]
+Label = Annotated[Text, BeforeValidator(number_as_text)]
 Location = Annotated[Text, BeforeValidator(_path_as_text)]
-JsonSchema = Annotated[dict[str, JsonValue], Field(min_length=1), AfterValidator(_valid_schema)]
+JsonSchema = Annotated[dict[str, JsonValue], Field(min_length=1), AfterValidator(valid_schema)]
 
 
 class Section(BaseModel):

@@ -7,6 +7,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from prefect_evals.comparing.wording import Table, drift_table, gate_tables, verdict_line
+from prefect_evals.tools.transcript import FAULTS, UNANSWERED
 from prefect_evals.worker.probing import PROVES_NOTHING
 
 _ENDINGS = {"length": "`max_tokens`", "eos": "an end token", "unknown": "an unknown cause"}
@@ -66,7 +67,17 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
             by = ", ".join(f"{count} by {_ENDINGS.get(cause, cause)}" for cause, count in causes.items())
             advice = " Set `reasoning: {hold_stops: true}` on it." if "the stop" in by else ""
             lines.append(f"{who}: answers that ended in unfinished reasoning count as no answer: {by}.{advice}")
+        lines += [f"{who}: {line}" for line in _tool_notices(counts)]
     return lines + [line for entry in summary["metrics"] for line in _metric_notices(entry)] + probe_notices(summary)
+
+
+def _tool_notices(counts: Mapping[str, Any]) -> Iterator[str]:
+    for key, words, opening in (
+        ("endings", UNANSWERED, "conversations with no final answer"),
+        ("tool_faults", FAULTS, "errors in the use of tools"),
+    ):
+        if found := [f"{counts[key][name]} {word}" for name, word in words.items() if name in counts.get(key, ())]:
+            yield f"{opening}: {', '.join(found)}."
 
 
 def _metric_notices(entry: Mapping[str, Any]) -> Iterator[str]:

@@ -156,7 +156,7 @@ def compare(metrics, rows, their_metrics, their_rows, tolerance):
 
 
 @pytest.mark.parametrize("chat", [False, True], ids=["plain", "chat"])
-@pytest.mark.parametrize("name", built_in_names())
+@pytest.mark.parametrize("name", [name for name in built_in_names() if not name.startswith("bfcl")])
 def test_parity(setting, ours, name, chat):
     their_metrics, their_rows = theirs(setting, name, chat)
     cells = [name, "chat" if chat else "plain", len(setting.data[name][0])]

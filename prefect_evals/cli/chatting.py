@@ -38,6 +38,7 @@ def chat(
         candidate: The spec's candidate, if it has several.
         benchmark: The benchmark whose system prompt and settings apply, if the candidate has several.
         prompt: Ask this once, and end.
+        verbose: Show each step of a conversation with tools, and the engine's log.
         store: A store in which to find and keep builds. Default: the spec's, or none.
     """
     set_up_logs(verbose)
@@ -54,7 +55,8 @@ def chat(
     own |= flags.candidate() | next(iter(adapters.values()), {})
     own["generation"] = own.get("generation", {}) | settings.generation() | {"repeats": 1}
     top |= {key: value for key, value in (("store", store), ("seed", settings.seed)) if value is not None}
-    parts = {"candidates": {"model": own}, "benchmarks": {"input": shared | flags.benchmark() | {"data": "-"}}}
+    shared |= flags.benchmark(shared.pop("tools", None))
+    parts = {"candidates": {"model": own}, "benchmarks": {"input": shared | {"data": "-"}}}
     try:
         with without_spec_places(), open_chat(spec_from_flags(top | {"name": "chat"} | parts)) as opened:
             answered = [_answer(opened, text) for text in (_lines(opened) if prompt is None else [prompt])]
@@ -74,11 +76,11 @@ def _from_spec(source: str, candidate: str | None, benchmark: str | None) -> tup
     own = {key: each for key, each in spec.benchmarks.items() if name in spec.candidates_of(each)}
     if not own:  # It only judges.
         return spec.model_dump(include={"store", "seed"}), spec.candidates[name].model_dump(exclude={"prompt"}), {}
-    return (
-        spec.model_dump(include={"store", "seed"}),
-        spec.candidates[name].model_dump(exclude={"prompt"}),
-        own[_pick("benchmark", benchmark, own)].model_dump(include={"system", "chat", "generation", "truncate"}),
-    )
+    picked = own[_pick("benchmark", benchmark, own)]
+    shared = picked.model_dump(include={"system", "chat", "generation", "truncate"})
+    if picked.tools and picked.tools.functions:
+        shared["tools"] = picked.tools.model_dump(exclude={"column", "expected", "expected_in"})
+    return spec.model_dump(include={"store", "seed"}), spec.candidates[name].model_dump(exclude={"prompt"}), shared
 
 
 def _pick(noun: str, name: str | None, choices: Mapping[str, Any]) -> str:

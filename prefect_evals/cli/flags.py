@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 Repeatable = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
+_FLAGS_OF_KEYS = {"data": "input", "path": "adapter", "scale": "adapter_scale"}
+_FLAGS_OF_KEYS |= {"functions": "tools", "protocol": "tool_protocol"}
 _ADVICE_AS_FLAGS = {
+    "`protocol: json`": "--tool-protocol json",
+    "`protocol: native`": "--tool-protocol native",
+    "beside the spec": "in the working directory",
     "Set `merge: true`": "Add --merge",
     "`scale`": "--adapter-scale",
     "`engine.python`": "--engine-option python=PATH",
@@ -42,6 +47,9 @@ class ModelFlags:
         fold_system: Put the system prompt in the first user turn.
         chat: Use the model's chat template. Default: if it has one.
         truncate: `left` cuts the start of a prompt that does not fit.
+        tools: A function that the model may call, as MODULE:FUNCTION, or a tool's schema as JSON; repeatable.
+        tool_protocol: `native` or `json`. Default: native if the chat template has tools.
+        max_steps: The most steps in a conversation with tools. Default: 50.
     """
 
     model: str | None = None
@@ -57,6 +65,9 @@ class ModelFlags:
     fold_system: bool | None = None
     chat: Annotated[bool | None, Parameter(negative="--no-chat")] = None
     truncate: str | None = None
+    tools: Repeatable = None
+    tool_protocol: str | None = None
+    max_steps: int | None = None
 
     def candidate(self) -> dict[str, Any]:
         """The keys that were given, but for the adapter's."""
@@ -65,8 +76,13 @@ class ModelFlags:
         keys = {key: getattr(self, key) for key in ("model", "revision", "tokenizer", "context", "fold_system")}
         return _given(keys | {"engine": self._engine(), "system": self.system and literal(self.system)})
 
-    def benchmark(self) -> dict[str, Any]:
-        return _given({"chat": self.chat, "truncate": self.truncate})
+    def benchmark(self, tools: dict[str, Any] | None = None) -> dict[str, Any]:
+        """`tools` are a spec's, which the flags override."""
+        functions = self.tools and [_json_or_text(each) for each in self.tools]
+        given = _given({"functions": functions, "protocol": self.tool_protocol, "max_steps": self.max_steps})
+        if given and not (tools or functions):
+            raise InputError("--tool-protocol and --max-steps belong to tools. Name each with --tools.")
+        return _given({"chat": self.chat, "truncate": self.truncate, "tools": (tools or {}) | given or None})
 
     def adapters(self) -> dict[str, dict[str, Any]]:
         """By name, a candidate's keys for each adapter. One that has no name goes by its path."""
@@ -198,5 +214,5 @@ def _flag(keys: Sequence[str | int]) -> str:
     names = [key for key in keys if isinstance(key, str)][2:] or ["model"]
     if names[0] == "engine" and len(names) > 1:
         return f"--engine-option {names[1]}"
-    name = names[1] if names[0] in ("generation", "adapter") and len(names) > 1 else names[0]
-    return "--" + {"data": "input", "path": "adapter", "scale": "adapter_scale"}.get(name, name).replace("_", "-")
+    name = names[1] if names[0] in ("generation", "adapter", "tools") and len(names) > 1 else names[0]
+    return "--" + _FLAGS_OF_KEYS.get(name, name).replace("_", "-")

@@ -73,6 +73,8 @@ def generate(
     logger.info(
         "Wrote %s: %s", redact(output), "{generated} generated, {reused} reused, {failed} failed.".format(**counts)
     )
+    if summary["unanswered"]:
+        logger.warning("%d conversations have no final answer. See their `transcript`.", summary["unanswered"])
     if counts["failed"]:
         logger.error("Each failed record has a null answer, and the cause in %r.", error_field)
     return INCOMPLETE if counts["failed"] else 0

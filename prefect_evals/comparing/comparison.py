@@ -82,7 +82,7 @@ def _divergences(pairing: Pairing) -> dict[str, Any]:
     divergences = Divergences()
     for each in pairing.paired:
         for old, new in zip(pairing.before[each], pairing.after[each], strict=False):
-            divergences.add(old.output, new.output)
+            divergences.add(old.said, new.said)
     return divergences.entry()
 
 

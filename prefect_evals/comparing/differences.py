@@ -96,7 +96,8 @@ def _require_same_scores(pairing: Pairing, metric: str, before: Measure, after: 
 
 
 def _answers(rows: list[Row]) -> list[str | None]:
-    return [] if any(row.finish_reason in ("scored", "error") for row in rows) else [row.output for row in rows]
+    is_unknown = any(row.finish_reason in ("scored", "error") for row in rows)
+    return [] if is_unknown else [row.transcript or row.output for row in rows]
 
 
 def _fill_in(found: Difference, before: Measure, after: Measure, ids: list[str]) -> None:

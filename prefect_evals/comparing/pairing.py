@@ -7,12 +7,13 @@ from typing import Any
 from prefect_evals.comparing.sides import Reader, Row, Side
 from prefect_evals.jsontext import loads
 from prefect_evals.prompts.samples import Sampler
+from prefect_evals.scoring.metrics import CUT_OFF
 from prefect_evals.spec import Benchmark
 
 _ASKING_KEYS = ("prompt", "choices", "continuation", "document")
 ILLS: dict[str, Callable[[Row], bool]] = {
     "failed": lambda row: row.finish_reason == "error",
-    "cut_off": lambda row: row.finish_reason == "length",
+    "cut_off": lambda row: row.finish_reason in CUT_OFF,
     "truncated": lambda row: row.truncated,
 }
 
@@ -53,6 +54,9 @@ class Pairing:
         if old.input == new.input:
             return False
         first, second = loads(old.input), loads(new.input)
+        tools = [side.definition(self.benchmark).get("tools", {}) for side in self.sides]
+        if any(first.get(tools[0].get(key)) != second.get(tools[1].get(key)) for key in ("column", "expected")):
+            return True
         asked = [(sampler.asked(first), sampler.asked(second)) for sampler in self._samplers]
         if any(map(any, asked)):
             return any(one != other for one, other in asked)

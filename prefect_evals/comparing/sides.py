@@ -16,6 +16,7 @@ from prefect_evals.errors import InputError, suggest
 from prefect_evals.store.runs import find_version
 from prefect_evals.store.store import Store, slug
 from prefect_evals.store.versions import Manifest, download_row_file
+from prefect_evals.tools.transcript import all_it_said
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,11 @@ class Row(NamedTuple):
     truncated: bool
     scores: dict[str, float | None] | None
     counts: dict[str, str | None] | None
+    transcript: str | None
+
+    @property
+    def said(self) -> str | None:
+        return all_it_said(self.output, self.transcript)
 
 
 Samples = dict[str, list[Row]]

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import queue
+import signal
 import subprocess
 import threading
 from collections import deque
@@ -45,6 +46,13 @@ class Child:
         with contextlib.suppress(BrokenPipeError):
             assert self._process.stdin
             self._process.stdin.close()
+
+    def kill_its_group(self) -> None:
+        """With the processes that it started."""
+        # Until it has been waited for, no other process can have its id.
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def send(self, message: Any) -> None:
         assert self._process.stdin

@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import Store
+from prefect_evals.tools.setup import Setup
 from prefect_evals.worker.protocol import Extent
 
 RELEASE = version("prefect-evals")
@@ -44,6 +45,8 @@ class Job(BaseModel):
     """What `describe` must know of the model."""
     extent: Extent = Extent(0, 0, 0, False)
     shards: list[Shard] = Field(default_factory=list)
+    setups: dict[str, Setup] = Field(default_factory=dict)
+    is_fresh: bool = False
     release: str = RELEASE
 
     def missing(self, reports: Mapping[int, "Report"]) -> dict[int, int]:

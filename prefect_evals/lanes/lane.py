@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prefect_evals.background import Stopped
+from prefect_evals.background import Stopped, pause
 from prefect_evals.building import Build, build
 from prefect_evals.engines.child import Child
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.lanes.backlog import Backlog
 from prefect_evals.lanes.board import COMPLETE, Board, Job, Report
+from prefect_evals.lanes.conversations import Conversations
 from prefect_evals.lanes.devices import free_slot
 from prefect_evals.lanes.suspects import Suspects
-from prefect_evals.lanes.timing import IDLE, Stopwatch
+from prefect_evals.lanes.timing import IDLE, TOOLS, Stopwatch
 from prefect_evals.loading import Seat, load_engine, seat
 from prefect_evals.models.model import require_unchanged
 from prefect_evals.planning.generators import Generator
@@ -32,6 +33,7 @@ _SAVE_EVERY_ANSWERS = 10_000
 _FRUITLESS_TRIES = 3
 # Past this, the fault is taken to be the engine's.
 _BLAMED_IN_A_ROW = 5
+_CONVERSATIONS_AT_ONCE = 512
 
 
 class Lane:
@@ -50,6 +52,8 @@ class Lane:
         self._answers: list[Answer] = []
         self._failures: dict[str, str] = {}
         self._suspects = Suspects()
+        self._conversations = Conversations(job)
+        self._saved_at = time.monotonic()
 
     def run(self) -> None:
         """Leave no request that this lane could answer. A job with no shards is only built."""
@@ -57,7 +61,11 @@ class Lane:
             built = self._build()
             if self._job.shards:
                 self._stopwatch.enter(IDLE)
-                with free_slot(self._first.engine) as slot, tempfile.TemporaryDirectory() as scratch:
+                with (
+                    self._conversations,
+                    free_slot(self._first.engine) as slot,
+                    tempfile.TemporaryDirectory() as scratch,
+                ):
                     self._stopwatch.enter("load")
                     self._seat_generators(Path(scratch))
                     self._serve_until_done(built, slot)
@@ -125,12 +133,13 @@ class Lane:
             raise crash
         logger.warning("The engine broke, and is started again: %s", crash)
         if culprit:
-            self._backlog.save([], {culprit: f"this request keeps crashing the engine: {crash}"})
-            self._report.rows += 1
+            self._conversations.take([], {culprit: f"this request keeps crashing the engine: {crash}"})
+            self._save()
 
     def _serve(self, built: Build, slot: Slot | None) -> None:
         self._stopwatch.enter("load")
         self._suspects.engine_ended()
+        self._conversations.engine_ended()
         self._probing = None
         logger.info("Loading %s on %s.", ", ".join(self._generators), self._first.engine.options.name)
         with load_engine(built, list(self._seats.values()), self._job.extent, slot=slot) as child:
@@ -139,6 +148,7 @@ class Lane:
             except Stopped:
                 # Other lanes have answered these, and a second answer could differ by rounding from the published one.
                 if self._board.pulse() == COMPLETE:
+                    self._conversations.collect()
                     self._answers, self._failures = [], {}
                 raise
             finally:
@@ -151,13 +161,35 @@ class Lane:
         self._save()
         latest = None
         for handout in self._backlog.handouts(self._seats, lambda: self._stopwatch.enter(IDLE)):
+            if latest and not (handout and handout.generator == latest.generator.key):
+                yield from self._talk(latest, 0)
             if handout:
                 self._stopwatch.enter("generate")
                 latest = self._seats[handout.generator]
-                yield self._hand_out(latest, handout.requests)
+                for request in (request for request in handout.requests if request.loop):
+                    self._conversations.begin(latest.generator, request)
+                plain = [request for request in handout.requests if not request.loop]
+                yield self._hand_out(latest, plain + self._conversations.next_steps())
+                yield from self._talk(latest, _CONVERSATIONS_AT_ONCE)
             elif latest:
                 yield latest.shard([]) | {"alone": True}
                 self._save()
+        if latest:
+            yield from self._talk(latest, 0)
+
+    def _talk(self, seat: Seat, left: int) -> Iterator[dict[str, Any]]:
+        """Keep the conversations going until at most `left` remain."""
+        while (steps := self._conversations.next_steps()) or len(self._conversations) > left:
+            if steps:
+                yield self._hand_out(seat, steps)
+            elif self._suspects.any_running:
+                yield {"one_step": True}
+            else:
+                self._stopwatch.enter(TOOLS)
+                self._conversations.take_results(seconds=0.5)
+                self._stopwatch.enter("generate")
+                pause()
+                self._save_if_due()
 
     def _hand_out(self, seat: Seat, requests: list[Request]) -> dict[str, Any]:
         self._suspects.start(seat, requests)
@@ -165,7 +197,7 @@ class Lane:
 
     def _converse(self, child: Child) -> None:
         shards = self._shards()
-        saved_at = time.monotonic()
+        self._saved_at = time.monotonic()
         while "result" not in (message := child.receive(timeout=1)):
             if "wants" in message:
                 child.send(next(shards, None))
@@ -179,17 +211,13 @@ class Lane:
                     store_probe(self._store, generator.key, message["probe"])
             elif "answers" in message:
                 self._take_in(message)
-            if time.monotonic() - saved_at >= _SAVE_EVERY_SECONDS or len(self._answers) >= _SAVE_EVERY_ANSWERS:
-                self._save()
-                saved_at = time.monotonic()
+            self._save_if_due()
 
     def _take_in(self, message: dict[str, Any]) -> None:
         answers = [Answer(*answer) for answer in message["answers"]]
-        self._answers += answers
-        self._failures |= message["failures"]
+        self._conversations.take(answers, message["failures"])
         self._suspects.settle([*(answer.key for answer in answers), *message["failures"]])
         self._stopwatch.count(message["tokens"], message["first_token_waits"])
-        self._report.rows += len(answers) + len(message["failures"])
         self._report.tokens += message["tokens"]
         self._report.seconds = self._stopwatch.generating_seconds
         self._report.under_way = message["under_way"]
@@ -197,6 +225,21 @@ class Lane:
     def _probed_generators(self) -> list[Generator]:
         return [each.generator for each in self._seats.values() if each.adapter == self._probing]
 
+    def _collect(self) -> None:
+        answers, failures = self._conversations.collect()
+        self._answers += answers
+        self._failures |= failures
+        self._report.rows += len(answers) + len(failures)
+
+    def _save_if_due(self) -> None:
+        self._conversations.take_results()
+        self._collect()
+        if time.monotonic() - self._saved_at >= _SAVE_EVERY_SECONDS or len(self._answers) >= _SAVE_EVERY_ANSWERS:
+            self._save()
+
     def _save(self) -> None:
+        self._collect()
+        self._conversations.save()
         self._backlog.save(self._answers, self._failures)
         self._answers, self._failures = [], {}
+        self._saved_at = time.monotonic()

@@ -78,6 +78,8 @@ def job_for(plan: Plan, candidates: list[str], kind: Kind) -> Job:
         identities={name: plan.generators[name].identity for name in candidates},
         occasion=plan.occasion.name if plan.occasion else None,
         extent=plan.extent(candidates[0]),
+        setups=plan.setups,
+        is_fresh=plan.is_fresh,
     )
 
 

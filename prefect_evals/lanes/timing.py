@@ -8,13 +8,15 @@ from typing import Any
 PHASES = ("build", "load", "warm_up", "generate")
 IDLE = "wait"
 """For a device or for other lanes. It counts in no figure."""
+TOOLS = "tools"
+"""The engine waits, with every conversation's tool still running."""
 
 
 class Stopwatch:
     def __init__(self) -> None:
         self.phase = PHASES[0]
         self._since = time.monotonic()
-        self._seconds = dict.fromkeys((*PHASES, IDLE), 0.0)
+        self._seconds = dict.fromkeys((*PHASES, IDLE, TOOLS), 0.0)
         self._tokens = 0
         self._waits = array("f")
 
@@ -37,6 +39,7 @@ class Stopwatch:
         spread = {"min": min(waits), "median": statistics.median(waits), "max": max(waits)} if waits else {}
         return {
             "seconds": {phase: round(self._seconds[phase], 3) for phase in PHASES},
+            "tool_wait_seconds": round(self._seconds[TOOLS], 3),
             "output_tokens": self._tokens,
             "tokens_per_second": round(self._tokens / self._seconds["generate"], 1) if self._tokens else None,
             "time_to_first_token": {name: round(seconds, 4) for name, seconds in spread.items()} or None,

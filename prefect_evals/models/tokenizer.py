@@ -29,6 +29,8 @@ class Tokenizer:
     special_tokens: dict[str, str]
     bos_id: int | None
     eos_id: int | None
+    tool_template: str | None = None
+    """Where it has another for tool use."""
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
         backend = _backend(self.file)
@@ -48,7 +50,7 @@ class Tokenizer:
 
 def load_tokenizer(source: Path) -> Tokenizer:
     files = {path.name: file_digest(path) for path in files_like(source, SMALL_FILES) if _may_shape_tokens(path)}
-    key = digest(files, version("transformers"), version("tokenizers"))
+    key = digest(files, version("transformers"), version("tokenizers"), [*Tokenizer.__annotations__])
     try:
         saved = cached_folder(
             "tokenizers", key, lambda out: run_job(sys.executable, "save_tokenizer", source=source, out=out)
@@ -65,7 +67,8 @@ def adapted_tokenizer(base: Tokenizer, adapter: Path) -> Tokenizer:
     saved = [path.read_text(encoding="utf-8") for path in files_like(adapter, ["chat_template.jinja"])]
     templates = [own and own.chat_template, *saved, read_json(adapter / "tokenizer_config.json").get("chat_template")]
     template = next((text for text in templates if isinstance(text, str)), base.chat_template)
-    return replace(own or base, chat_template=template)
+    for_tools = base.tool_template if template == base.chat_template else None
+    return replace(own or base, chat_template=template, tool_template=(own and own.tool_template) or for_tools)
 
 
 @functools.lru_cache(maxsize=4)

@@ -57,11 +57,14 @@ def _seen(row: dict[str, Any], position: int, candidate: Candidate) -> Seen:
     listed, greedy = row.pop("expected"), row.pop("greedy")
     expected = Expected(*json.loads(listed)) if listed else Expected([] if row["target"] is None else [row["target"]])
     answer: str | None = ""
-    if (values := row["loglikelihoods"]) is None:
+    if (values := row["loglikelihoods"]) is None and not row["transcript"]:
         answer = _after_reasoning(row["output"] or "", row["prompt"], candidate)
     else:
         answer = row["output"] or ""
-    return Seen(row, answer, Case(answer or "", expected, row["input"], position, values or (), greedy or ()))
+    case = Case(
+        answer or "", expected, row["input"], position, values or (), greedy or (), transcript=row["transcript"]
+    )
+    return Seen(row, answer, case)
 
 
 def _after_reasoning(output: str, prompt: str | None, candidate: Candidate) -> str | None:

@@ -25,7 +25,8 @@ CREATE TABLE IF NOT EXISTS rows (
 );
 CREATE TABLE IF NOT EXISTS requests (key PRIMARY KEY, generator, tokens, settings);
 CREATE TABLE IF NOT EXISTS outcomes (
-    key PRIMARY KEY, fresh, output, finish_reason, stop, prompt_tokens, output_tokens, logprobs, error, likelihoods
+    key PRIMARY KEY, fresh, output, finish_reason, stop, prompt_tokens, output_tokens, logprobs, error, likelihoods,
+    transcript
 );
 CREATE TABLE IF NOT EXISTS stored (key PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS batches_read (uri PRIMARY KEY);
@@ -110,9 +111,9 @@ class Ledger:
 
     def add_answers(self, answers: Iterable[Answer], *, fresh: bool) -> None:
         self._sql_many(
-            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, ?, NULL, ? FROM requests WHERE key = ?",
+            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ? FROM requests WHERE key = ?",
             (
-                (fresh, a.text, a.finish_reason, a.stop, a.counted_prompt, a.output_tokens, *_odds(a), a.key)
+                (fresh, a.text, a.finish_reason, a.stop, a.counted_prompt, a.output_tokens, *_details(a), a.key)
                 for a in answers
             ),
         )
@@ -134,16 +135,19 @@ class Ledger:
     def extent(self, generators: list[str]) -> Extent:
         """Over all their requests, answered or not."""
         select = """SELECT max(prompt), max(new), max(prompt + new), count(schema), max(beams), count(logprobs),
-                           count(scored), count(*) - count(scored) FROM (
+                           count(scored), count(*) - count(scored), max(reach) FROM (
                         SELECT length(tokens) / 4 AS prompt, json_extract(settings, '$.max_tokens') AS new,
                                json_extract(settings, '$.json_schema') AS schema,
                                json_extract(settings, '$.beams') AS beams,
                                json_extract(settings, '$.logprobs') AS logprobs,
-                               json_type(settings, '$.continuations') AS scored
+                               json_type(settings, '$.continuations') AS scored,
+                               json_extract(json_extract(settings, '$.loop'), '$.reach') AS reach
                         FROM requests WHERE generator IN (SELECT value FROM json_each(?)))"""
         found = self._sql(select, (json.dumps(generators),)).fetchone()
-        prompt, new, total, schemas, beams, logprobs, scored, generated = found
-        extent = Extent(prompt or 0, new or 0, total or 0, schemas > 0, beams or 1, logprobs > 0)
+        prompt, new, total, schemas, beams, logprobs, scored, generated, reach = found
+        # A conversation may grow to the whole context.
+        prompt, total = (max(each or 0, reach or 0) for each in (prompt, total))
+        extent = Extent(prompt, new or 0, total, schemas > 0, beams or 1, logprobs > 0)
         return extent._replace(scores=scored > 0, generates=generated > 0 or not scored)
 
     def add_failures(self, errors: Mapping[str, str]) -> None:
@@ -207,7 +211,7 @@ class Ledger:
                            ELSE 'error' END AS finish_reason,
                       stop, coalesce(r.error, o.error) AS error,
                       coalesce(r.prompt_tokens, o.prompt_tokens) AS prompt_tokens, output_tokens, truncated, logprobs,
-                      likelihoods, position, expected
+                      likelihoods, position, expected, transcript
                FROM rows r JOIN samples USING (benchmark, position) LEFT JOIN outcomes o USING (key)
                WHERE benchmark = :benchmark {"AND candidate = :candidate" if candidate else ""}
                ORDER BY position, repeat""",
@@ -221,12 +225,13 @@ class Ledger:
             yield row | {"truncated": bool(row["truncated"]), "token_ids": token_ids, "logprobs": logprobs}
 
 
-def _odds(answer: Answer) -> tuple[str | None, str | None]:
+def _details(answer: Answer) -> tuple[str | None, ...]:
     return (
         None if answer.logprobs is None else json.dumps([answer.token_ids, answer.logprobs]),
         None
         if answer.loglikelihoods is None
         else json.dumps([answer.loglikelihoods, answer.greedy, answer.top_tokens]),
+        answer.transcript,
     )
 
 

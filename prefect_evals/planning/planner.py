@@ -15,6 +15,7 @@ from prefect_evals.adapters.matches import with_each_match
 from prefect_evals.bridge.rows import TaskPlanner
 from prefect_evals.bridge.tasks import Tasks
 from prefect_evals.data.formats import Fields
+from prefect_evals.data.joining import with_expected
 from prefect_evals.data.sources import Record, read_records
 from prefect_evals.errors import InputError, suggest, within
 from prefect_evals.planning.descriptions import Describe, as_answer, question_for_a_server, remember
@@ -25,11 +26,14 @@ from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.lookup import read_new_answers
 from prefect_evals.planning.occasions import Occasion, find_occasion
 from prefect_evals.planning.rows import RowPlanner
+from prefect_evals.planning.tool_rows import ToolPlanner
 from prefect_evals.prompts.doubts import doubts_about
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.scoring.base import Scorer
-from prefect_evals.spec import Spec
+from prefect_evals.spec import Benchmark, Spec
 from prefect_evals.store.store import Store
+from prefect_evals.tools.kit import Kit
+from prefect_evals.tools.setup import Setup
 from prefect_evals.worker.protocol import Extent
 
 logger = logging.getLogger(__name__)
@@ -62,6 +66,8 @@ class Plan:
     tasks: dict[str, Tasks] = field(default_factory=dict)
     """By benchmark, for those that lm-eval defines."""
     tracings: list[Tracing] = field(default_factory=list)
+    setups: dict[str, Setup] = field(default_factory=dict)
+    """By their keys, for the benchmarks with tools."""
 
     @property
     def has_second_pass(self) -> bool:
@@ -117,6 +123,7 @@ class Plan:
         """The candidates that can share one loaded engine: a model with all its adapters."""
         # An engine builds grammars, and a server's client spells words, from one vocabulary.
         has_schemas = any("json_schema" in each["generation"] for by in self.resolved.values() for each in by.values())
+        has_schemas |= any(setup.is_constrained for setup in self.setups.values())
         groups: dict[tuple[object, ...], list[str]] = {}
         for name, generator in self.generators.items():
             model, merged = generator.model, generator.merged_adapter
@@ -150,6 +157,7 @@ def make_plan(
     judgings: list[tuple[str, Judging]] = []
     samplers: dict[str, Sampler] = {}
     planners: dict[tuple[str, str], RowPlanner] = {}
+    kits: dict[str, Kit] = {}
     with open_ledger(plan.ledger) as ledger:
         for name, benchmark in spec.benchmarks.items():
             with within(f"benchmark {name!r}"):
@@ -158,17 +166,14 @@ def make_plan(
                 if benchmark.lm_eval_task is not None:
                     tasks = plan.tasks[name] = Tasks(benchmark)
                     spec.benchmarks[name], plan.scorers[name] = tasks.benchmark, tasks.scorers
-                records = plan.tasks[name].records() if name in plan.tasks else read_records(benchmark.data or "")
+                records = plan.tasks[name].records() if name in plan.tasks else _records_of(benchmark)
                 plan.available[name] = _add_samples(plan, name, records, samplers[name], ledger)
                 _, first = next(ledger.samples(name))
                 judgings += [(name, Judging(spec, name, judge, first)) for judge in benchmark.judges]
+                kits |= {name: Kit(benchmark.tools)} if benchmark.tools else {}
         for name, candidate in plan.pairs():
             with within(_place(name, candidate)):
-                planners[name, candidate] = (
-                    TaskPlanner(plan.tasks[name], spec.candidates[candidate], spec.seed)
-                    if name in plan.tasks
-                    else RowPlanner(spec.benchmarks[name], spec.candidates[candidate], spec.seed)
-                )
+                planners[name, candidate] = _planner(plan, name, candidate, kits.get(name))
                 planners[name, candidate].refuse_if_none_works(record for _, record in ledger.samples(name))
         _warn_of_doubtful_templates(plan, ledger)
         for name, resolved in resolve_generators(spec.candidates, describe, Store(store)).items():
@@ -178,6 +183,9 @@ def make_plan(
                 with within(_place(name, candidate)):
                     plan.resolved[name][candidate] = planner.bind(generator)
                     planner.refuse_if_none_works(record for _, record in ledger.samples(name))
+                if isinstance(planner, ToolPlanner):
+                    plan.setups[planner.loop.setup.key] = planner.loop.setup
+        _warn_of_unlike_protocols(plan)
         for name, judging in judgings:
             with within(f"benchmark {name!r}, judge {judging.judge.candidate!r}"):
                 bound = judging.planner.bind(plan.generators[judging.judge.candidate])
@@ -190,6 +198,32 @@ def make_plan(
                 _add_rows(plan, name, sampler, planners, ledger, route)
         _look_up(plan, ledger, plan.generators)
     return plan
+
+
+def _records_of(benchmark: Benchmark) -> Iterator[Record]:
+    if (tools := benchmark.tools) and tools.expected_in:
+        return with_expected(str(benchmark.data), tools.expected_in, str(benchmark.id), str(tools.expected))
+    return read_records(benchmark.data or "")
+
+
+def _planner(plan: Plan, name: str, candidate: str, kit: Kit | None) -> RowPlanner:
+    benchmark, keys = plan.spec.benchmarks[name], (plan.spec.candidates[candidate], plan.spec.seed)
+    if name in plan.tasks:
+        return TaskPlanner(plan.tasks[name], *keys)
+    return ToolPlanner(kit, benchmark, *keys) if kit else RowPlanner(benchmark, *keys)
+
+
+def _warn_of_unlike_protocols(plan: Plan) -> None:
+    for name, by_candidate in plan.resolved.items():
+        ways = {
+            candidate: each["tools"]["protocol"] + ", constrained" * each["tools"]["constrained"]
+            for candidate, each in by_candidate.items()
+            if "tools" in each
+        }
+        if len(set(ways.values())) > 1:
+            listed = "; ".join(f"{candidate}: {way}" for candidate, way in ways.items())
+            advice = "To compare like with like, set `protocol` and `constrain`."
+            logger.warning("Benchmark %r: the candidates use tools in different ways (%s). %s", name, listed, advice)
 
 
 def _look_up(plan: Plan, ledger: Ledger, candidates: Collection[str]) -> None:
@@ -213,6 +247,7 @@ def _tracings(plan: Plan) -> Iterator[Tracing]:
         raise InputError(f"drift: `reference` must be one of two or more candidates on a benchmark. {hint}")
     for candidate, generator in plan.generators.items():
         own = [name for name in plan.spec.benchmarks if plan.reference_on(name) and plan.settings(name, candidate)]
+        own = [name for name in own if not plan.spec.benchmarks[name].tools]
         for name in own if own and can_trace(candidate, generator) else ():
             is_chat = bool(plan.resolved[name][candidate]["chat_template"])
             yield Tracing(name, plan.spec.drift.reference, candidate, generator, is_chat=is_chat)

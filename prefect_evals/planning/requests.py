@@ -9,8 +9,8 @@ from prefect_evals.worker.likelihoods import common_length
 from prefect_evals.worker.protocol import Request
 
 
-def make_request(generator: Generator, prompt: Encoded, fields: Settings, draw: tuple[int, str, int]) -> Request:
-    """`draw` is the run's seed, the sample's id and the repeat. `fields` holds only the settings that act."""
+def make_request(generator: Generator, prompt: Encoded, fields: Settings, draw: tuple[int | str, ...]) -> Request:
+    """`draw` is the run's seed, the sample's id, the repeat and any step. `fields` holds only the settings that act."""
     fields = fields | {"max_tokens": prompt.max_tokens}
     if prompt.messages:
         fields["messages"] = prompt.messages

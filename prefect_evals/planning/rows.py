@@ -12,7 +12,7 @@ from prefect_evals.models.compiled import require_context_logits
 from prefect_evals.planning.generators import Generator
 from prefect_evals.planning.ledger import PlannedRow
 from prefect_evals.planning.requests import make_request, scoring_request
-from prefect_evals.planning.settings import reasoning_fields, request_fields, resolve_settings
+from prefect_evals.planning.settings import reasoning_fields, request_fields, resolve_settings, with_held_stops
 from prefect_evals.prompts.continuations import Continuations
 from prefect_evals.prompts.expectations import Expectations
 from prefect_evals.prompts.messages import Conversation
@@ -81,7 +81,7 @@ class RowPlanner:
         row = PlannedRow()
         try:
             expected = self._expected(sample)
-            is_plain = len(expected.targets) < 2 and not expected.choices and expected.text is None
+            is_plain = len(expected.targets) < 2 and not (expected.choices or expected.calls) and expected.text is None
             row = row._replace(target=expected.target, expected=None if is_plain else _as_json(expected))
             self._check_targets(expected)
             if not self._generator:
@@ -98,11 +98,7 @@ class RowPlanner:
     def _to_generate(self, row: PlannedRow, sample: Sample, generator: Generator) -> Planned:
         encoded = self._prompter.encode(row.prompt or "", self._settings["max_tokens"])
         row = row._replace(prompt_tokens=len(encoded.token_ids) or None, truncated=encoded.truncated)
-        fields, reasoning = self._fields, self._candidate.reasoning
-        if reasoning and reasoning.hold_stops and "stop" in fields:
-            fields = fields | {
-                "hold_stops": ["" if reasoning.is_opened_by(row.prompt) else reasoning.start, reasoning.end]
-            }
+        fields = with_held_stops(self._fields, self._candidate.reasoning, row.prompt)
         repeats = range(self._settings.get("repeats", 1))
         requests = [make_request(generator, encoded, fields, (self._seed, sample.id, each)) for each in repeats]
         return [(row._replace(key=request.key), request) for request in requests]
@@ -134,9 +130,8 @@ class RowPlanner:
         return self._prompter.pairs(sample, expected)
 
     def _check_targets(self, expected: Expected) -> None:
-        for scorer in self._benchmark.scorers:
-            for target in expected.targets:
-                scorer.check_target(target)
+        for scorer in self._benchmark.all_scorers:
+            scorer.check_expected(expected)
 
     def _stored_answer(self, fields: Fields) -> str:
         column = str(self._candidate.column)

@@ -29,7 +29,7 @@ _ALWAYS_RECORDED: Settings = {
 _NEUTRAL = {"top_p": 1, "repetition_penalty": 1, "repeats": 1, "beams": 1}
 # What each setting can stand beside, or cannot.
 _BESIDE_BEAMS = {"beams", "max_tokens", "stop", "stop_token_ids", "keep_special_tokens"}
-_AGAINST_A_SCHEMA = {"min_tokens", "ignore_eos", "stop_token_ids", "bad_words"}
+AGAINST_A_SCHEMA = {"min_tokens", "ignore_eos", "stop_token_ids", "bad_words"}
 
 
 def resolve_settings(benchmark: Benchmark, candidate: Candidate) -> Settings:
@@ -44,7 +44,7 @@ def resolve_settings(benchmark: Benchmark, candidate: Candidate) -> Settings:
         raise InputError("`repeats` of a greedy answer would all be equal. Set `temperature` too, or remove it.")
     if active.get("min_tokens", 0) > (limit := active.get("max_tokens", DEFAULT_MAX_TOKENS)):
         raise InputError(f"`min_tokens` is above the {limit} of `max_tokens`. Lower it, or raise that.")
-    for name, rivals in {"beams": set(active) - _BESIDE_BEAMS, "json_schema": set(active) & _AGAINST_A_SCHEMA}.items():
+    for name, rivals in {"beams": set(active) - _BESIDE_BEAMS, "json_schema": set(active) & AGAINST_A_SCHEMA}.items():
         if name in active and rivals:
             raise InputError(f"`{name}` cannot be combined with `{min(rivals)}`. Remove one of them.")
     if any("\\n" in stop for stop in given.stop or ()):
@@ -93,6 +93,12 @@ def reasoning_fields(reasoning: Reasoning | None, generator: Generator) -> Setti
             "ids, or set `reasoning: false` to score all the text."
         )
     return {"kept_ids": sorted(kept)} if kept else {}
+
+
+def with_held_stops(fields: Settings, reasoning: Reasoning | None, prompt: str | None) -> Settings:
+    if not (reasoning and reasoning.hold_stops and "stop" in fields):
+        return fields
+    return fields | {"hold_stops": ["" if reasoning.is_opened_by(prompt) else reasoning.start, reasoning.end]}
 
 
 def _active(settings: Settings) -> Settings:

@@ -26,6 +26,12 @@ def turn(role: str, content: str) -> Message:
     return {"role": role, "content": content}
 
 
+def with_description(system: list[Message], description: str) -> list[Message]:
+    return (
+        [turn("system", "\n\n".join([*(each["content"] for each in system), description]))] if description else system
+    )
+
+
 class Conversation:
     def __init__(self, benchmark: Benchmark, candidate: Candidate) -> None:
         prompt = benchmark.prompt if candidate.prompt is None else candidate.prompt

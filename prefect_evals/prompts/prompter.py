@@ -1,15 +1,14 @@
 """The one place where a sample becomes a prompt, and a prompt becomes token ids."""
 
-import json
 from collections.abc import Callable
 from typing import NamedTuple
 
-from prefect_evals.errors import InputError, RowError
+from prefect_evals.errors import InputError, PromptTooLong, RowError
 from prefect_evals.jsontext import storable
 from prefect_evals.models.model import Model
-from prefect_evals.prompts.chat import ChatTemplate, folded
+from prefect_evals.prompts.chat import ChatTemplate, as_json
 from prefect_evals.prompts.expectations import Expectations
-from prefect_evals.prompts.messages import Conversation, Message, turn
+from prefect_evals.prompts.messages import Conversation, Message, turn, with_description
 from prefect_evals.prompts.samples import Sample
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark, Candidate
@@ -52,9 +51,7 @@ class Prompter:
         turns = [*turns[:-1], turns[-1] | {"content": turns[-1]["content"] + ending}]
         description, shots = self._conversation.description(sample.record.fields), self._shot_turns(sample)
         if self.apply_chat:
-            if description:
-                system = [turn("system", "\n\n".join([*(each["content"] for each in system), description]))]
-            return self.apply_chat(system + shots + turns)
+            return self.apply_chat(with_description(system, description) + shots + turns)
         if len(turns) > 1 or len(shots) > 2 * len(sample.shots):
             raise RowError("a conversation of several turns needs a chat template. Turn `chat` on, or give one")
         opening = "".join(f"{each['content']}\n\n" for each in system) + description
@@ -74,14 +71,14 @@ class Prompter:
     def _as_json(self, messages: list[Message], *, add_generation_prompt: bool = True) -> str:
         if not add_generation_prompt:
             raise InputError("with `api: chat` an answer cannot be given its start. Set `api: completions`.")
-        return json.dumps(folded(messages) if self._fold_system else messages, ensure_ascii=False, default=float)
+        return as_json(messages, fold_system=self._fold_system)
 
     def _shot_turns(self, sample: Sample) -> list[Message]:
         messages = []
         for shot in sample.shots:
             try:
                 *earlier, asked = self._conversation.turns(shot.fields)
-                targets, _, _, text = self._expectations.of(shot.fields)
+                targets, _, _, text, _ = self._expectations.of(shot.fields)
             except RowError as error:
                 raise InputError(f"the shot at {shot.place}: {error}") from None
             if targets and text is not None:
@@ -90,25 +87,29 @@ class Prompter:
         return messages
 
     def encode(self, prompt: str, max_tokens: int | None) -> Encoded:
-        tokenizer, context = self._model.tokenizer, self._model.context
-        require_whole_characters(prompt)
-        if not (tokenizer and context):
-            return Encoded([], max_tokens or DEFAULT_MAX_TOKENS, False, prompt)
-        ids = tokenizer.encode(prompt, add_special_tokens=not self.apply_chat)
-        if not ids:
-            raise RowError("the prompt is empty. Fill in the record, or remove it")
-        require_known_tokens(ids, self._model)
-        truncated = len(ids) + (max_tokens or 1) > context
-        if truncated and not self._truncate:
-            raise RowError(
-                f"the prompt has {len(ids)} tokens, and with {max_tokens or 1} new it exceeds the context of "
-                f"{context}. Shorten it, lower `max_tokens`, or set `truncate: left`"
-            )
-        if truncated:
-            room = context - (max_tokens or min(DEFAULT_MAX_TOKENS, context // 2))
-            bos = int(ids[0] == tokenizer.bos_id and room > 1)
-            ids = ids[:bos] + ids[len(ids) - room + bos :]
-        return Encoded(ids, max_tokens or min(DEFAULT_MAX_TOKENS, context - len(ids)), truncated)
+        return encode_prompt(self._model, prompt, max_tokens, is_chat=bool(self.apply_chat), truncate=self._truncate)
+
+
+def encode_prompt(model: Model, prompt: str, max_tokens: int | None, *, is_chat: bool, truncate: bool) -> Encoded:
+    tokenizer, context = model.tokenizer, model.context
+    require_whole_characters(prompt)
+    if not (tokenizer and context):
+        return Encoded([], max_tokens or DEFAULT_MAX_TOKENS, False, prompt)
+    ids = tokenizer.encode(prompt, add_special_tokens=not is_chat)
+    if not ids:
+        raise RowError("the prompt is empty. Fill in the record, or remove it")
+    require_known_tokens(ids, model)
+    truncated = len(ids) + (max_tokens or 1) > context
+    if truncated and not truncate:
+        raise PromptTooLong(
+            f"the prompt has {len(ids)} tokens, and with {max_tokens or 1} new it exceeds the context of "
+            f"{context}. Shorten it, lower `max_tokens`, or set `truncate: left`"
+        )
+    if truncated:
+        room = context - (max_tokens or min(DEFAULT_MAX_TOKENS, context // 2))
+        bos = int(ids[0] == tokenizer.bos_id and room > 1)
+        ids = ids[:bos] + ids[len(ids) - room + bos :]
+    return Encoded(ids, max_tokens or min(DEFAULT_MAX_TOKENS, context - len(ids)), truncated)
 
 
 def require_known_tokens(ids: list[int], model: Model) -> None:
@@ -123,7 +124,7 @@ def require_whole_characters(prompt: str) -> None:
 
 def _require_chat(benchmark: Benchmark) -> None:
     problem = "with `api: chat` the server makes the prompt"
-    if benchmark.use and not benchmark.chat:
+    if benchmark.use and benchmark.chat is False:
         raise InputError(
             f"{problem}, and {benchmark.use} is plain by default. Set `chat: true`, or `api: completions`."
         )

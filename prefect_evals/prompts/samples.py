@@ -53,6 +53,8 @@ class Sampler:
         if self._benchmark.lm_eval_task:
             return fields
         scored = self._expectations.fields_read(fields)
+        if (tools := self._benchmark.tools) and tools.column:
+            scored |= {tools.column: fields.get(tools.column)}
         if self._prompt:
             return self._prompt.fields_read(fields) | scored
         try:

@@ -8,12 +8,25 @@ from typing import Any
 
 from prefect_evals.comparing.sides import Reader, Side, candidates_in
 from prefect_evals.reporting.content import Content
+from prefect_evals.scoring.metrics import CUT_OFF
+from prefect_evals.tools.transcript import as_lines
 
 MARKS = {"broken": "broken", "fixed": "fixed", "cut_off": "cut off", "failed": "failed"}
 _MOST_SAMPLES = 1000
 _MOST_BYTES = 12_000_000
 _MOST_CHARACTERS = 4000
-_COLUMNS = ("sample_id", "repeat", "input", "prompt", "target", "output", "error", "finish_reason", "scores")
+_COLUMNS = (
+    "sample_id",
+    "repeat",
+    "input",
+    "prompt",
+    "target",
+    "output",
+    "error",
+    "finish_reason",
+    "scores",
+    "transcript",
+)
 
 Place = tuple[str, str]
 """A benchmark and a sample's id."""
@@ -71,11 +84,12 @@ def _texts(reader: Reader, content: Content, chosen: list[Place]) -> dict[Place,
         marks = {} if side.manifest is not content.manifest else content.marks[benchmark, side.candidate]
         for sample_id, group in itertools.groupby(rows, lambda row: row["sample_id"]):
             repeats = list(group)
-            row = max(repeats, key=lambda row: row["finish_reason"] in ("error", "length"))
+            row = max(repeats, key=lambda row: row["finish_reason"] in ("error", *CUT_OFF))
             sample = samples[benchmark, sample_id]
             sample |= {key: sample.get(key) or _clipped(row[key]) for key in ("input", "prompt", "target")}
             sample["answers"][content.baseline_label if side == content.baseline else side.candidate] = {
                 **{key: _clipped(row[key]) for key in ("output", "error")},
+                "transcript": _clipped(row["transcript"] and as_lines(row["transcript"])),
                 "scores": {metric: score for metric, score in (row["scores"] or {}).items() if score is not None},
                 "marks": [word for mark, word in MARKS.items() if sample_id in marks.get(mark, ())],
                 "repeat": f"repeat {row['repeat'] + 1} of {len(repeats)}" if repeats[1:] else None,

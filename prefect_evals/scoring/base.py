@@ -22,6 +22,8 @@ class Expected(NamedTuple):
     right: Sequence[int] = ()
     text: str | None = None
     """The continuation or the document."""
+    calls: str | None = None
+    """The expected calls, as JSON."""
 
     @property
     def target(self) -> str | None:
@@ -44,6 +46,7 @@ class Case:
     """The answers of all the sample's rows."""
     verdicts: Mapping[str, Sequence[tuple[str | None, str | None]]] = field(default_factory=dict)
     """By metric: each reply of a judge, or why there is none."""
+    transcript: str | None = None
 
     @cached_property
     def fields(self) -> dict[str, Any]:
@@ -84,6 +87,11 @@ class Scorer(Section):
         return True
 
     @property
+    def needs_key(self) -> str | None:
+        """Of its benchmark, besides a target."""
+        return None
+
+    @property
     def higher_is_better(self) -> bool:
         return True
 
@@ -92,6 +100,10 @@ class Scorer(Section):
 
     def check_target(self, target: str) -> None:
         """Raise `RowError` for a target that no output could match."""
+
+    def check_expected(self, expected: Expected) -> None:
+        for target in expected.targets:
+            self.check_target(target)
 
     def score(self, output: str, target: str) -> Score:
         raise NotImplementedError

@@ -13,12 +13,13 @@ from prefect_evals.scoring.overlap import Bleu, Chrf, MacroF1, Rouge, TokenF1
 from prefect_evals.scoring.repeats import Majority, PassAtK
 from prefect_evals.scoring.scorers import Choice, Contains, Exact, Number, Regex
 from prefect_evals.scoring.structured import Json
+from prefect_evals.scoring.tool_use import ToolArguments, ToolFormat, ToolName, ToolSteps
 from prefect_evals.section import chosen_by_name
 
 _OF_DOCUMENTS = ("word_perplexity", "byte_perplexity", "bits_per_byte")
 _NAMED: list[type[Scorer]] = [
     *(Exact, Contains, Regex, Number, Choice, Math, TokenF1, MacroF1, Rouge, Bleu, Chrf, Json),
-    *(PassAtK, Majority, Judge, Acc, AccNorm, Probability),
+    *(PassAtK, Majority, Judge, Acc, AccNorm, Probability, ToolName, ToolArguments, ToolFormat, ToolSteps),
 ]
 SCORERS = {kind.model_fields["name"].default: kind for kind in _NAMED}
 SCORERS |= dict.fromkeys(("perplexity", *_OF_DOCUMENTS), Perplexity)
@@ -28,6 +29,10 @@ AnyScorer = Annotated[SerializeAsAny[Scorer], chosen_by_name("scorer", SCORERS, 
 
 def read_scorer(value: Any) -> Scorer:
     return TypeAdapter[Scorer](AnyScorer).validate_python(value)
+
+
+def scorers_of_tools(*, has_expected: bool) -> list[Scorer]:
+    return [ToolName(), ToolArguments(), ToolFormat()] if has_expected else [ToolFormat()]
 
 
 DEFAULT_SCORERS: dict[Kind, list[Scorer]] = {

@@ -18,7 +18,7 @@ from pydantic import Field, JsonValue
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import as_text
-from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer
+from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Expected, Mark, Scorer
 from prefect_evals.section import Location
 
 GROUP = "prefect_evals.scorers"
@@ -57,12 +57,12 @@ class Function(Scorer):
         return function
 
     @cached_property
-    def _takes_the_record(self) -> bool:
-        return "record" in inspect.signature(self._function).parameters
+    def _takes(self) -> set[str]:
+        return {"record", "transcript"} & inspect.signature(self._function).parameters.keys()
 
     def prepare(self, repeats: int) -> None:
         try:
-            inspect.signature(self._function).bind("", "", **self._keywords("{}"))
+            inspect.signature(self._function).bind("", "", **self._keywords(Case("", Expected())))
         except Exception as error:  # The user's module can raise anything.
             raise InputError(
                 f"it cannot be used ({type(error).__name__}: {error}). It must be a function of (output, target), in "
@@ -82,10 +82,8 @@ class Function(Scorer):
         return None if self.lower_is_better else super().mark_failed(case)
 
     def _mark(self, case: Case, target: str | None) -> Mark:
-        if (
-            not case.answer.strip()
-            or (result := self._function(case.answer, target, **self._keywords(case.input))) is None
-        ):
+        is_empty = not (case.answer.strip() or (case.transcript and "transcript" in self._takes))
+        if is_empty or (result := self._function(case.answer, target, **self._keywords(case))) is None:
             return Mark(*NO_ANSWER)
         value, extracted = result if isinstance(result, tuple) and len(result) == 2 else (result, case.answer.strip())
         value = value.item() if hasattr(value, "item") else value
@@ -93,8 +91,9 @@ class Function(Scorer):
             raise RowError(f"it returned {repr(result)[:60]}. Return a finite number, or None for no answer")
         return Mark(float(value), None if extracted is None else as_text(extracted))
 
-    def _keywords(self, record: str) -> dict[str, Any]:
-        return self.options | ({"record": json.loads(record)} if self._takes_the_record else {})
+    def _keywords(self, case: Case) -> dict[str, Any]:
+        texts = {"record": case.input, "transcript": case.transcript or "null"}
+        return self.options | {name: json.loads(texts[name]) for name in self._takes}
 
 
 def users_scorer(name: str) -> type[Function] | None:

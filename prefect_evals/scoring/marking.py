@@ -16,6 +16,7 @@ from prefect_evals.scoring.drift import DriftTally, Odds
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.scoring.totals import Pooled
+from prefect_evals.tools.transcript import all_it_said
 
 Row = dict[str, Any]
 
@@ -46,7 +47,10 @@ class Marking:
             is_given = own["finish_reason"] == "scored" and row["output"] is None
             source = benchmark if is_given else tracing_name(benchmark)
             found = (ledger.odds(source, each["candidate"], each["position"], each["repeat"]) for each in (theirs, own))
-            outputs = (output_of(theirs), row["output"])
+            outputs = (
+                all_it_said(output_of(theirs), theirs["transcript"]),
+                all_it_said(row["output"], row["transcript"]),
+            )
             yield row | {"drift": self.drift.add(outputs, *(odds and Odds(*odds) for odds in found))}
 
     def _scored_rows(self, ledger: Ledger) -> Iterator[Row]:

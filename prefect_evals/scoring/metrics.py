@@ -1,12 +1,15 @@
 """Running totals over one candidate's rows on one benchmark, or on one group of it."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from prefect_evals.scoring.base import Mark, Scorer
+from prefect_evals.tools.transcript import faults_in
 
+CUT_OFF = ("length", "context")
 _HEALTH = ("expected", "failed", "cut_off", "truncated", "empty", "unfinished_reasoning", "end_unknown")
 
 
@@ -41,17 +44,22 @@ class Tally:
         self._health: Counter[str] = Counter(dict.fromkeys(_HEALTH, 0))
         self._metrics = [_Metric(scorer) for scorer in scorers]
         self._reasoning_ended_by: Counter[str] = Counter()
+        self._endings: Counter[str] = Counter()
+        self._tool_faults: Counter[str] = Counter()
         self._first_error: str | None = None
 
     def add(self, row: Mapping[str, Any], answer: str | None, marks: Sequence[Mark | None], cluster: Hashable) -> None:
         """`answer` is `None` where the reasoning has not ended."""
         reason, has_failed = row["finish_reason"], bool(row["error"])
         self._first_error = self._first_error or row["error"]
-        is_text = not has_failed and row["loglikelihoods"] is None
+        ending = row["transcript"] and json.loads(row["transcript"])["ending"]
+        self._endings.update(filter(None, [ending]))
+        self._tool_faults.update(faults_in(row["transcript"]))
+        is_text = not has_failed and row["loglikelihoods"] is None and ending != "call"
         found = {
             "expected": True,
             "failed": has_failed,
-            "cut_off": reason == "length",
+            "cut_off": reason in CUT_OFF,
             "truncated": row["truncated"],
             "empty": is_text and answer is not None and not answer.strip(),
             "unfinished_reasoning": is_text and answer is None,
@@ -65,7 +73,8 @@ class Tally:
 
     def counts(self) -> dict[str, Any]:
         causes = {"first_error": self._first_error, "reasoning_ended_by": dict(self._reasoning_ended_by)}
-        return self._names | self._health | causes
+        of_tools = {"endings": dict(self._endings), "tool_faults": dict(self._tool_faults)} if self._endings else {}
+        return self._names | self._health | causes | of_tools
 
     def metrics(self) -> list[dict[str, Any]]:
         shared = self._names | self._health | {"n": self._health["expected"]}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, SerializeAsAny, field_validator
 
 from prefect_evals.errors import InputError, RowError
-from prefect_evals.scoring.base import Case, Mark, Scorer
+from prefect_evals.scoring.base import Case, Expected, Mark, Scorer
 from prefect_evals.scoring.totals import Mean
 from prefect_evals.section import Count
 
@@ -30,6 +30,10 @@ class _OverRepeats(Scorer):
         return self.of.needs_target
 
     @property
+    def needs_key(self) -> str | None:
+        return self.of.needs_key
+
+    @property
     def fewest_repeats(self) -> int:
         return 2
 
@@ -38,8 +42,8 @@ class _OverRepeats(Scorer):
             raise InputError(f"it needs `repeats` of {self.fewest_repeats} or more, with a `temperature`. Set those")
         self.of.prepare(repeats)
 
-    def check_target(self, target: str) -> None:
-        self.of.check_target(target)
+    def check_expected(self, expected: Expected) -> None:
+        self.of.check_expected(expected)
 
     def mark(self, case: Case) -> Mark:
         return self.of.mark(case)

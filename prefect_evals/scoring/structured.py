@@ -33,12 +33,12 @@ def _at(value: Any, path: str) -> Any:
     return _at(value[head], rest) if dot and isinstance(value, dict) and head in value else _ABSENT
 
 
-def _equal(first: Any, second: Any) -> bool:
+def equal_as_json(first: Any, second: Any) -> bool:
     """To Python, true is 1."""
     if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_equal(first[key], second[key]) for key in first)
+        return first.keys() == second.keys() and all(equal_as_json(first[key], second[key]) for key in first)
     if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(_equal, first, second))
+        return len(first) == len(second) and all(map(equal_as_json, first, second))
     return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
 
 
@@ -75,11 +75,15 @@ class Json(Scorer):
             return NO_ANSWER
         if not self._validator.is_valid(value):
             return Score(0.0, text)
-        agree = [_equal(_at(value, path), each) for path, each in self._wanted(target).items()] if self.fields else [1]
+        agree = (
+            [equal_as_json(_at(value, path), each) for path, each in self._wanted(target).items()]
+            if self.fields
+            else [1]
+        )
         return Score(sum(agree) / len(agree), text)
 
     def same_answer(self, first: str, second: str) -> bool:
-        return _equal(_parse(first), _parse(second))
+        return equal_as_json(_parse(first), _parse(second))
 
     def _wanted(self, target: str) -> dict[str, Any]:
         if not isinstance(value := _parse(target), dict) or not value:

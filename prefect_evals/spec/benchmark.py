@@ -9,17 +9,18 @@ from pydantic import BeforeValidator, Field, model_validator
 from prefect_evals.generation import Generation
 from prefect_evals.prompts.templates import Templates, TemplateText
 from prefect_evals.scoring.base import Kind, Scorer
-from prefect_evals.scoring.catalogue import DEFAULT_SCORERS, AnyScorer
+from prefect_evals.scoring.catalogue import DEFAULT_SCORERS, AnyScorer, scorers_of_tools
 from prefect_evals.scoring.judge import Judge
-from prefect_evals.section import Count, Location, Section, Text, one_or_many
+from prefect_evals.section import Count, Label, Location, Section, Text, number_as_text, one_or_many
 from prefect_evals.spec.builtin import LM_EVAL, with_built_in
+from prefect_evals.spec.tools import Tools
 
 _KEYS_OF_TASKS = ("prompt", "description", "target", "target_index", "choices", "continuation", "document")
 _UNUSED: dict[Kind, tuple[str, ...]] = {
     "generation": ("target_index",),
-    "choices": ("generation",),
-    "continuation": ("generation", "target", "target_index"),
-    "document": ("generation", "shots", "system", "truncate", *_KEYS_OF_TASKS[:-1]),
+    "choices": ("generation", "tools"),
+    "continuation": ("generation", "tools", "target", "target_index"),
+    "document": ("generation", "tools", "shots", "system", "truncate", *_KEYS_OF_TASKS[:-1]),
 }
 
 
@@ -29,10 +30,6 @@ def _data_source(value: Any) -> Any:
     if not value or not isinstance(value, str | os.PathLike):
         raise ValueError("expected a path, URL or glob, or {hub: ID, split: NAME}")
     return os.fspath(value)
-
-
-def _number_as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
 
 
 class HubData(Section):
@@ -61,7 +58,7 @@ class Shots(Section):
 
 class Benchmark(Section):
     use: Text | None = None
-    version: Annotated[Text, BeforeValidator(_number_as_text)] | None = None
+    version: Label | None = None
     include_path: Location | None = None
     data: DataSource | None = None
     id: Text | None = None
@@ -72,10 +69,11 @@ class Benchmark(Section):
     shots: Shots | None = None
     target: Templates | None = None
     choices: Templates | None = None
-    target_index: Annotated[TemplateText, BeforeValidator(_number_as_text)] | None = None
+    target_index: Annotated[TemplateText, BeforeValidator(number_as_text)] | None = None
     continuation: TemplateText | None = None
     document: TemplateText | None = None
     generation: Generation = Generation()
+    tools: Tools | None = None
     truncate: Literal["left"] | None = None
     scorers: Annotated[list[AnyScorer], one_or_many] = Field(default_factory=list)
     group_by: Text | None = None
@@ -99,6 +97,8 @@ class Benchmark(Section):
 
     @property
     def all_scorers(self) -> list[Scorer]:
+        if self.tools and not self.scorers:
+            return scorers_of_tools(has_expected=bool(self.tools.expected))
         return self.scorers or (DEFAULT_SCORERS[self.kind] if self.has_answer else [])
 
     @property
@@ -115,7 +115,7 @@ class Benchmark(Section):
         given = self.model_dump(exclude_defaults=True)
         if self.lm_eval_task is not None:
             shots = [f"shots.{key}" for key in ("pick", "same", "spare") if key in given.get("shots", {})]
-            if unused := [key for key in _KEYS_OF_TASKS if key in given] + shots:
+            if unused := [key for key in (*_KEYS_OF_TASKS, "tools") if key in given] + shots:
                 raise ValueError(f"lm-eval's task decides `{unused[0]}`. Remove it, and change the task's YAML")
             return self
         if self.data is None or (self.shots and self.shots.data is None):
@@ -131,6 +131,18 @@ class Benchmark(Section):
             needs = "shots" if self.shots else "scorers"
             raise ValueError(f'`{needs}` need the expected answer. Add one, such as target: "{{{{ label }}}}"')
         require_fitting(self.scorers, self.kind)
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_tools(self) -> Self:
+        given = ["tools"] * bool(self.tools) + ["tools.expected"] * bool(self.tools and self.tools.expected)
+        for scorer in self.scorers:
+            if scorer.needs_key and scorer.needs_key not in given:
+                raise ValueError(f"the scorer {scorer.name!r} needs `{scorer.needs_key}`. Add that, or remove it")
+        if self.tools and (self.truncate or (self.shots and self.shots.count)):
+            raise ValueError(f"`{'truncate' if self.truncate else 'shots'}` has no use beside `tools`. Remove it")
+        if self.tools and self.tools.expected_in and not (self.id and isinstance(self.data, str)):
+            raise ValueError("`tools.expected_in` pairs files' records by `id`. Give both, or set it to null")
         return self
 
 

@@ -21,7 +21,18 @@ from prefect_evals.spec.builtin import LM_EVAL
 from prefect_evals.spec.schema import Spec
 
 Keys = Sequence[str | int]
-_LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "adapter", "path", "data", "hub", "include_path")
+_LOCATION_KEYS = (
+    "spec",
+    "store",
+    "model",
+    "tokenizer",
+    "adapter",
+    "path",
+    "data",
+    "hub",
+    "include_path",
+    "system_file",
+)
 _FILES_OF_ENGINES = ("ca_file", "cert_file", "key_file", "calibration")
 _QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
 
@@ -34,12 +45,18 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any] | Spec) -> Spec
         return validate(source)
     location = absolute(os.fspath(source))
     shown = redact(os.fspath(source))
+    text, content = read_yaml(location, shown, "spec")
+    return validate(content, location, lambda keys: f"{shown}, line {_line_of(text, keys)}: {_dotted(keys)}")
+
+
+def read_yaml(location: str, shown: str, noun: str) -> tuple[str, Any]:
+    """Its text and its content."""
     fs, path = filesystem(location)
     try:
         text = fs.cat_file(path).decode("utf-8-sig")
-        content = YAML(typ="safe").load(text)
+        return text, YAML(typ="safe").load(text)
     except FileNotFoundError:
-        raise InputError(f"There is no spec at {shown}. Check the path.") from None
+        raise InputError(f"There is no {noun} at {shown}. Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{shown} is not UTF-8 text. Save it as UTF-8.") from None
     except YAMLError as error:
@@ -49,8 +66,7 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any] | Spec) -> Spec
         advice = "Keep one." if isinstance(error, DuplicateKeyError) else f"Check the indentation. {_QUOTING_HINT}"
         raise InputError(redact(f"{place}: not valid YAML: {problem}. {advice}")) from None
     except Exception as error:  # Each kind of file system raises its own.
-        raise InputError(redact(f"Cannot read the spec {shown}: {error}")) from None
-    return validate(content, location, lambda keys: f"{shown}, line {_line_of(text, keys)}: {_dotted(keys)}")
+        raise InputError(redact(f"Cannot read the {noun} {shown}: {error}")) from None
 
 
 def without_secrets(content: Any, key: str = "") -> Any:
@@ -159,10 +175,12 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
 
 
 def _anchor_code(benchmark: dict[str, Any], base: str | None) -> None:
-    """A team's lm-eval tasks and its own scorers."""
+    """A team's lm-eval tasks, and its own scorers and tools."""
     benchmark["include_path"] = benchmark["include_path"] and absolute(benchmark["include_path"], base)
     if (use := benchmark["use"] or "").startswith(LM_EVAL) and use.endswith((".yaml", ".yml")):
         benchmark["use"] = LM_EVAL + absolute(use.removeprefix(LM_EVAL), base)
-    for scorer in benchmark["scorers"]:
-        if "folder" in (innermost := scorer.get("of", scorer)) and not (base and is_url(base)):
-            innermost["folder"] = absolute(innermost["folder"] or ".", base)
+    if tools := benchmark["tools"]:
+        tools["system_file"] = tools["system_file"] and absolute(tools["system_file"], base)
+    for section in [*(scorer.get("of", scorer) for scorer in benchmark["scorers"]), tools or {}]:
+        if "folder" in section and not (base and is_url(base)):
+            section["folder"] = absolute(section["folder"] or ".", base)

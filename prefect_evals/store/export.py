@@ -54,4 +54,4 @@ def _with_objects(row: dict[str, Any]) -> dict[str, Any]:
     # What is null in both belongs to another benchmark.
     own = [metric for metric in row["scores"] or () if any(row[column][metric] is not None for column in _BY_METRIC)]
     by_metric = {column: {metric: row[column][metric] for metric in own} for column in _BY_METRIC}
-    return row | {"input": loads(row["input"])} | by_metric
+    return row | {column: loads(row.get(column) or "null") for column in ("input", "transcript")} | by_metric

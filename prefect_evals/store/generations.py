@@ -9,6 +9,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from prefect_evals.jsontext import digest
 from prefect_evals.store.store import Store
 from prefect_evals.worker.protocol import Answer
 
@@ -27,6 +28,8 @@ _SCHEMA = pa.schema(
         "loglikelihoods": pa.list_(pa.float64()),
         "greedy": pa.list_(pa.bool_()),
         "top_tokens": pa.int64(),
+        "calls": pa.string(),
+        "transcript": pa.string(),
     }
 )
 
@@ -38,6 +41,11 @@ def store_answers(store: Store, generator: str, answers: list[Answer]) -> None:
     name = _batch_name(hashlib.sha256(content.getvalue()).hexdigest())
     with store.writing(f"generations/{generator}/{name}") as scratch:
         scratch.write_bytes(content.getvalue())
+
+
+def steps_key(generator: str) -> str:
+    """Under which its conversations' steps and tool results lie, so that only a lane with a loop reads them."""
+    return digest(generator, "steps")
 
 
 def store_probe(store: Store, generator: str, outcome: dict[str, Any]) -> None:

@@ -48,6 +48,7 @@ def row_schema(metrics: Sequence[str]) -> pa.Schema:
             "drift": pa.struct(
                 {"diverges_at": pa.int32(), "logprob": pa.float64(), "tokens": pa.int32(), "top_tokens": pa.int32()}
             ),
+            "transcript": pa.string(),
         }
     )
 

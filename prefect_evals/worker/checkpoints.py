@@ -86,6 +86,7 @@ def save_tokenizer(source: str, out: str) -> None:
     template = tokenizer.chat_template
     facts = {
         "chat_template": template.get("default") if isinstance(template, dict) else template,
+        "tool_template": template.get("tool_use") if isinstance(template, dict) else None,
         "special_tokens": {name: token for name, token in tokenizer.special_tokens_map.items() if token},
         "bos_id": tokenizer.bos_token_id,
         "eos_id": tokenizer.eos_token_id,

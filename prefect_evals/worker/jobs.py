@@ -15,6 +15,7 @@ from prefect_evals.worker.checkpoints import list_layers, save_tokenizer
 from prefect_evals.worker.merging import merge
 from prefect_evals.worker.probing import probe_request
 from prefect_evals.worker.protocol import Closable, Needs
+from prefect_evals.worker.tool_host import host
 
 Options = dict[str, Any]
 
@@ -36,6 +37,7 @@ def main(job: str) -> None:
             "list_layers": list_layers,
             "merge": merge,
             "serve": functools.partial(_serve, send),
+            "tools": functools.partial(host, send),
         }
         send({"result": jobs[job](**arguments)})
     except EngineError as error:

@@ -127,6 +127,7 @@ class OpenAiRunner(ConcurrentRunner):
         schema = request.json_schema and {"name": "answer", "schema": json.loads(request.json_schema), "strict": True}
         given = {
             "stop": self._stops(request),
+            "tools": request.tools and json.loads(request.tools),
             "presence_penalty": request.presence_penalty,
             "frequency_penalty": request.frequency_penalty,
             "logit_bias": dict(request.logit_bias),
@@ -167,11 +168,13 @@ class OpenAiRunner(ConcurrentRunner):
             raise RowError("the server's content filter withheld the answer")
         counts = _count(reply.get("usage"), "prompt_tokens"), _count(reply.get("usage"), "completion_tokens")
         answer = Answer(request.key, storable(text), *self._ending(request, choice), None, None, *counts)
+        if request.tools and (calls := choice["message"].get("tool_calls")):
+            answer = answer._replace(calls=json.dumps(calls))
         return Update(request.key, [], whole=answer)
 
     def _ending(self, request: Request, choice: dict[str, Any]) -> tuple[str, str | None]:
         if (reason := choice.get("finish_reason")) != "stop":
-            return "length" if reason == "length" else "unknown", None
+            return {"length": "length", "tool_calls": "eos"}.get(str(reason), "unknown"), None
         # The standard says "stop" for an end token too. vLLM and SGLang each add what matched.
         matched = [choice[name] for name in ("stop_reason", "matched_stop") if name in choice]
         if matched and matched[0] in request.stop:

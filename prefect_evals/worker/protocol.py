@@ -41,7 +41,11 @@ class Request:
     hold_stops: tuple[str, str] | None = None
     """The marks around the reasoning, in which no stop applies. The first is empty if the prompt has given it."""
     kept_ids: list[int] = field(default_factory=list)
-    """Special tokens that stay in the text, because they mark the reasoning."""
+    """Special tokens that stay in the text, because they mark the reasoning or a call."""
+    tools: str | None = None
+    """JSON, beside `messages`."""
+    loop: str | None = None
+    """JSON, if this is a whole conversation with tools. Its lane holds it, and gives the engine each step."""
 
     @property
     def sure_stops(self) -> list[str]:
@@ -69,6 +73,9 @@ class Answer(NamedTuple):
     """For each continuation, whether each of its tokens was the likeliest."""
     top_tokens: int | None = None
     """How many of all those tokens were."""
+    calls: str | None = None
+    """JSON: the `tool_calls` that a server read."""
+    transcript: str | None = None
 
     @property
     def output_tokens(self) -> int | None:

@@ -39,6 +39,10 @@ class Server:
             self._prepare(adapter)
         self._send({"phase": "generate"})
         while shard := next_shard():
+            # The lane may have new requests after any step.
+            if shard.get("one_step"):
+                self._step()
+                continue
             self._add(shard["adapter"], shard["tokenizer"], [Request(**request) for request in shard["requests"]])
             is_alone = self._stream or shard.get("alone")
             while self._watchers and (is_alone or not self._runner.wants_requests()):

@@ -43,7 +43,9 @@ function answerBox(name, answer, nodes) {
   const facts = element("span", "", [...scores, answer.repeat].filter(Boolean).join(" · "));
   const tags = answer.marks.map((mark) => element("span", `tag ${mark}`, mark));
   const text = answer.output ? element("pre", "", ...nodes) : element("p", "hint", "no text");
-  return element("div", "", element("h4", "", name, facts, ...tags), text, answer.error && element("pre", "error", answer.error));
+  const steps = answer.transcript && element("details", "steps", element("summary", "", "steps"), element("pre", "", answer.transcript));
+  if (steps) steps.open = !answer.output;
+  return element("div", "", element("h4", "", name, facts, ...tags), text, steps, answer.error && element("pre", "error", answer.error));
 }
 
 function card(sample) {
@@ -68,7 +70,7 @@ function filter() {
   const sought = byId("search").value.toLowerCase();
   matches = samples.filter((sample) => {
     const answers = [answerOf(sample, name), answerOf(sample, baseline)];
-    const texts = [sample.id, sample.input, sample.prompt, sample.target, ...answers.flatMap((each) => [each?.output, each?.error])];
+    const texts = [sample.id, sample.input, sample.prompt, sample.target, ...answers.flatMap((each) => [each?.output, each?.error, each?.transcript])];
     const hasMark = !mark || answers.some((each) => each?.marks.includes(mark));
     const isSought = texts.some((text) => text?.toLowerCase().includes(sought));
     return answers.some(Boolean) && [sample.benchmark, ""].includes(benchmark) && hasMark && isSought;
