@@ -118,5 +118,5 @@ def _scope(marked: dict[tuple[str, str | None], list[Place]], kept: set[Place], 
     kinds = "".join(f", {shown[mark]:,} of {there[mark]:,} {word}" for mark, word in MARKS.items() if there[mark])
     return (
         f"This page holds {len(kept):,} of {total:,} samples, the first of each kind in the order of the data{kinds}. "
-        "The figures above count them all, and `prefect-evals export` writes them all."
+        "The figures above count them all, and the export command writes them all."
     )

@@ -102,7 +102,8 @@ class Loop:
                     raise RowError(f"step {len(steps) + 1}: {error}") from None
                 ending = _Ending("context")
                 break
-            steps.append(step := {"output": answer.text, "finish_reason": answer.finish_reason, "calls": []})
+            step: Step = {"output": answer.text, "finish_reason": answer.finish_reason, "calls": []}
+            steps.append(step)
             reading, ending = self._read(protocol, prompt, answer, step)
             if ending or "fault" in step:
                 messages = [*messages, turn("assistant", reading.text)]

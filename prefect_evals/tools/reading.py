@@ -113,7 +113,8 @@ def _takes_text(schema: Any) -> bool:
 
 
 def read_mistral(text: str, tools: Mapping[str, Tool]) -> Reading:
-    calls, end = [], 0
+    calls: list[Call] = []
+    end = 0
     while (found := text.find("[TOOL_CALLS]", end)) >= 0:
         start = found + len("[TOOL_CALLS]")
         named = _MISTRAL_NAME.match(text, start)
