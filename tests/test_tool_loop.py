@@ -4,10 +4,14 @@ import io
 import json
 
 import psutil
+import pytest
 from project import has_ended, read_jsonl, rows_of, wait_for, write_jsonl
 from tooling import TOOLS, WEATHER, asking, calls_made, final, open_shop, step, transcript_of
 
+from prefect_evals.errors import EngineError
+from prefect_evals.spec.tools import Tools
 from prefect_evals.tables import notices
+from prefect_evals.tools.toolbox import Toolbox
 
 TWO_STEPS = {'"total": 4': final("done"), '"total": 8': final("dear"), "<buy": step("price", item="tea")}
 
@@ -176,3 +180,12 @@ def test_transcripts_reach_export_the_report_and_compare(project):
     assert read_jsonl(project.folder / "rows.jsonl")[0]["transcript"]["ending"] == "call"
     project.cli("report", "demo", "--output", "report.html")
     assert r"weather.now({\"city\": \"\u003c/script>\"}) -> not run" in (project.folder / "report.html").read_text()
+
+
+def test_a_lane_refuses_other_code_than_was_planned_with(project):
+    open_shop(project, {})
+    tools = Tools(functions=["shop:price"], folder=str(project.folder))
+    with Toolbox(tools) as planned:
+        (project.folder / "rates.py").write_text("FACTOR = 2\n")
+    with pytest.raises(EngineError, match="not what the flow read"):
+        Toolbox(tools, planned.code)

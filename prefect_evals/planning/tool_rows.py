@@ -4,7 +4,7 @@ import contextlib
 import json
 from typing import Any
 
-from prefect_evals.errors import InputError, RowError
+from prefect_evals.errors import InputError, PromptTooLong, RowError
 from prefect_evals.jsontext import dumps
 from prefect_evals.planning.generators import Generator
 from prefect_evals.planning.ledger import PlannedRow
@@ -50,7 +50,8 @@ class ToolPlanner(RowPlanner):
         elif dialect != "json" and (kept := _special_marks(generator)):
             settings["kept_ids"] = sorted({*settings.get("kept_ids", ()), *kept})
         setup = Setup(
-            tools=self._kit.tools,
+            # Its URL may hold a secret, and a lane has its text.
+            tools=self._kit.tools.model_copy(update={"system_file": None}),
             listed=self._kit.listed,
             code=self._kit.code,
             dialect=dialect,
@@ -143,7 +144,11 @@ class ToolPlanner(RowPlanner):
         return self.loop.first_prompt(self._opening(sample))
 
     def _to_generate(self, row: PlannedRow, sample: Sample, generator: Generator) -> Planned:
-        requests = [self.loop.request(self._opening(sample, each)) for each in range(self._settings.get("repeats", 1))]
+        openings = [self._opening(sample, each) for each in range(self._settings.get("repeats", 1))]
+        try:
+            requests = [*map(self.loop.request, openings)]
+        except PromptTooLong as error:
+            raise RowError(str(error).replace("set `truncate: left`", "offer fewer tools")) from None
         return [(row._replace(key=each.key, prompt_tokens=len(each.token_ids) or None), each) for each in requests]
 
 
