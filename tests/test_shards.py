@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from prefect_evals.data.sources import Record
 from prefect_evals.lanes import backlog
 from prefect_evals.lanes.backlog import Backlog
 from prefect_evals.lanes.board import Board, Job, Mark, Report
@@ -119,3 +120,15 @@ def test_an_engine_that_reloads_goes_back_to_an_adapter_only_after_waiting(tmp_p
 def test_gpus_are_shared_out(monkeypatch, visible, names, options, expected):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert [slot.environment.get("CUDA_VISIBLE_DEVICES") for slot in gpu_slots(names.split(), **options)] == expected
+
+
+def test_rows_that_were_half_read_do_not_lock_the_ledger(tmp_path):
+    with open_ledger(path := tmp_path / "ledger.sqlite") as ledger:
+        for position in range(5):
+            ledger.add_sample("quiz", position, str(position), Record("", {}))
+        half_read = ledger.samples("quiz")
+        next(half_read)
+    with open_ledger(path) as ledger:
+        ledger.mark_read("batch")
+    with open_ledger(path) as ledger:
+        assert ledger.has_read("batch")

@@ -13,7 +13,7 @@ from prefect_evals import InputError, Spec
     ("keys", "message"),
     [
         ({"promt": "x"}, "benchmarks.quiz.promt: unknown key. Did you mean 'prompt'?"),
-        ({"top": {"gate": {"baseline": "tiny"}}}, "gate: unknown key"),
+        ({"top": {"gates": {"baseline": "tiny"}}}, "gates: unknown key"),
         ({"candidate": {"pools": "x"}}, "candidates.tiny.pools: unknown key"),
         ({"generation": {"max_token": 1}}, "Did you mean 'max_tokens'?"),
         ({"generation": {"max_tokens": 0}}, "generation.max_tokens: Input should be greater than or equal to 1"),

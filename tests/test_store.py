@@ -44,6 +44,9 @@ def test_a_version_is_a_dataset(project):
         "loglikelihoods": None,
         "token_ids": None,
         "logprobs": None,
+        "counts": None,
+        "drift": None,
+        "transcript": None,
     }
     manifest = json.loads(Path(summary["uri"], "manifest.json").read_text())
     ((path, sha256),) = manifest["files"].items()

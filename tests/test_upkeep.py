@@ -46,7 +46,7 @@ def age(project, days):
 def test_verify_passes_a_sound_store(project):
     run_built(project)
     report = project.json("verify")
-    unchecked = {path for path in files_of(project) if path.endswith(("README.md", "store.json"))}
+    unchecked = {path for path in files_of(project) if path.endswith(("README.md", "store.json", ".html"))}
     assert (report["damaged"], report["checked"]) == ([], len(files_of(project) - unchecked))
 
 

@@ -4,6 +4,7 @@ import errno
 import json
 import sqlite3
 import struct
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -72,8 +73,18 @@ class PackedRequest(NamedTuple):
 
 class Ledger:
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._sql = connection.execute
+        self._connection = connection
         self._sql_many = connection.executemany
+        self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
+
+    def close(self) -> None:
+        """A cursor that is half read would keep its lock, past its connection, until it is collected."""
+        for cursor in list(self._cursors):
+            cursor.close()
+
+    def _sql(self, statement: str, values: Any = ()) -> sqlite3.Cursor:
+        self._cursors.add(cursor := self._connection.execute(statement, values))
+        return cursor
 
     def count_identity(self, benchmark: str, identity: str, place: str) -> tuple[int, str]:
         """Return how many earlier samples had this identity, and the place of the first."""
@@ -241,7 +252,8 @@ def open_ledger(path: Path) -> Iterator[Ledger]:
     try:
         with FileLock(path.with_suffix(".lock")), closing(sqlite3.connect(path)) as connection:
             connection.executescript(_TABLES)
-            yield Ledger(connection)
+            with closing(Ledger(connection)) as ledger:
+                yield ledger
             connection.commit()
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
