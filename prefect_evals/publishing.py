@@ -14,6 +14,7 @@ from prefect_evals.jsontext import digest
 from prefect_evals.lanes.timing import PHASES
 from prefect_evals.planning.ledger import open_ledger
 from prefect_evals.planning.planner import Plan
+from prefect_evals.scoring.base import Scorer
 from prefect_evals.scoring.marking import Marking
 from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
 from prefect_evals.store.generations import steps_key, stored_probe
@@ -134,9 +135,15 @@ def _resolved(plan: Plan) -> dict[str, Any]:
         name: benchmark.model_dump(mode="json", exclude=_BENCHMARK_CIRCUMSTANCES, exclude_none=True)
         | {"available": plan.available[name], "candidates": plan.resolved[name]}
         | ({"use": plan.tasks[name].identity} if name in plan.tasks else {})
+        | _code_of(plan.scorers[name])
         for name, benchmark in spec.benchmarks.items()
     }
     return spec.model_dump(include={"name", "seed", "max_failed", "drift"}, exclude_none=True) | {
         "candidates": candidates,
         "benchmarks": benchmarks,
     }
+
+
+def _code_of(scorers: list[Scorer]) -> dict[str, Any]:
+    digests = {each.metric_name: each.code for each in scorers if each.code}
+    return {"scorer_code": digests} if digests else {}

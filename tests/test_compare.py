@@ -59,9 +59,11 @@ def test_with_no_prompt_any_field_but_the_answers_is_content(project):
     ],
 )
 def test_what_cannot_be_compared_gives_no_number(project, before, after, problem):
-    (project.folder / "own.py").write_text("def score(output, target): return output == target")
+    (project.folder / "own.py").write_text(
+        scorer := "def score(output, target): return BEST * (output == target)\nBEST = 1"
+    )
     first = version_of(project, answers(5), **before)
-    (project.folder / "own.py").write_text("def score(output, target): return 0.5")
+    (project.folder / "own.py").write_text(f"{scorer} / 2")
     found = project.json("compare", f"{first}:old", version_of(project, answers(6), **after) + ":new")
     assert found["comparisons"][0]["difference"] is None
     assert problem in " ".join(found["notices"])

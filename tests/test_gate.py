@@ -148,6 +148,7 @@ def test_promote_refuses(project):
         (GATE | {"floors": {"bleu": 30}}, "no gated candidate has the metric 'bleu'"),
         (GATE | {"baseline": "odl"}, "Did you mean 'old'"),
         (GATE | {"baseline": "other@live:old"}, "no version of 'other'"),
+        (GATE | {"baseline": "demo:old"}, "would pass on the next run"),
         (GATE | {"candidates": ["nwe"]}, "Did you mean 'new'"),
         (GATE | {"candidates": ["old"]}, "no candidate but the baseline"),
         (GATE | {"promote": "Live!"}, "lower-case"),
@@ -169,3 +170,27 @@ def test_check_warns_of_a_margin_that_decides_nothing(project, rows, margin, war
     else:
         assert "warnings" not in project.json("check", spec)
         assert project.cli("run", spec)[0] == 0
+
+
+@pytest.mark.parametrize(("floor", "warning"), [(80, "own units"), (0.99, "would need 368")])
+def test_check_warns_of_a_floor_that_nothing_can_pass(project, floor, warning):
+    assert warning in project.cli("check", columns(project, answers(50), {"floors": {"exact": floor}}, ("new",)))[1]
+
+
+def test_a_gate_with_no_keys_is_refused(project):
+    assert "`gate` is empty" in project.cli("check", columns(project, answers(3), top={"gate": None}))[2]
+
+
+def test_a_pass_hides_no_lost_samples_metrics_or_scorers(project):
+    def gate(records, scorers, **keys):
+        return publish(project, records, LIVE | {"promote": None}, ("new",), scorers=scorers, **keys)[1]["gate"]
+
+    (own := project.folder / "own.py").write_text("def same(output, target): return output == target")
+    project.json("promote", version_of(project, answers(300), names=("new",), scorers=["exact", "own:same"]), "live")
+    assert "also has quiz.same, which this run does not check" in gate(answers(300), ["exact"])["reason"]
+    assert "100 of 300 samples are missing" in gate(answers(300)[:200], ["exact"], limit=1000)["reason"]
+    own.write_text("def same(output, target):  # A comment changes nothing.\n    return output == target")
+    assert "is the baseline already" in gate(answers(300), ["exact", "own:same"])["reason"]
+    own.write_text("def same(output, target): return 1")
+    reworded = [each | {"new": "maybe"} for each in answers(300)]
+    assert "the scorer changed" in gate(reworded, ["own:same"])["reason"]

@@ -49,6 +49,9 @@ def notices_of(pairing: Pairing, differences: list[Difference]) -> Iterator[str]
     for key, words in _UNPAIRED.items():
         if ids := getattr(pairing, key):
             yield f"{pairing.benchmark}: {_left_out(ids, words)}"
+    before, after = (side.definition(pairing.benchmark).get("cluster") for side in pairing.sides)
+    if before != after:
+        yield f"{pairing.benchmark}: the sides differ in `cluster`. Intervals use the candidate's: {after or 'none'}."
     for each in differences:
         place = "{benchmark}, {metric}".format_map(each.names)
         if each.problem:

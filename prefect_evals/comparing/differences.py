@@ -78,11 +78,12 @@ def _scoring(side: Side, benchmark: str, metric: str) -> list[Any]:
     candidates = side.manifest["resolved"]["candidates"]
     judges = [candidates[scorer[key]] for key in ("candidate", "against") if key in scorer]
     task = definition.get("use") if not scorer and isinstance(definition.get("use"), dict) else None
-    return [{"name": metric} | scorer, [each | {"engine": None} for each in judges], task]
+    code = definition.get("scorer_code", {}).get(metric)
+    return [{"name": metric} | scorer, [each | {"engine": None} for each in judges], task, code]
 
 
 def _require_same_scores(pairing: Pairing, metric: str, before: Measure, after: Measure, ids: list[str]) -> None:
-    """A scorer's code is in no manifest, but a change shows where the same answers get other scores."""
+    """What a scorer calls is in no manifest, but a change shows where the same answers get other scores."""
     if not pairing.spans_versions or pairing.sides[1].metrics(pairing.benchmark)[metric].get("model_labelled"):
         return
     for each in ids:

@@ -55,9 +55,12 @@ def apply_gate(reader: Reader, rules: Rules, manifest: Manifest, limit: int | No
     found = zip(findings, verdicts([each.p_values for each in findings]), strict=True)
     entries = [finding.decided(verdict, rules.alpha) for finding, verdict in found]
     verdict = min((each["verdict"] for each in entries), key=_ORDER.index)
+    remarks = [f"Note that {rules.dropped}"] if rules.dropped else []
+    if any(str(baseline) == str(Side(manifest, each.candidate)) for each in rules.margins):
+        remarks.append(f"{baseline} is the baseline already, and was compared with itself.")
     return {
         "verdict": verdict,
-        "reason": overall_reason(verdict, entries, limit),
+        "reason": " ".join([overall_reason(verdict, entries, limit), *remarks]),
         "baseline": baseline and str(baseline),
         "limited": limit is not None,
         "promoted": None,
@@ -87,8 +90,9 @@ def _against(
 
 
 def _unevenness(pairing: Pairing, found: Difference, most: float, limit: int | None) -> Iterator[str]:
-    # A limited run is not expected to have all of a stored baseline's samples.
-    unpaired = len(pairing.only_candidate) + len(pairing.changed) + len(pairing.only_baseline) * (limit is None)
+    # Where the limit cut the data, the run is not expected to have all of a stored baseline's samples.
+    is_whole = limit is None or len(pairing.after) < limit
+    unpaired = len(pairing.only_candidate) + len(pairing.changed) + len(pairing.only_baseline) * is_whole
     missing, paired = unpaired + len(found.unscored), len(pairing.paired)
     if missing / (paired + unpaired) > most:
         yield (

@@ -45,6 +45,18 @@ class Rules:
         """What the surest check must reach."""
         return ALPHA / (len(self.margins) + len(self.floors))
 
+    @property
+    def dropped(self) -> str | None:
+        """In words, the stored baseline's metrics that would have a margin if this run had them."""
+        checked, stored = {(each.benchmark, each.metric) for each in self.margins}, self.stored
+        found = [
+            f"{benchmark}.{metric}"
+            for benchmark in (stored.benchmarks if stored else ())
+            for metric in (stored.metrics(benchmark) if stored else ())
+            if (benchmark, metric) not in checked and self.gate.margin(benchmark, metric) is not None
+        ]
+        return f"the baseline also has {', '.join(found)}, which this run does not check." if found else None
+
 
 def rules_of(plan: Plan) -> Rules | None:
     if not (gate := plan.spec.gate):
@@ -92,6 +104,11 @@ def _awaits_its_alias(store: Store, plan: Plan, baseline: str | None) -> bool:
 def _stored_baseline(store: Store, plan: Plan, baseline: str | None) -> Side | None:
     if not baseline or baseline in plan.spec.candidates:
         return None
+    if split_reference(store, baseline)[0] == plan.spec.name:
+        raise InputError(
+            f"the baseline {baseline!r} is this evaluation's latest version, so a candidate that failed would pass on "
+            f"the next run. Name an alias or a version, as in {plan.spec.name}@production:CANDIDATE"
+        )
     try:
         return find_side(store, baseline)
     except InputError:
@@ -115,17 +132,19 @@ def _require_baseline_on(plan: Plan, baseline: str, margins: list[Check]) -> Non
 def doubts_about_gate(plan: Plan, rules: Rules) -> list[str]:
     """What will keep it from passing, or from failing, whatever the candidates say."""
     doubts = [f"there is no {rules.gate.baseline} yet, so this run cannot pass."] if rules.is_first else []
+    doubts += filter(None, [rules.dropped])
     with open_ledger(plan.ledger) as ledger:
         clusters = {}
-        for name in {check.benchmark for check in rules.margins}:
+        for name in {check.benchmark for check in rules.margins + rules.floors}:
             column, samples = plan.spec.benchmarks[name].cluster, ledger.samples(name)
             clusters[name] = len({as_text(each.fields[column]) if column else own for own, each in samples})
-    for benchmark, _, metric, margin in rules.margins:
+    checks = [(each, _about_margin) for each in rules.margins] + [(each, _about_floor) for each in rules.floors]
+    for (benchmark, _, metric, bound), about in checks:
         (scorer,) = (each for each in plan.scorers[benchmark] if each.metric_name == metric)
         noun = "clusters" if plan.spec.benchmarks[benchmark].cluster else "samples"
-        if rules.stored and benchmark not in rules.stored.benchmarks:
+        if about is _about_margin and rules.stored and benchmark not in rules.stored.benchmarks:
             doubts.append(f"{rules.stored} has no benchmark {benchmark!r}, so this run cannot pass.")
-        elif doubt := _about_margin(scorer, margin, clusters[benchmark], noun, rules.alpha):
+        elif doubt := about(scorer, bound, clusters[benchmark], noun, rules.alpha):
             doubts.append(f"{benchmark}, {metric}: {doubt}.")
     return [f"The gate: {doubt}" for doubt in dict.fromkeys(doubts)]
 
@@ -144,4 +163,16 @@ def _about_margin(scorer: Scorer, margin: float, count: int, noun: str, alpha: f
             f"{count} {noun} are too few to pass a margin of {margin:g}. Even the baseline's own answers would need "
             f"{needed}. Add data, or widen the margin"
         )
+    return None
+
+
+def _about_floor(scorer: Scorer, floor: float, count: int, noun: str, alpha: float) -> str | None:
+    if (way := scorer.totals().way) is None:
+        return "it has no interval, so it can never pass. Remove its floor"
+    if not (best := BEST_VALUES.get(way, 1)) or not scorer.higher_is_better or floor <= 0:
+        return None
+    if floor >= best:
+        return f"the floor of {floor:g} is in the metric's own units. If that runs from 0 to {best}, nothing can pass"
+    if count < (needed := math.ceil(math.log(alpha) / math.log(floor / best))):
+        return f"{count} {noun} are too few to pass a floor of {floor:g}. Even perfect answers would need {needed}"
     return None

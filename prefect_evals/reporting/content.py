@@ -11,8 +11,9 @@ from prefect_evals.comparing.differences import difference, names_of
 from prefect_evals.comparing.measures import Measure, NotComparable
 from prefect_evals.comparing.pairing import ILLS, Pairing
 from prefect_evals.comparing.sides import Reader, Side, candidates_in, find_side
-from prefect_evals.errors import InputError
+from prefect_evals.errors import InputError, suggest
 from prefect_evals.store.runs import RunRecord
+from prefect_evals.store.store import slug
 from prefect_evals.store.versions import Manifest
 from prefect_evals.tables import notices
 
@@ -56,6 +57,8 @@ def gather(reader: Reader, manifest: Manifest, runs: Sequence[RunRecord], baseli
         content.differences = [
             *{_key(each): each for each in content.differences + content.gate["comparisons"]}.values()
         ]
+    elif content.gate and content.gate["baseline"]:
+        content.notices.append(f"The verdict is against {content.gate['baseline']}, and the differences below are not.")
     return content
 
 
@@ -76,7 +79,11 @@ def _key(entry: Entry) -> tuple[str, ...]:
 
 def _named(reader: Reader, manifest: Manifest, name: str) -> Side:
     name = name.removeprefix(f"{manifest['name']}@{manifest['version']}:")
-    return Side(manifest, name) if name in candidates_in(manifest) else find_side(reader.store, name)
+    if name in candidates_in(manifest):
+        return Side(manifest, name)
+    if not (set(name) & {"@", ":"} or reader.store.names_in(f"runs/{slug(name)}")):
+        raise InputError(f"There is no candidate {name!r}. {suggest(name, candidates_in(manifest))}")
+    return find_side(reader.store, name)
 
 
 def _usual_baseline(reader: Reader, content: Content) -> Side | None:

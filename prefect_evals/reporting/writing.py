@@ -6,7 +6,7 @@ from prefect_evals.locations import absolute, redact, whole_file
 from prefect_evals.reporting.content import HISTORY_RUNS, gather
 from prefect_evals.reporting.markdown import report_as_markdown
 from prefect_evals.reporting.page import as_html
-from prefect_evals.store.runs import find_version, read_runs
+from prefect_evals.store.runs import default_run, find_version, read_runs
 from prefect_evals.store.store import Store, slug
 
 _SUFFIXES = {"html": (".html", ".htm"), "markdown": (".md", ".markdown")}
@@ -21,9 +21,9 @@ def write_report(store: Store, reference: str, output: str | None, form: str | N
     if output:
         check_output(absolute(output), _SUFFIXES[form])
     runs = read_runs(store, manifest["name"])
-    own = [index for index, run in enumerate(runs) if run["version"] == manifest["version"]]
+    own = [run for run in runs if run["version"] == manifest["version"]]
     # A run that was killed between the two has left a version with no record.
-    runs = runs[own[0] :] if own else [manifest | {"gate": None, "limit": None}]
+    runs = runs[runs.index(default_run(own)) :] if own else [manifest | {"gate": None, "limit": None}]
     with open_reader(store) as reader:
         content = gather(reader, manifest, runs[: HISTORY_RUNS + 1], baseline)
         text = as_html(reader, content) if form == "html" else report_as_markdown(content)

@@ -92,6 +92,11 @@ class Scorer(Section):
         return None
 
     @property
+    def code(self) -> str | None:
+        """A digest of what scores, where that is the user's."""
+        return None
+
+    @property
     def higher_is_better(self) -> bool:
         return True
 

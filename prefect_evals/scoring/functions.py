@@ -1,5 +1,6 @@
 """A user's own scorer: `module:function`, or an entry point."""
 
+import ast
 import contextlib
 import inspect
 import json
@@ -8,6 +9,7 @@ import numbers
 import pkgutil
 import runpy
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib.metadata import entry_points
@@ -17,7 +19,7 @@ from typing import Any
 from pydantic import Field, JsonValue
 
 from prefect_evals.errors import InputError, RowError
-from prefect_evals.jsontext import as_text
+from prefect_evals.jsontext import as_text, digest
 from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Expected, Mark, Scorer
 from prefect_evals.section import Location
 
@@ -50,11 +52,21 @@ class Function(Scorer):
                 found = entry_points(group=GROUP)[name].load()
             elif self.folder and (file := Path(self.folder, *module.split(".")).with_suffix(".py")).is_file():
                 # Not imported, so that a long-lived process sees an edit, and two specs' files stay apart.
-                found = runpy.run_path(str(file), run_name=f"{GROUP}.{module}")[name]
+                defined = runpy.run_path(str(file), run_name=f"{GROUP}.{module}")
+                if (found := defined.get(name)) is None:
+                    raise LookupError(f"{file.name} has no {name!r}")
             else:
                 found = pkgutil.resolve_name(self.name)
         function: Callable[..., Any] = found
         return function
+
+    @cached_property
+    def code(self) -> str | None:
+        """Of the function's own text, without its comments and layout."""
+        try:
+            return digest(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(self._function)))))
+        except (OSError, TypeError, SyntaxError):  # It has no source of its own.
+            return None
 
     @cached_property
     def _takes(self) -> set[str]:
@@ -63,6 +75,7 @@ class Function(Scorer):
     def prepare(self, repeats: int) -> None:
         try:
             inspect.signature(self._function).bind("", "", **self._keywords(Case("", Expected())))
+            _ = self.code  # Read now, since the file may change during the run.
         except Exception as error:  # The user's module can raise anything.
             raise InputError(
                 f"it cannot be used ({type(error).__name__}: {error}). It must be a function of (output, target), in "

@@ -34,6 +34,10 @@ class _OverRepeats(Scorer):
         return self.of.needs_key
 
     @property
+    def code(self) -> str | None:
+        return self.of.code
+
+    @property
     def fewest_repeats(self) -> int:
         return 2
 

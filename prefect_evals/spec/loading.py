@@ -46,6 +46,9 @@ def load_spec(source: str | os.PathLike[str] | Mapping[str, Any] | Spec) -> Spec
     location = absolute(os.fspath(source))
     shown = redact(os.fspath(source))
     text, content = read_yaml(location, shown, "spec")
+    # Without it, any candidate would get status 0.
+    if isinstance(content, dict) and content.get("gate", {}) is None:
+        raise InputError(f"{shown}, line {_line_of(text, ['gate'])}: `gate` is empty. Indent its keys, or remove it.")
     return validate(content, location, lambda keys: f"{shown}, line {_line_of(text, keys)}: {_dotted(keys)}")
 
 

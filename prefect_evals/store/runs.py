@@ -59,7 +59,7 @@ def history(store: Store, name: str) -> list[dict[str, Any]]:
     return [
         {key: runs[0][key] for key in ("version", "finished", "complete", "rows", "metrics")}
         | {"runs": len(runs), "limited": all(run["limit"] is not None for run in runs)}
-        | {"verdict": runs[0]["gate"] and runs[0]["gate"]["verdict"]}
+        | {"verdict": (default_run(runs)["gate"] or {}).get("verdict")}
         | {"aliases": [alias for alias in aliases if aliases[alias] == version]}
         for version, runs in by_version.items()
     ]
