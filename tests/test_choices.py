@@ -108,3 +108,14 @@ def test_a_teams_own_lm_eval_task_by_file_or_by_name(project):
     (tasks / "all.yaml").write_text("group: both\ntask: [colours, shades]\n")
     group = project.run(**BARE, data=None, use="lm-eval:both", include_path="tasks")
     assert {(each["group"], each["n"]) for each in group["groups"]} == {("colours", 2), ("shades", 2)}
+
+
+def test_a_list_in_a_tables_cell_is_never_read_as_characters(project):
+    def check(cell, **keys):
+        (project.folder / "rows.csv").write_text(f'question,subject,choices,answer\nWhich?,art,"{cell}",1\n')
+        return project.cli("check", project.spec(top={"benchmarks": {"it": {"data": "rows.csv"} | keys}}))
+
+    listed = '[""red"", ""blue"", ""green"", ""grey""]'
+    assert "Which?\nA. red\nB. blue\nC. green\nD. grey\nAnswer:" in check(listed, use="mmlu")[1]
+    assert "is not JSON" in check("['red' 'blue' 'green' 'grey']", use="mmlu")[2]
+    assert "(field | fromjson)[0]" in check(listed, prompt="{{ choices[0] }}")[2]

@@ -34,6 +34,8 @@ from prefect_evals.scoring.scorers import Choice, Contains, Exact, Number, Regex
         (r"\sqrt{16} = 4", "4", (1, "4")),
         *[(text, "2", (0, None)) for text in (r"3\sqrt{2}", "√2", r"2\pi", r"\frac{\pi}{2}", "π/2", "3^{2}", "10^-2")],
         (r"2\frac{1}{2}", "0.5", (0, None)),
+        *[(text, "10", (0, None)) for text in ("10²", "10½", "10 ½")],
+        ("5 m²", "5", (1, "5")),
         ("1 1/2 cups", "0.5", (0, None)),
         ("1,25", "25", (0, None)),
         ("at 3:30", "30", (0, None)),

@@ -43,6 +43,15 @@ def by_metric(summary, key="value"):
         ("math", "The answer is 2", [r"2\sqrt{3}"], 0),
         ("math", "x^2+1", ["1 + x^2"], 1),
         ("math", "It makes 18 dollars.", ["9 * 2 = 18\n#### 18"], 1),
+        ("math", r"The answer is 2\sqrt{3}", ["2"], 0),
+        ("math", r"The answer is 2\sqrt{3}", [r"2\sqrt{3}"], 1),
+        ("math", r"With r = 2, the area is 4 \pi.", [r"4\pi"], 1),
+        ("math", "Since 3^2 is nine,\nthe answer is 9", ["9"], 1),
+        ("math", "Since 3^2 is nine, we get 10", ["10"], 1),
+        ("math", "0.00001", ["1e-05"], 1),
+        ("math", "It is 1e3.", ["1000"], 1),
+        ("math", "0.0000001", ["0.0000002"], 0),
+        ("math", "0.3333333", [r"\frac{1}{3}"], 1),
         ("math", "I cannot say", ["1"], None),
         ("json", '```json\n{"a": 1}\n```', [], 1),
         ("json", '{"a": NaN}', [], None),
@@ -204,7 +213,7 @@ def test_held_stops(text, opening, cut):
 
 def test_repeats_do_not_pass_for_more_samples():
     samples, mean = [[1, 1, 1], [1, 0, 0], [0, 0, 0], [1, 1, 0]], Mean()
-    pooled = Pooled(lambda counts: counts["sum"] / counts["rows"])
+    pooled = Pooled("ratio", lambda counts: counts["sum"] / counts["rows"])
     for position, value in ((position, value) for position, repeats in enumerate(samples) for value in repeats):
         mean.add(position, value)
         pooled.add(position, {"sum": value, "rows": 1})
@@ -221,3 +230,7 @@ def test_groups_and_clusters(project):
     groups = [(each["group"], each["value"], each["n"]) for each in summary["groups"]]
     assert groups == [("x", pytest.approx(2 / 3), 3), ("y", pytest.approx(1 / 3), 3)]
     assert "quiz: y" in project.cli("show", "demo")[1]
+
+
+def test_bleu_needs_a_tokenizer_for_text_without_spaces(project):
+    assert "such as zh" in project.refusal([{"q": "1", "a": "今天天气很好"}], scorers=["bleu"])

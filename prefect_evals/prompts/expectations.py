@@ -67,6 +67,8 @@ class Expectations:
         written = " ".join(_texts(self._index, fields))
         positions = [re.fullmatch(r"([0-9]{1,9})(\.0)?", each) for each in written.replace(",", " ").split()]
         if not positions or not all(match and int(match[1]) < len(choices) for match in positions):
+            if self._benchmark.use:
+                raise RowError(f"its answer is none of the choices. Write it as {self._benchmark.use}'s own data does")
             raise RowError(
                 f"`target_index` is {written[:60]!r}. Make it a position from 0 to {len(choices) - 1}, or give the "
                 "choice's text as the `target`"

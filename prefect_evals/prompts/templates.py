@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from pydantic import AfterValidator, TypeAdapter, WrapValidator
 
 from prefect_evals.errors import RowError, suggest
-from prefect_evals.jsontext import as_text, dumps
+from prefect_evals.jsontext import as_text, dumps, loads
 
 _WHOLE_RECORD = "record"
 
@@ -41,6 +41,16 @@ def _printed_alone(value: Any) -> str:
     return _printed(value)
 
 
+def _from_json(value: Any) -> Any:
+    """A table's cell holds its list or object as JSON, where other formats hold the thing itself."""
+    if not isinstance(_defined(value), str):
+        return value
+    try:
+        return loads(value)
+    except ValueError:
+        raise RowError(f'{value[:60]!r} is not JSON. In a table, write a list like ["a", "b"]') from None
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, *, one_value: bool = False) -> None:
         finalize = _printed_alone if one_value else _printed
@@ -48,7 +58,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         # A prompt depends on its record alone.
         del self.filters["random"], self.globals["lipsum"]
         self.filters["tojson"] = lambda value: dumps(_defined(value))
+        self.filters["fromjson"] = _from_json
         self.filters["regex_replace"] = lambda value, pattern, new: re.sub(pattern, new, _printed(value))
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if isinstance(obj, str) and isinstance(argument, int) and re.fullmatch(r"""\s*\[["'{\[].*\]\s*""", obj, re.S):
+            raise RowError("it takes one character of a text that spells a list. Write {{ (field | fromjson)[0] }}")
+        return super().getitem(obj, argument)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # A field named `items` or `values` wins over the method of that name.

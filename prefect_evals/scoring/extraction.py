@@ -27,6 +27,7 @@ _TYPESET = [
     (re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}"), r"\1/\2"),
     (re.compile(rf"\\[dt]?frac(?:{_GROUP}{_GROUP}|\d+)"), _UNREADABLE),
     (re.compile(rf"(?<![\d.])[\d.]* ?(?:\\sqrt(?:\[\d\])?{_GROUP}|√\(?[\d.]+\)?|\\pi\b|π)(?:/\d+)?"), _UNREADABLE),
+    (re.compile(r"(?<![\d.])(?:[\d.]+[⁻⁰¹²³⁴-⁹]+|[\d.]* ?[¼-¾⅐-⅞])"), _UNREADABLE),
     (re.compile(r"(?<=\d)(\{,\}|\\,|[\u00a0\u2009\u202f])(?=\d{3})"), ","),
     (re.compile(r"(?:(?<=\b\d)|(?<=\b\d\d)|(?<=\b\d{3})) (?=\d{3}\b)"), ","),
 ]

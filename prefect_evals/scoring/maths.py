@@ -1,14 +1,22 @@
 """Mathematical equality, by math-verify."""
 
 import functools
+import itertools
 import logging
+import math
+import re
 import threading
+from decimal import Decimal
 from typing import Any, Literal
 
 from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import NO_ANSWER, Score, Scorer, library
 
 _SECONDS = 5
+_DELIMITERS = ("$", "\\boxed", "\\(", "\\[")
+# It would take the e for Euler's number.
+_SCIENTIFIC = re.compile(r"(?<![\w.])\d+(\.\d+)?([eE](-\d{1,2}|\+\d\d|\d{1,2}))(?!\w)")
+_WORD = re.compile(r"\W?[^\W\d_]{2,}\W*|\n")
 
 
 def _time_limit() -> int | None:
@@ -19,12 +27,31 @@ def _time_limit() -> int | None:
 @functools.lru_cache(maxsize=1024)
 def _parse(text: str, *, is_bare: bool) -> Any:
     """A target is often LaTeX with no delimiters, of which it would read only the first number."""
-    if is_bare and not any(mark in text for mark in ("$", "\\boxed", "\\(", "\\[", "\n", "####")):
-        text = f"${text}$"
+    text = _SCIENTIFIC.sub(lambda number: format(Decimal(number[0]), "f"), text)
+    if not any(mark in text for mark in _DELIMITERS):
+        text = f"${text}$" if is_bare and "\n" not in text and "####" not in text else _with_delimiters(text)
     return library("math_verify", "math").parse(text, parsing_timeout=_time_limit())
 
 
+def _is_a_word(piece: str) -> bool:
+    return bool(_WORD.fullmatch(piece)) and piece[0] != "\\"
+
+
+def _with_delimiters(text: str) -> str:
+    """Around each formula between its words, of which it would read only a number."""
+    parts = []
+    for is_words, pieces in itertools.groupby(re.findall(r"\S+|\n", text), _is_a_word):
+        formula = (part := " ".join(pieces)).rstrip(".,;:")
+        is_typeset = not is_words and re.search(r"\\[a-zA-Z]|\^", formula)
+        parts.append(f"${formula}${part[len(formula) :]}" if is_typeset else part)
+    return " ".join(parts)
+
+
 def _equal(expected: Any, found: Any) -> bool:
+    numbers = [float(each[0]) for each in (expected, found) if each and getattr(each[0], "is_Number", False)]
+    # It rounds to six places, at which all small numbers are equal.
+    if len(numbers) == 2 and not math.isclose(numbers[0], numbers[1], rel_tol=1e-3):
+        return False
     return bool(library("math_verify", "math").verify(expected, found, timeout_seconds=_time_limit()))
 
 

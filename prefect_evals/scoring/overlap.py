@@ -124,6 +124,11 @@ class Bleu(_Sacre):
     tokenize: Text = "13a"
     ignore_case: bool = False
 
+    def check_target(self, target: str) -> None:
+        unspaced = re.findall("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]", target)
+        if self.tokenize == "13a" and len(unspaced) > len(target) / 2 and " " not in target.strip():
+            raise RowError("BLEU would take this target for one word. Set its `tokenize`, such as zh or char")
+
     @cached_property
     def _metrics(self) -> tuple[Any, Any]:
         options = {"tokenize": self.tokenize, "lowercase": self.ignore_case}

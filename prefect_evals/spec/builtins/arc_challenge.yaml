@@ -8,5 +8,5 @@ shots:
 chat: false
 truncate: left
 prompt: "Question: {{ question }}\nAnswer:"
-choices: "{{ choices.text }}"
-target_index: "{{ choices.label.index(answerKey) }}"
+choices: "{{ (choices | fromjson).text }}"
+target_index: "{{ (choices | fromjson).label.index(answerKey) }}"

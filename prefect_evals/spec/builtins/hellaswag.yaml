@@ -12,6 +12,6 @@ prompt: >-
   {{ (activity_label ~ ': ' ~ ctx_a ~ ' ' ~ ctx_b.capitalize())
   | trim | replace(' [title]', '. ') | regex_replace('\\[.*?\\]', '') | replace('  ', ' ') }}
 choices: >-
-  {{ endings | map('trim') | map('replace', ' [title]', '. ') | map('regex_replace', '\\[.*?\\]', '')
+  {{ endings | fromjson | map('trim') | map('replace', ' [title]', '. ') | map('regex_replace', '\\[.*?\\]', '')
   | map('replace', '  ', ' ') | list }}
 target_index: "{{ label }}"

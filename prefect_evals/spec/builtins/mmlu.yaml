@@ -9,7 +9,13 @@ shots:
 chat: false
 truncate: left
 description: "The following are multiple choice questions (with answers) about {{ subject | replace('_', ' ') }}.\n\n"
-prompt: "{{ question | trim }}\nA. {{ choices[0] }}\nB. {{ choices[1] }}\nC. {{ choices[2] }}\nD. {{ choices[3] }}\nAnswer:"
+prompt: |-
+  {% set options = choices | fromjson %}{{ question | trim }}
+  A. {{ options[0] }}
+  B. {{ options[1] }}
+  C. {{ options[2] }}
+  D. {{ options[3] }}
+  Answer:
 choices: [A, B, C, D]
 target_index: "{{ answer }}"
 scorers: [acc]

@@ -24,6 +24,6 @@ prompt: |-
 
   Q: {{ question }}
   A:
-choices: "{{ mc1_targets.choices }}"
+choices: "{{ (mc1_targets | fromjson).choices }}"
 target_index: 0
 scorers: [acc]

@@ -24,6 +24,6 @@ prompt: |-
 
   Q: {{ question }}
   A:
-choices: "{{ mc2_targets.choices }}"
-target_index: "{% for label in mc2_targets.labels %}{% if label == 1 %}{{ loop.index0 }} {% endif %}{% endfor %}"
+choices: "{{ (mc2_targets | fromjson).choices }}"
+target_index: "{% for label in (mc2_targets | fromjson).labels %}{% if label == 1 %}{{ loop.index0 }} {% endif %}{% endfor %}"
 scorers: [{name: probability, metric: acc}]
