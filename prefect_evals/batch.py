@@ -13,9 +13,9 @@ from prefect_evals.lanes.rounds import generate_missing, groups_with_work, start
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import make_plan, scratch_folder
 from prefect_evals.publishing import adapter_reports
+from prefect_evals.scoring.metrics import Tally
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import open_store
-from prefect_evals.tools.transcript import UNANSWERED
 
 _LOGPROB_FIELDS = ("token_ids", "logprobs")
 
@@ -57,13 +57,14 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
         timing = [lane for group in groups_with_work(plan) for lane in generate_missing(plan, group, progress, {})]
         with open_ledger(plan.ledger) as ledger:
             counts = ledger.request_counts()
-            rows = ledger.rows(name) if benchmark.tools else ()
-            unanswered = sum(row["finish_reason"] in UNANSWERED for row in rows)
+            tally = Tally({}, [])
+            for row in ledger.rows(name) if benchmark.tools else ():
+                tally.add(row, "", [], 0)
             added = {names.answer: "output"} | {extra: extra for extra in extras}
             columns += [*added, *([names.error] if counts["failed"] else [])]
             write_records(output, _answered(ledger, name, added, names.error), columns)
         plan.finish(is_complete=not counts["failed"])
-    return {"requests": counts, "unanswered": unanswered, "timing": timing, "adapters": adapter_reports(plan)}
+    return {"requests": counts, "health": tally.counts(), "timing": timing, "adapters": adapter_reports(plan)}
 
 
 def _candidate(spec: Spec, fields: Fields, adapter_field: str | None) -> str:

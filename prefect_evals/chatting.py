@@ -23,7 +23,7 @@ from prefect_evals.store.store import open_store
 from prefect_evals.tools.kit import Kit
 from prefect_evals.tools.loop import Loop, Opening, Outcome, Run
 from prefect_evals.tools.toolbox import Toolbox
-from prefect_evals.tools.transcript import Step, as_lines, step_lines
+from prefect_evals.tools.transcript import UNANSWERED, Step, as_lines, ending_of, step_lines
 from prefect_evals.worker.probing import CHANGES_NOTHING, PROVES_NOTHING
 from prefect_evals.worker.protocol import Answer, Extent, Request
 
@@ -62,7 +62,9 @@ class Chat:
         started = time.monotonic()
         if isinstance(self._planner, ToolPlanner):
             answer, added = self._talk(self._planner.loop, request)
-            show(answer.text or as_lines(answer.transcript or ""))
+            if (ending := ending_of(answer.transcript)) in UNANSWERED:
+                raise RowError(f"this turn: it {UNANSWERED[ending]}, with no answer. --verbose shows its steps")
+            show(as_lines(answer.transcript or "") if ending == "call" else answer.text)
         else:
             answer = self._generate(request, show)
             added = [turn("assistant", answer.text)]

@@ -67,17 +67,19 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
             by = ", ".join(f"{count} by {_ENDINGS.get(cause, cause)}" for cause, count in causes.items())
             advice = " Set `reasoning: {hold_stops: true}` on it." if "the stop" in by else ""
             lines.append(f"{who}: answers that ended in unfinished reasoning count as no answer: {by}.{advice}")
-        lines += [f"{who}: {line}" for line in _tool_notices(counts)]
+        lines += [f"{who}: {line}" for line in tool_notices(counts)]
     return lines + [line for entry in summary["metrics"] for line in _metric_notices(entry)] + probe_notices(summary)
 
 
-def _tool_notices(counts: Mapping[str, Any]) -> Iterator[str]:
+def tool_notices(counts: Mapping[str, Any]) -> Iterator[str]:
     for key, words, opening in (
         ("endings", UNANSWERED, "conversations with no final answer"),
         ("tool_faults", FAULTS, "errors in the use of tools"),
     ):
         if found := [f"{counts[key][name]} {word}" for name, word in words.items() if name in counts.get(key, ())]:
             yield f"{opening}: {', '.join(found)}."
+    if {"tool", "timeout"} & set(counts.get("tool_faults", ())):
+        yield "a tool's error is stored and reused. If its cause has passed, give the tools a new `version`."
 
 
 def _metric_notices(entry: Mapping[str, Any]) -> Iterator[str]:

@@ -77,6 +77,7 @@ def test_an_interrupted_generate_leaves_no_output_and_resumes(project):
     assert (status, " 0 reused" in log) == (0, False)
 
 
+@pytest.mark.long
 def test_the_very_first_run_under_a_profile_with_no_server(project):
     home = project.folder / "home"
     home.mkdir()

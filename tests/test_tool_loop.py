@@ -25,6 +25,7 @@ def test_each_fault_goes_back_to_the_model_and_is_counted(project):
         "not listed": step("input_or_nothing"),
         "builtin": step("os.system", command="touch hacked"),
         "wrong type": step("price", item="tea", count="2"),
+        "no date": step("price", item="tea", day="tomorrow"),
         "missing": step("price"),
         "surplus": step("price", item="tea", colour="red"),
         "by position": '{"tool": "price", "arguments": ["tea"]}',
@@ -45,23 +46,23 @@ def test_each_fault_goes_back_to_the_model_and_is_counted(project):
     outcomes = {cue: (each["calls"] or [each])[0] for cue, each in steps.items()}
     assert {cue: each["fault"] for cue, each in outcomes.items() if "fault" in each} == {
         **dict.fromkeys(("not listed", "builtin"), "unknown_tool"),
-        **dict.fromkeys(("wrong type", "missing", "surplus"), "arguments"),
+        **dict.fromkeys(("wrong type", "no date", "missing", "surplus"), "arguments"),
         **dict.fromkeys(("by position", "bad json", "no json", "no tool", "no response", "nan"), "format"),
         **{"raise": "tool", "die": "tool", "hang": "timeout"},
     }
     assert outcomes["in order"]["result"] == '{"total": 8, "fresh": true}'
     assert outcomes["raise"]["error"] == "KeyError: 'raise'"
-    assert json.loads(outcomes["long"]["result"]) == f'"{"x" * 3999} [cut: 5002 more characters]'
+    assert json.loads(outcomes["long"]["result"]) == f"{'x' * 4000} [cut: 5000 more characters]"
     assert sorted(calls_made(project)) == ["die", "hang", "long", "raise", "sly", *["tea"] * 4]
     assert sum(row["scores"]["tool_format"] for row in rows.values()) == 9
     assert summary["rows"][0]["tool_faults"] == {
         "unknown_tool": 2,
-        "arguments": 3,
+        "arguments": 4,
         "format": 6,
         "tool": 2,
         "timeout": 1,
     }
-    assert "6 unreadable" in notices(summary)[0]
+    assert "6 unreadable" in notices(summary)[0] and "a new `version`" in notices(summary)[1]
     sleeper = int((project.folder / "sleeper").read_text())
     wait_for(lambda: not psutil.pid_exists(sleeper) or has_ended(psutil.Process(sleeper)), seconds=10)
 

@@ -81,6 +81,8 @@ def test_each_model_gets_the_protocol_that_its_template_has(project, caplog):
 def test_a_server_reads_its_own_calls(project):
     def respond(call):
         first, last = call.body["messages"][0]["content"], call.body["messages"][-1]
+        if first in ("raw", "mute"):
+            return said(f"<tool_call>{TEA}</tool_call>" * (first == "raw"))
         if last["role"] == "tool":
             return refused(400, "maximum context length is 9 tokens") if first == "long" else said(last["content"])
         function = {"name": "weather_now", "arguments": '{"city": ' + ('"Oslo"}' if first != "bad" else "")}
@@ -90,11 +92,14 @@ def test_a_server_reads_its_own_calls(project):
 
     with ScriptedApi(respond) as api:
         candidate = {"model": "bot", "engine": api.engine | {"api": "chat"}}
-        rows = project.rows(asking("good", "bad", "long"), candidate=candidate, tools=[WEATHER | {"result": 7}])
+        rows = project.rows(
+            asking("good", "bad", "long", "raw", "mute"), candidate=candidate, tools=[WEATHER | {"result": 7}]
+        )
     assert [(row["output"], transcript_of(row)["ending"]) for row in rows] == [
         ("7", "answer"),
         ("", "errors"),
         ("", "context"),
+        *[("", "errors")] * 2,
     ]
     assert transcript_of(rows[0])["steps"][0]["calls"] == [
         {"name": "weather.now", "arguments": {"city": "Oslo"}, "result": "7"}

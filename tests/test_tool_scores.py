@@ -3,12 +3,14 @@
 import itertools
 import json
 
+import pyarrow as pa
 import pytest
 import standard_data
 from project import rows_of, summary_of, write_jsonl
 from tooling import open_shop, step
 
 from prefect_evals.data.joining import with_expected
+from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import Case, Expected
 from prefect_evals.scoring.catalogue import read_scorer
 from prefect_evals.tools.definitions import read_tool, tools_in
@@ -25,6 +27,7 @@ def score(scorer, expected, *calls, tools=None):
     wanted = wanted_in({"calls": expected}, "calls", tools or [read_tool(FUNCTION), read_tool({"name": "g"})])
     steps = [{"calls": [{"name": name, "arguments": arguments}]} for name, arguments in calls]
     case = Case("", Expected(calls=json.dumps(wanted)), transcript=json.dumps({"steps": steps}))
+    read_scorer(scorer).check_expected(case.expected)
     return read_scorer(scorer).mark(case).value
 
 
@@ -57,6 +60,21 @@ def test_each_expected_call_needs_one_of_its_own_in_any_order():
     assert score({"name": "tool_arguments", "allow_extra": True}, expected, b, ("g", {}), a) == 1
     assert [score("tool_name", "f", *calls) for calls in ([b], [("g", {})], [])] == [1, 0, 0]
     assert [score("tool_name", [], *calls) for calls in ([], [a])] == [1, 0]
+
+
+def test_the_nulls_that_parquet_adds_change_no_score():
+    for first, second in (
+        ({"name": "f", "arguments": {"text": "a"}}, {"name": "f", "arguments": {"whole": 1}}),
+        ({"f": {"text": ["a"]}}, {"g": {"whole": [1]}}),
+    ):
+        padded = pa.array([first, second]).to_pylist()[0]
+        assert padded != first and score("tool_arguments", padded, ("f", {"text": "a"})) == 1
+
+
+@pytest.mark.parametrize("expected", [{"name": "f", "arguments": {"whole": "1"}}, {"f": {"reals": [1.0, 2.0]}}])
+def test_an_expected_call_must_fit_its_schema(expected):
+    with pytest.raises(RowError, match="does not fit its schema"):
+        score("tool_arguments", expected)
 
 
 def test_the_built_ins_read_the_leaderboards_files(project):

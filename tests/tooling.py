@@ -5,7 +5,7 @@ import json
 from project import CONFIG
 
 SHOP = """
-import os, subprocess, time
+import datetime, os, subprocess, time
 from pathlib import Path
 
 from rates import FACTOR
@@ -13,7 +13,7 @@ from rates import FACTOR
 HERE = Path(__file__).parent
 
 
-def price(item: str, count: int = 1) -> dict:
+def price(item: str, count: int = 1, day: datetime.date | None = None) -> dict:
     'What it costs.\\n\\nArgs:\\n    item: Its name.'
     print(input_or_nothing())
     with (HERE / "calls").open("a") as calls:

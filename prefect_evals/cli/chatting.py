@@ -78,6 +78,8 @@ def _from_spec(source: str, candidate: str | None, benchmark: str | None) -> tup
         return spec.model_dump(include={"store", "seed"}), spec.candidates[name].model_dump(exclude={"prompt"}), {}
     picked = own[_pick("benchmark", benchmark, own)]
     shared = picked.model_dump(include={"system", "chat", "generation", "truncate"})
+    if picked.tools and picked.tools.column:
+        logger.warning("A chat has no record, so the tools in %r are not offered.", picked.tools.column)
     if picked.tools and picked.tools.functions:
         shared["tools"] = picked.tools.model_dump(exclude={"column", "expected", "expected_in"})
     return spec.model_dump(include={"store", "seed"}), spec.candidates[name].model_dump(exclude={"prompt"}), shared

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Repeatable = Annotated[list[str] | None, Parameter(allow_leading_hyphen=True, json_list=False)]
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\"}
 _FLAGS_OF_KEYS = {"data": "input", "path": "adapter", "scale": "adapter_scale"}
-_FLAGS_OF_KEYS |= {"functions": "tools", "protocol": "tool_protocol"}
+_FLAGS_OF_KEYS |= {"functions": "tools", "protocol": "tool_protocol", "version": "tools_version"}
 _ADVICE_AS_FLAGS = {
     "`protocol: json`": "--tool-protocol json",
     "`protocol: native`": "--tool-protocol native",
@@ -49,6 +49,7 @@ class ModelFlags:
         truncate: `left` cuts the start of a prompt that does not fit.
         tools: A function that the model may call, as MODULE:FUNCTION, or a tool's schema as JSON; repeatable.
         tool_protocol: `native` or `json`. Default: native if the chat template has tools.
+        tools_version: Your word for what the tools read. With another, stored results are not reused.
         max_steps: The most steps in a conversation with tools. Default: 50.
     """
 
@@ -67,6 +68,7 @@ class ModelFlags:
     truncate: str | None = None
     tools: Repeatable = None
     tool_protocol: str | None = None
+    tools_version: str | None = None
     max_steps: int | None = None
 
     def candidate(self) -> dict[str, Any]:
@@ -79,9 +81,12 @@ class ModelFlags:
     def benchmark(self, tools: dict[str, Any] | None = None) -> dict[str, Any]:
         """`tools` are a spec's, which the flags override."""
         functions = self.tools and [_json_or_text(each) for each in self.tools]
-        given = _given({"functions": functions, "protocol": self.tool_protocol, "max_steps": self.max_steps})
+        keys = {"protocol": self.tool_protocol, "version": self.tools_version, "max_steps": self.max_steps}
+        given = _given({"functions": functions} | keys)
         if given and not (tools or functions):
-            raise InputError("--tool-protocol and --max-steps belong to tools. Name each with --tools.")
+            raise InputError(
+                "--tool-protocol, --tools-version and --max-steps belong to tools. Name each with --tools."
+            )
         return _given({"chat": self.chat, "truncate": self.truncate, "tools": (tools or {}) | given or None})
 
     def adapters(self) -> dict[str, dict[str, Any]]:

@@ -43,7 +43,7 @@ def generate(
     set_up_logs(verbose)
     from prefect_evals.batch import FieldNames, answer_records
     from prefect_evals.locations import absolute, redact
-    from prefect_evals.tables import probe_notices, timing_lines
+    from prefect_evals.tables import probe_notices, timing_lines, tool_notices
 
     flags, settings = flags or ModelFlags(), settings or SettingFlags()
     if not flags.model:
@@ -73,8 +73,8 @@ def generate(
     logger.info(
         "Wrote %s: %s", redact(output), "{generated} generated, {reused} reused, {failed} failed.".format(**counts)
     )
-    if summary["unanswered"]:
-        logger.warning("%d conversations have no final answer. See their `transcript`.", summary["unanswered"])
+    for line in tool_notices(summary["health"]):
+        logger.warning("Note: %s", line.replace("`version`", "--tools-version"))
     if counts["failed"]:
         logger.error("Each failed record has a null answer, and the cause in %r.", error_field)
     return INCOMPLETE if counts["failed"] else 0

@@ -1,13 +1,12 @@
 """Running totals over one candidate's rows on one benchmark, or on one group of it."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from prefect_evals.scoring.base import Mark, Scorer
-from prefect_evals.tools.transcript import faults_in
+from prefect_evals.tools.transcript import ending_of, faults_in
 
 CUT_OFF = ("length", "context")
 _HEALTH = ("expected", "failed", "cut_off", "truncated", "empty", "unfinished_reasoning", "end_unknown")
@@ -52,7 +51,7 @@ class Tally:
         """`answer` is `None` where the reasoning has not ended."""
         reason, has_failed = row["finish_reason"], bool(row["error"])
         self._first_error = self._first_error or row["error"]
-        ending = row["transcript"] and json.loads(row["transcript"])["ending"]
+        ending = ending_of(row["transcript"])
         self._endings.update(filter(None, [ending]))
         self._tool_faults.update(faults_in(row["transcript"]))
         is_text = not has_failed and row["loglikelihoods"] is None and ending != "call"

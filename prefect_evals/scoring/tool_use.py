@@ -8,7 +8,8 @@ from prefect_evals.jsontext import dumps
 from prefect_evals.scoring import bfcl
 from prefect_evals.scoring.base import Case, Expected, Mark, Scorer
 from prefect_evals.scoring.structured import equal_as_json
-from prefect_evals.tools.expected import Wanted
+from prefect_evals.tools.definitions import Tool
+from prefect_evals.tools.expected import Wanted, without_nulls
 from prefect_evals.tools.transcript import FORMAT_FAULTS, calls_in, faults_in, steps_in
 
 
@@ -61,8 +62,9 @@ class _OfCalls(_OfTranscripts):
             suits = [[each.name == call["name"] and self._suits(each, call) for call in calls] for each in wanted]
             pairs = zip(*linear_sum_assignment(suits, maximize=True), strict=True)
             is_right = all(suits[row][column] for row, column in pairs)
-        # What cannot be read is no decision to call nothing.
-        if not calls and (wanted or "format" in faults_in(case.transcript)):
+        # What is cut off, or cannot be read, is no decision to call nothing.
+        is_cut = any(step.get("finish_reason") == "length" for step in steps_in(case.transcript))
+        if not calls and (wanted or is_cut or "format" in faults_in(case.transcript)):
             return Mark(0.0, None)
         return Mark(float(is_right), dumps([self._shown(call) for call in calls]))
 
@@ -85,13 +87,17 @@ class ToolArguments(_OfCalls):
         for each in _wanted(expected):
             if each.arguments is None:
                 raise RowError(f"the expected call of {each.name!r} has no `arguments`. Add them, or score `tool_name`")
+            example = _first_accepted(each.arguments) if each.has_sets else each.arguments
+            if self.rules == "exact" and (fault := _misfit(each, example)):
+                raise RowError(f"the expected call of {each.name!r} does not fit its schema ({fault}). Correct it")
 
     def _suits(self, wanted: Wanted, call: dict[str, Any]) -> bool:
         if self.rules == "bfcl":
             sets = wanted.arguments if wanted.has_sets else _as_sets(wanted.arguments)
             return bfcl.accepts(wanted._replace(arguments=sets), call["arguments"])
         is_alike = _is_among if wanted.has_sets else equal_as_json
-        return call.get("fault") != "arguments" and is_alike(call["arguments"], wanted.arguments)
+        forms = (call["arguments"], without_nulls(call["arguments"]))
+        return call.get("fault") != "arguments" and any(is_alike(each, wanted.arguments) for each in forms)
 
     def _shown(self, call: dict[str, Any]) -> Any:
         return {key: call[key] for key in ("name", "arguments")}
@@ -99,6 +105,20 @@ class ToolArguments(_OfCalls):
 
 def _wanted(expected: Expected) -> list[Wanted]:
     return [Wanted(*each) for each in json.loads(expected.calls or "[]")]
+
+
+def _misfit(wanted: Wanted, example: dict[str, Any]) -> str | None:
+    tool = Tool(wanted.name, "", wanted.parameters)
+    # A required argument may be expected to be null.
+    nulls = dict.fromkeys(wanted.parameters.get("required", ()))
+    return tool.fault_in(nulls | example) and tool.fault_in(example)
+
+
+def _first_accepted(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return [*map(_first_accepted, value)] if isinstance(value, list) else value
+    sets = {name: each if isinstance(each, list) else [each] for name, each in value.items()}
+    return {name: _first_accepted(one) for name in sets for one in [each for each in sets[name] if each != ""][:1]}
 
 
 def _as_sets(value: Any) -> Any:

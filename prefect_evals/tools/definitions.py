@@ -44,13 +44,13 @@ class Tool(NamedTuple):
         return "; ".join(sorted(": ".join([*map(str, each.path), each.message[:200]]) for each in errors)[:5]) or None
 
 
-def read_tool(value: Any) -> Tool:
-    """Raises `ValueError`."""
+def read_tool(value: Any, *, is_data: bool = False) -> Tool:
+    """Raises `ValueError`. In data, a null may be Arrow's filling for a key that only other records have."""
     if isinstance(value, Mapping) and isinstance(value.get("function"), Mapping):
         value = {key: each for key, each in value.items() if key != "function"} | dict(value["function"])
     if not isinstance(value, Mapping) or not isinstance(name := value.get("name"), str) or not name:
         raise ValueError(f"{json.dumps(value, default=str)[:60]} is no tool's schema. {_FORM}")
-    given = {key: each for key, each in value.items() if each is not None}
+    given = {key: each for key, each in value.items() if each is not None or (key == "result" and not is_data)}
     for unknown in sorted(given.keys() - set(_KEYS)):
         raise ValueError(f"the tool {name!r} has the unknown key {unknown!r}. {suggest(unknown, _KEYS)}")
     parameters = _standard(given.get("parameters") or {"properties": {}})
@@ -81,7 +81,7 @@ def listed_in(fields: Mapping[str, Any], column: str) -> list[Any]:
 
 def tools_in(fields: Mapping[str, Any], column: str) -> list[Tool]:
     try:
-        return [read_tool(each) for each in listed_in(fields, column)]
+        return [read_tool(each, is_data=True) for each in listed_in(fields, column)]
     except ValueError as error:
         raise RowError(f"{column!r}: {error}") from None
 
@@ -94,7 +94,6 @@ def repeated_name(tools: Iterable[Tool]) -> str | None:
 def _standard(schema: Any) -> Any:
     if not isinstance(schema, Mapping):
         return schema
-    # Arrow fills in, as nulls, the keys that only other records have.
     found = {key: each for key, each in schema.items() if each is not None or key in ("default", "const")}
     if isinstance(kind := found.get("type"), str):
         found["type"] = _TYPES.get(kind, kind)

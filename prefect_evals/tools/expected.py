@@ -23,13 +23,20 @@ def wanted_in(fields: Mapping[str, Any], column: str, tools: Sequence[Tool]) -> 
     offered, wanted = {tool.name: tool for tool in tools}, []
     for each in listed_in(fields, column):
         try:
-            name, arguments, has_sets = _read(each)
+            name, arguments, has_sets = _read(without_nulls(each))
         except ValueError as error:
             raise RowError(f"{column!r} holds {as_text(each)[:60]}: {error}. {_FORMS}") from None
         if name not in offered:
             raise RowError(f"{column!r} expects the tool {name[:60]!r}, which is not offered. {suggest(name, offered)}")
         wanted.append(Wanted(name, arguments, has_sets, offered[name].parameters))
     return wanted
+
+
+def without_nulls(value: Any) -> Any:
+    """A null argument counts as none, since Arrow fills in, as nulls, the keys that only other records have."""
+    if isinstance(value, dict):
+        return {name: without_nulls(each) for name, each in value.items() if each is not None}
+    return [*map(without_nulls, value)] if isinstance(value, list) else value
 
 
 def _read(value: Any) -> tuple[str, dict[str, Any] | None, bool]:
@@ -39,7 +46,11 @@ def _read(value: Any) -> tuple[str, dict[str, Any] | None, bool]:
         case {"function": {"name": str()} as call}:
             return _read(call)
         case {"name": str(name), **rest} if rest.keys() <= {"arguments", "id", "type"}:
-            return name, call_of(name, rest["arguments"]).arguments if "arguments" in rest else None, False
+            return (
+                name,
+                without_nulls(call_of(name, rest["arguments"]).arguments) if "arguments" in rest else None,
+                False,
+            )
         case dict() if len(value) == 1 and isinstance(sets := next(iter(value.values())), dict):
             if all(isinstance(each, list) for each in sets.values()):
                 return next(iter(value)), sets, True

@@ -146,6 +146,8 @@ class Loop:
             if text is None:
                 raise ValueError("the reasoning did not end")
             reading = protocol.read(text, answer)
+            if not (reading.calls or text.strip()):
+                raise ValueError("the reply is empty")
             if reading.calls and protocol.is_final(call := reading.calls[0]):
                 if fault := protocol.tools[call.name].fault_in(call.arguments):
                     raise ValueError(f"in the arguments of {call.name}, {fault}")

@@ -8,7 +8,7 @@ from typing import Any
 from prefect_evals.jsontext import dumps
 from prefect_evals.prompts.messages import Message, turn
 from prefect_evals.tools.definitions import Tool
-from prefect_evals.tools.reading import NATIVE, Call, Reading, call_of, read_step
+from prefect_evals.tools.reading import MARKS, NATIVE, Call, Reading, call_of, read_step
 from prefect_evals.tools.setup import Setup
 from prefect_evals.tools.transcript import FINAL
 from prefect_evals.worker.protocol import Answer
@@ -80,6 +80,8 @@ class Served(Native):
         return [tool._replace(name=served_name(tool.name)).declared() for tool in self.tools.values()] or None
 
     def read(self, text: str, answer: Answer) -> Reading:
+        if not answer.calls and any(mark in text for mark in MARKS):
+            raise ValueError("the server found no call in the reply")
         names = {served_name(name): name for name in self.tools}
         functions = (each.get("function") or {} for each in json.loads(answer.calls or "[]"))
         calls = [call_of(each.get("name"), each.get("arguments")) for each in functions]

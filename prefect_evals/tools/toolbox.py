@@ -57,8 +57,7 @@ class Toolbox:
             self._end(child)
             return Answer(run.key, f"the tool gave no result within {self._tools.timeout:g} s", "timeout", None, None)
         self._idle.put(child)
-        text, reason = (reply["gave"], "result") if "gave" in reply else (reply["raised"], "tool")
-        return Answer(run.key, text, reason, None, None)
+        return Answer(run.key, reply["text"], reply["reason"], None, None)
 
     def _start(self) -> Child:
         tools = self._tools

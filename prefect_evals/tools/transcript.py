@@ -23,6 +23,10 @@ def steps_in(transcript: str | None) -> list[Step]:
     return json.loads(transcript)["steps"] if transcript else []
 
 
+def ending_of(transcript: str | None) -> str:
+    return json.loads(transcript)["ending"] if transcript else ""
+
+
 def calls_in(transcript: str | None) -> list[dict[str, Any]]:
     return [call for step in steps_in(transcript) for call in step["calls"]]
 
@@ -49,7 +53,7 @@ def step_lines(number: int, step: Step) -> Iterator[str]:
 
 def as_lines(transcript: str) -> str:
     lines = [line for number, step in enumerate(steps_in(transcript), 1) for line in step_lines(number, step)]
-    return "\n".join([*lines, f"Ending: {json.loads(transcript)['ending']}"])
+    return "\n".join([*lines, f"Ending: {ending_of(transcript)}"])
 
 
 def _spelled(call: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ import json
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ def capped(result: str, most: int) -> str:
     """JSON stays JSON."""
     if len(result) <= most:
         return result
-    return json.dumps(f"{result[:most]} [cut: {len(result) - most} more characters]", ensure_ascii=False)
+    text = json.loads(result) if result.startswith('"') else result
+    shown = f"{text[:most]} [cut: {len(text) - most} more characters]" if text[most:] else text
+    return storable(json.dumps(shown, ensure_ascii=False))
 
 
 def host(send: Callable[[dict[str, Any]], None], names: list[str], folder: str | None, max_result: int) -> None:
@@ -46,9 +49,18 @@ def host(send: Callable[[dict[str, Any]], None], names: list[str], folder: str |
     for line in calls:
         name, arguments = json.loads(line)
         try:
-            send({"gave": capped(_result_of(functions[name], arguments), max_result)})
+            send({"text": capped(_result_of(functions[name], arguments), max_result), "reason": "result"})
         except (Exception, SystemExit) as error:
-            send({"raised": storable(_cause(error)[:max_result])})
+            reason, text = "tool", _cause(error)
+            if isinstance(error, pydantic.ValidationError) and not _came_from(functions[name], error):
+                problems = (": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())
+                reason, text = "arguments", f"the arguments are wrong: {'; '.join(problems)}"
+            send({"text": storable(text[:max_result]), "reason": reason})
+
+
+def _came_from(function: Callable[..., Any], error: BaseException) -> bool:
+    code = inspect.unwrap(function).__code__
+    return any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _cause(error: BaseException) -> str:
