@@ -102,6 +102,8 @@ def public_data(folder, count):
     checkable = [
         row for row in _lines(folder / "ifeval/input_data.jsonl") if not NEED_NLTK & set(row["instruction_id_list"])
     ]
+    # Asked to count a sign, its checker counts a random letter, so no two runs agree.
+    checkable = [row for row in checkable if all((each.get("letter") or "a").isalpha() for each in row["kwargs"])]
     rows = {name: arc_rows(folder, name) for name in ("arc_easy", "arc_challenge")}
     rows |= {"hellaswag": hellaswag_rows(folder), "ifeval": checkable}
     rows |= dict.fromkeys(("truthfulqa_mc1", "truthfulqa_mc2"), truthful)

@@ -57,10 +57,11 @@ def setting(request, noise):
 
 
 @pytest.fixture(scope="module")
-def ours(setting, tmp_path_factory):
+def ours(request, setting, tmp_path_factory):
     """The metrics and the rows, by benchmark and engine."""
     folder, candidates, benchmarks = tmp_path_factory.mktemp("parity"), {}, {}
-    for name, (rows, pool) in setting.data.items():
+    chosen = {each.callspec.params["name"] for each in request.session.items if each.module is request.module}
+    for name, (rows, pool) in (each for each in setting.data.items() if each[0] in chosen):
         model, context = setting.model_for(name), CONTEXTS[name]
         own = {
             f"{engine} {context} {model}": {"model": model, "context": context, "engine": options}
@@ -145,7 +146,7 @@ def compare(metrics, rows, their_metrics, their_rows, tolerance):
                     value[0] if isinstance(value, tuple) else sum(value) / len(value) if type(value) is list else value
                 )
                 if not math.isclose(score, value, abs_tol=tolerance):
-                    assert is_near_tie(wanted, metric, tolerance), (row, wanted)
+                    assert not isinstance(responses[0], str) and is_near_tie(wanted, metric, tolerance), (row, wanted)
                     ties += 1
     assert largest <= tolerance
     assert metrics.keys() == {our_name(metric, metrics) for metric in their_metrics}
