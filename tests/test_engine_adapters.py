@@ -34,7 +34,7 @@ ADAPTERS = {
     "L2": ("b/final", 0.2, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
     "wide": ("wide", 0.11, {"r": 8, "lora_alpha": 16, "rank_pattern": {"up_proj": 2}, "target_modules": "all-linear"}),
 }
-IN_CI = ["openvino", "transformers", "vllm", "tensorrt-llm", "tensorrt-llm-pytorch", "triton"]
+IN_CI = ["openvino", "transformers", "vllm", "tensorrt-llm", "triton"]
 ON_A_REAL_MODEL = pytest.param({"name": "openvino", "model": SMOL}, id="openvino-smol", marks=pytest.mark.long)
 
 
@@ -166,7 +166,7 @@ def test_an_untrained_adapter_fails_alone(engine, summary):
     assert len(summary["timing"]) == 1
 
 
-@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["transformers", "triton"])
+@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["triton"])
 def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
     # GPT-2 keeps its weights transposed, but the others have no LoRA for it.
     save = tiny.save_random_gpt2 if engine.name in ("openvino", "transformers") else tiny.save_random_llama

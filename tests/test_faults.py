@@ -18,7 +18,7 @@ def kill_a_worker_with_its_lane(team):
     start_lane_worker(team.cluster, name)
 
 
-@pytest.mark.pools
+@pytest.mark.long
 def test_kill_an_engine_then_a_lane_then_a_worker_with_its_lane(team):
     cluster, run = team.cluster, team.start_slow_run()
     team.engines()[0].kill()

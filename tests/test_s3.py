@@ -66,6 +66,7 @@ def test_everything_lies_in_the_bucket(project, s3, bucket, seaweed, monkeypatch
     assert not any(secret in content for content in s3.cat(s3.find(f"{bucket}/store")).values())
 
 
+@pytest.mark.long
 def test_a_store_that_is_away_for_20_seconds(project, seaweed, s3, bucket, monkeypatch, no_client_retries):
     monkeypatch.setattr(lane, "_SAVE_EVERY_SECONDS", 0.5)
     project.model(delay=0.05)

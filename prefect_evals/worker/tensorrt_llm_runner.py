@@ -14,6 +14,8 @@ from prefect_evals.worker.likelihoods import Chain, Sums
 from prefect_evals.worker.protocol import Needs, Request, Update
 from prefect_evals.worker.tensorrt_sampling import NO_END, dense_bias, end_id, sampling
 
+_ABORT_SECONDS = 10
+
 
 def _parameters(request: Request, needs: Needs) -> Any:
     end = end_id(request, needs)
@@ -46,6 +48,11 @@ def _refusals_as_row_errors() -> Iterator[None]:
         raise RowError(f"TensorRT-LLM refused the request: {' '.join(str(error).split())[:400]}") from None
 
 
+async def _aborts_under_way() -> None:
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(others, timeout=_ABORT_SECONDS)
+
+
 class TensorRtRunner(ConcurrentRunner):
     def __init__(self, llm: Any, needs: Needs, batch_size: int, gives_logprobs: bool) -> None:
         # A batch in waiting, so that the GPU need not wait for us.
@@ -62,6 +69,7 @@ class TensorRtRunner(ConcurrentRunner):
         super().use(adapter)
 
     def close(self) -> None:
+        self.wait_for(_aborts_under_way())
         self._llm.shutdown()
 
     async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
