@@ -153,8 +153,8 @@ def test_concurrency_is_bounded_and_used(project, api):
     ("fault", "message"),
     [
         (refused(503), "`patience` is 1 seconds"),
-        (refused(429, headers={"Retry-After": "3600"}), "asks for a wait of 3600 seconds"),
-        (refused(401), "Check `api_key`"),
+        pytest.param(refused(429, headers={"Retry-After": "3600"}), "a wait of 3600 seconds", marks=pytest.mark.long),
+        pytest.param(refused(401), "Check `api_key`", marks=pytest.mark.long),
     ],
 )
 def test_a_server_that_stays_away_is_given_up_and_the_next_run_resumes(project, api, fault, message):

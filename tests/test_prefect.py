@@ -71,9 +71,10 @@ def test_p4_a_failed_artifact_loses_no_result(project, monkeypatch):
     assert project.run(questions(1))["metrics"][0]["value"] == 1
 
 
-def test_p1_fifty_thousand_rows_are_three_task_runs_and_one_load(project):
-    summary = project.run(questions(50_000), chat=False)
-    assert (summary["requests"]["generated"], summary["metrics"][0]["value"]) == (50_000, 1)
+@pytest.mark.parametrize("rows", [5000, pytest.param(50_000, marks=pytest.mark.long)])
+def test_p1_many_rows_are_three_task_runs_and_one_load(project, rows):
+    summary = project.run(questions(rows), chat=False)
+    assert (summary["requests"]["generated"], summary["metrics"][0]["value"]) == (rows, 1)
     assert len(project.engine_pids) == 1
     only_ours = {"flow_runs": {"id": {"any_": [flow_run_of(project)]}}}
     wait_for(lambda: ask_prefect("/task_runs/count", **only_ours) >= 3, seconds=90)

@@ -39,7 +39,9 @@ def interrupt(project, command, ready, signal_number):
 
 
 @pytest.mark.parametrize(
-    "signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
+    "signal_number",
+    [pytest.param(signal.SIGINT, marks=pytest.mark.long), signal.SIGTERM, signal.SIGKILL],
+    ids=lambda number: number.name,
 )
 def test_p3_a_signal_keeps_finished_rows_and_leaves_no_process(project, signal_number):
     project.model(delay=0.1)
