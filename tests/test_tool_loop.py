@@ -176,6 +176,7 @@ def test_transcripts_reach_export_the_report_and_compare(project):
     summary = project.run(records, tools=tools, target=None, scorers=None, top={"candidates": candidates})
     assert [each["value"] for each in summary["metrics"]] == [1, 0, 1, 1, 1, 1]
     assert [each["empty"] for each in summary["rows"]] == [0, 0]
+    assert rows_of(summary)[0]["target"] == '[{"arguments": {"city": "Oslo"}, "name": "weather.now"}]'
     assert project.json("compare", "demo:model", "demo:other")["samples"][0]["equal_outputs"] == 0
     project.cli("export", "demo", "--output", "rows.jsonl")
     assert read_jsonl(project.folder / "rows.jsonl")[0]["transcript"]["ending"] == "call"

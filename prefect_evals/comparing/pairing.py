@@ -9,6 +9,7 @@ from prefect_evals.jsontext import loads
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.scoring.metrics import CUT_OFF
 from prefect_evals.spec import Benchmark
+from prefect_evals.tools.expected import without_nulls
 
 _ASKING_KEYS = ("prompt", "choices", "continuation", "document")
 ILLS: dict[str, Callable[[Row], bool]] = {
@@ -55,8 +56,9 @@ class Pairing:
             return False
         first, second = loads(old.input), loads(new.input)
         tools = [side.definition(self.benchmark).get("tools", {}) for side in self.sides]
-        if any(first.get(tools[0].get(key)) != second.get(tools[1].get(key)) for key in ("column", "expected")):
-            return True
+        for key in ("column", "expected"):
+            if without_nulls(first.get(tools[0].get(key))) != without_nulls(second.get(tools[1].get(key))):
+                return True
         asked = [(sampler.asked(first), sampler.asked(second)) for sampler in self._samplers]
         if any(map(any, asked)):
             return any(one != other for one, other in asked)

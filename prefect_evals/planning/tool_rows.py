@@ -18,7 +18,7 @@ from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.tools.definitions import Tool, listed_in, repeated_name, tools_in
 from prefect_evals.tools.dialects import SAMPLE_TOOLS, dialect_of
-from prefect_evals.tools.expected import wanted_in
+from prefect_evals.tools.expected import wanted_in, without_nulls
 from prefect_evals.tools.kit import Kit
 from prefect_evals.tools.loop import Loop, Opening
 from prefect_evals.tools.protocols import served_name
@@ -119,7 +119,9 @@ class ToolPlanner(RowPlanner):
         if not (column := self._kit.tools.expected):
             return expected
         calls = dumps(wanted_in(fields, column, offered))
-        return expected._replace(calls=calls, targets=expected.targets or [dumps(listed_in(fields, column))])
+        # In one spelling, since another target marks a sample as changed.
+        shown = json.dumps(without_nulls(listed_in(fields, column)), sort_keys=True, ensure_ascii=False, default=float)
+        return expected._replace(calls=calls, targets=expected.targets or [shown])
 
     def _opening(self, sample: Sample, repeat: int = 0) -> Opening:
         system, turns = self._conversation.of(fields := sample.record.fields)
