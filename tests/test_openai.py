@@ -153,7 +153,9 @@ def test_concurrency_is_bounded_and_used(project, api):
     ("fault", "message"),
     [
         (refused(503), "`patience` is 1 seconds"),
-        pytest.param(refused(429, headers={"Retry-After": "3600"}), "a wait of 3600 seconds", marks=pytest.mark.long),
+        pytest.param(
+            refused(429, headers={"Retry-After": "3600"}), "asks for a wait of 3600 seconds", marks=pytest.mark.long
+        ),
         pytest.param(refused(401), "Check `api_key`", marks=pytest.mark.long),
     ],
 )
