@@ -88,7 +88,7 @@ def _columns(spec: Spec, source: str, reserved: dict[str, str], adapter_field: s
 
 def _answered(ledger: Ledger, benchmark: str, added: dict[str, str], error_field: str) -> Iterator[Fields]:
     for _, group in itertools.groupby(ledger.rows(benchmark), key=lambda row: row["sample_id"]):
-        repeats = [row | {"transcript": loads(row["transcript"] or "null")} for row in group]
+        repeats = [row | {"transcript": loads(row["transcript"])} if row["transcript"] else row for row in group]
         values = {field: [row[column] for row in repeats] for field, column in added.items()}
         errors = [{error_field: row["error"]} for row in repeats if row["error"]]
         answer = values if len(repeats) > 1 else {field: value for field, (value,) in values.items()}

@@ -68,8 +68,7 @@ class Chat:
         else:
             answer = self._generate(request, show)
             added = [turn("assistant", answer.text)]
-        # A result that the model has not answered would break the order of turns.
-        if self.has_turns and added and added[-1]["role"] == "assistant":
+        if self.has_turns:
             self.history = [*messages, *added]
         return Reply(answer, time.monotonic() - started)
 

@@ -28,6 +28,14 @@ def valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return schema
 
 
+def validator_of(schema: Mapping[str, Any]) -> Any:
+    import jsonschema
+    import referencing
+
+    # With an empty registry, a $ref fetches nothing.
+    return jsonschema.validators.validator_for(schema)(schema, registry=referencing.Registry())
+
+
 Text = Annotated[str, Field(min_length=1)]
 Count = Annotated[int, Field(ge=1, strict=True)]
 Label = Annotated[Text, BeforeValidator(number_as_text)]

@@ -23,7 +23,8 @@ class Steps:
     def load(self, generator: str) -> None:
         """A fresh run uses none of them, but must not give the store a second answer."""
         for path in () if generator in self._read else batches_of(self._store, steps_key(generator)):
-            found = [(each.key, None if self._is_fresh else json.dumps(each)) for each in self._batch(path)]
+            batch = read_batch(self._store, path) or []
+            found = [(each.key, None if self._is_fresh else json.dumps(each)) for each in batch]
             self._database.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?)", found)
         self._read.add(generator)
 
@@ -40,9 +41,6 @@ class Steps:
         while self._unsaved:
             generator, answers = self._unsaved.popitem()
             store_answers(self._store, steps_key(generator), answers)
-
-    def _batch(self, path: str) -> list[Answer]:
-        return read_batch(self._store, path) or []
 
     def _row(self, key: str) -> list[str | None]:
         return list(self._database.execute("SELECT answer FROM steps WHERE key = ?", (key,)).fetchone() or ())

@@ -34,6 +34,7 @@ class ToolPlanner(RowPlanner):
     def __init__(self, kit: Kit, benchmark: Benchmark, candidate: Candidate, seed: int) -> None:
         super().__init__(benchmark, candidate, seed)
         self._kit = kit
+        self._latest: tuple[Sample, list[Tool]] | None = None
         if candidate.column:
             raise InputError("a `column` calls no tools. Leave it out of the benchmark's `candidates`")
         for setting in sorted({"json_schema", "logprobs"} & self._settings.keys()):
@@ -108,8 +109,11 @@ class ToolPlanner(RowPlanner):
         return False
 
     def _own_tools(self, sample: Sample) -> list[Tool]:
-        column = self._kit.tools.column
-        return tools_in(sample.record.fields, column) if column else []
+        """Read once for a sample, since checking a schema is slow."""
+        if not (self._latest and self._latest[0] is sample):
+            column = self._kit.tools.column
+            self._latest = sample, tools_in(sample.record.fields, column) if column else []
+        return self._latest[1]
 
     def _expected(self, sample: Sample) -> Expected:
         expected, fields = super()._expected(sample), sample.record.fields
@@ -148,7 +152,7 @@ class ToolPlanner(RowPlanner):
     def _to_generate(self, row: PlannedRow, sample: Sample, generator: Generator) -> Planned:
         openings = [self._opening(sample, each) for each in range(self._settings.get("repeats", 1))]
         try:
-            requests = [*map(self.loop.request, openings)]
+            requests = [self.loop.request(each, row.prompt or "") for each in openings]
         except PromptTooLong as error:
             raise RowError(str(error).replace("set `truncate: left`", "offer fewer tools")) from None
         return [(row._replace(key=each.key, prompt_tokens=len(each.token_ids) or None), each) for each in requests]

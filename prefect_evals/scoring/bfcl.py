@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from prefect_evals.tools.expected import Wanted
+from prefect_evals.tools.expected import Wanted, sets_in
 
 _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 
@@ -46,7 +46,7 @@ def _has_items_like(items: list[Any], accepted: Any, schema: dict[str, Any]) -> 
 def _fits(value: Any, sets: Any) -> bool:
     if not (isinstance(value, dict) and isinstance(sets, dict)):
         return False
-    listed = {name: each if isinstance(each, list) else [each] for name, each in sets.items()}
+    listed = sets_in(sets)
     is_complete = all(name in value or "" in listed[name] for name in listed)
     return is_complete and all(_plain(each) in map(_plain, listed.get(name, ())) for name, each in value.items())
 

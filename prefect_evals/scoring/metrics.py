@@ -51,9 +51,9 @@ class Tally:
         """`answer` is `None` where the reasoning has not ended."""
         reason, has_failed = row["finish_reason"], bool(row["error"])
         self._first_error = self._first_error or row["error"]
-        ending = ending_of(row["transcript"])
-        self._endings.update(filter(None, [ending]))
-        self._tool_faults.update(faults_in(row["transcript"]))
+        if ending := ending_of(row["transcript"]):
+            self._endings[ending] += 1
+            self._tool_faults.update(faults_in(row["transcript"]))
         is_text = not has_failed and row["loglikelihoods"] is None and ending != "call"
         found = {
             "expected": True,

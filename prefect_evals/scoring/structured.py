@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 
 from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Score, Scorer
-from prefect_evals.section import JsonSchema, Text, one_or_many
+from prefect_evals.section import JsonSchema, Text, one_or_many, validator_of
 
 _FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
 _ABSENT = object()
@@ -55,11 +55,7 @@ class Json(Scorer):
 
     @cached_property
     def _validator(self) -> Any:
-        import jsonschema
-        import referencing
-
-        # With an empty registry, a $ref fetches nothing.
-        return jsonschema.validators.validator_for(self.shape or {})(self.shape or {}, registry=referencing.Registry())
+        return validator_of(self.shape or {})
 
     def check_target(self, target: str) -> None:
         if self.fields:

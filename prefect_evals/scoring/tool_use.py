@@ -9,7 +9,7 @@ from prefect_evals.scoring import bfcl
 from prefect_evals.scoring.base import Case, Expected, Mark, Scorer
 from prefect_evals.scoring.structured import equal_as_json
 from prefect_evals.tools.definitions import Tool
-from prefect_evals.tools.expected import Wanted, without_nulls
+from prefect_evals.tools.expected import Wanted, sets_in, without_nulls
 from prefect_evals.tools.transcript import FORMAT_FAULTS, calls_in, faults_in, steps_in
 
 
@@ -117,7 +117,7 @@ def _misfit(wanted: Wanted, example: dict[str, Any]) -> str | None:
 def _first_accepted(value: Any) -> Any:
     if not isinstance(value, dict):
         return [*map(_first_accepted, value)] if isinstance(value, list) else value
-    sets = {name: each if isinstance(each, list) else [each] for name, each in value.items()}
+    sets = sets_in(value)
     return {name: _first_accepted(one) for name in sets for one in [each for each in sets[name] if each != ""][:1]}
 
 
@@ -132,7 +132,7 @@ def _is_among(value: Any, accepted: Any) -> bool:
         return len(value) == len(accepted) and all(map(_is_among, value, accepted))
     if not (isinstance(value, dict) and isinstance(accepted, dict)):
         return equal_as_json(value, accepted)
-    sets = {name: each if isinstance(each, list) else [each] for name, each in accepted.items()}
+    sets = sets_in(accepted)
     return value.keys() <= sets.keys() and all(
         any(_is_among(value[name], one) for one in each) if name in value else "" in each for name, each in sets.items()
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from prefect_evals.errors import RowError, suggest
-from prefect_evals.section import valid_schema
+from prefect_evals.section import valid_schema, validator_of
 
 _KEYS = ("name", "description", "parameters", "result", "type", "strict")
 # The Berkeley leaderboard's names for types.
@@ -31,14 +31,10 @@ class Tool(NamedTuple):
         return {"type": "function", "function": described}
 
     def fault_in(self, arguments: Any) -> str | None:
-        import jsonschema
-        import referencing
         import referencing.exceptions
 
-        # With an empty registry, a $ref fetches nothing.
-        kind = jsonschema.validators.validator_for(self.parameters)
         try:
-            errors = [*kind(self.parameters, registry=referencing.Registry()).iter_errors(arguments)]
+            errors = [*validator_of(self.parameters).iter_errors(arguments)]
         except referencing.exceptions.Unresolvable as error:
             raise RowError(f"the schema of {self.name!r} refers to {error.ref}, which it does not hold") from None
         return "; ".join(sorted(": ".join([*map(str, each.path), each.message[:200]]) for each in errors)[:5]) or None

@@ -32,6 +32,11 @@ def wanted_in(fields: Mapping[str, Any], column: str, tools: Sequence[Tool]) -> 
     return wanted
 
 
+def sets_in(accepted: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """In an inner object, one accepted value may stand alone."""
+    return {name: each if isinstance(each, list) else [each] for name, each in accepted.items()}
+
+
 def without_nulls(value: Any) -> Any:
     """A null argument counts as none, since Arrow fills in, as nulls, the keys that only other records have."""
     if isinstance(value, dict):

@@ -79,11 +79,11 @@ class Loop:
         protocol = self._protocol(opening)
         return self._prompt(protocol, protocol.opening(opening.messages))
 
-    def request(self, opening: Opening) -> Request:
+    def request(self, opening: Opening, first_prompt: str) -> Request:
         """The whole conversation as one request. It has its first step's tokens and settings, for sizing and order."""
-        first = self._step(self._protocol(opening), self.first_prompt(opening), opening, 1)
+        first = self._step(self._protocol(opening), first_prompt, opening, 1)
         reach = self.setup.context if self.setup.tools.max_steps > 1 else None
-        loop = json.dumps({"setup": self.setup.key, "reach": reach, **opening._asdict()}, default=float)
+        loop = json.dumps({"setup": self.setup.key, "reach": reach, **opening._asdict()})
         return replace(first, key=digest(first.key, loop), loop=loop)
 
     def talk(self, key: str, opening: Opening, watch: Callable[[int, Step], None] = lambda *_: None) -> Talk:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from prefect_evals.jsontext import dumps
-from prefect_evals.prompts.messages import Message, turn
+from prefect_evals.prompts.messages import Message, turn, with_description
 from prefect_evals.tools.definitions import Tool
 from prefect_evals.tools.reading import MARKS, NATIVE, Call, Reading, call_of, read_step
 from prefect_evals.tools.setup import Setup
@@ -104,8 +104,8 @@ class Json(Native):
     def opening(self, messages: list[Message]) -> list[Message]:
         filling = {"tools": "\n".join(dumps(tool.declared()) for tool in self.tools.values()), "schema": self._schema()}
         system = re.sub(r"\{(tools|schema)\}", lambda place: filling[place[1]], self._setup.system or "")
-        own = [each["content"] for each in messages[:1] if each["role"] == "system"]
-        return [turn("system", "\n\n".join([*own, system])), *messages[len(own) :]]
+        own = [each for each in messages[:1] if each["role"] == "system"]
+        return with_description(own, system) + messages[len(own) :]
 
     def declared(self) -> None:
         return None

@@ -15,7 +15,6 @@ from prefect_evals.worker.checkpoints import list_layers, save_tokenizer
 from prefect_evals.worker.merging import merge
 from prefect_evals.worker.probing import probe_request
 from prefect_evals.worker.protocol import Closable, Needs
-from prefect_evals.worker.tool_host import host
 
 Options = dict[str, Any]
 
@@ -37,7 +36,7 @@ def main(job: str) -> None:
             "list_layers": list_layers,
             "merge": merge,
             "serve": functools.partial(_serve, send),
-            "tools": functools.partial(host, send),
+            "tools": functools.partial(_host_tools, send),
         }
         send({"result": jobs[job](**arguments)})
     except EngineError as error:
@@ -57,6 +56,12 @@ def _describe(options: Options, is_export: bool) -> Any:
 
 def _build(options: Options, source: str, out: str, **sizes: Any) -> None:
     _engine(options).build(options, source, out, **sizes)
+
+
+def _host_tools(send: Callable[[dict[str, Any]], None], **arguments: Any) -> None:
+    from prefect_evals.worker.tool_host import host
+
+    host(send, **arguments)
 
 
 def _serve(
