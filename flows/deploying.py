@@ -18,7 +18,7 @@ from prefect_evals.errors import InputError, within
 from prefect_evals.locations import absolute, redact
 from prefect_evals.spec import Spec, load_spec
 from prefect_evals.store.store import slug
-from prefect_evals.tables import Table
+from prefect_evals.wording.tables import Table
 
 logger = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ from prefect_evals.tasks.placing import for_each_group, open_sites
 from prefect_evals.tasks.stages import generate_task, publish_task, with_a_plan
 
 from prefect_evals.comparing.rules import doubts_about_gate, rules_of
-from prefect_evals.comparing.wording import verdict_line
 from prefect_evals.errors import EvaluationFailed
 from prefect_evals.lanes.rounds import Timing, groups_with_work, start_progress
 from prefect_evals.lanes.sites import Sites
 from prefect_evals.planning.planner import Plan
-from prefect_evals.publishing import Summary
-from prefect_evals.tables import notices, scores_as_text
+from prefect_evals.publishing.publisher import Summary
+from prefect_evals.wording.scores import notices, scores_as_text
+from prefect_evals.wording.verdicts import verdict_line
 
 logger = logging.getLogger(__name__)
 

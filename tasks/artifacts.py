@@ -9,10 +9,11 @@ from typing import Any
 from prefect import artifacts
 
 from prefect_evals.locations import is_url
-from prefect_evals.publishing import Summary
+from prefect_evals.publishing.publisher import Summary
 from prefect_evals.reporting.markdown import gate_as_markdown
 from prefect_evals.store.store import slug
-from prefect_evals.tables import escape_markdown, notices, score_table
+from prefect_evals.wording.scores import notices, score_table
+from prefect_evals.wording.tables import escape_markdown
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from prefect.events import emit_event
 
 from prefect_evals.errors import EvaluationFailed
 from prefect_evals.locations import is_url, redact
-from prefect_evals.publishing import Summary
+from prefect_evals.publishing.publisher import Summary
 from prefect_evals.store.store import Store, slug
 
 _FACTS = ("name", "version", "uri", "complete", "limit", "requests")

@@ -7,11 +7,11 @@ from typing import Any
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
-from prefect_evals.preflight import preflight
-from prefect_evals.preview import preview
-from prefect_evals.promoting import promote_version
+from prefect_evals.commands.exporting import export_version
+from prefect_evals.commands.preflight import preflight
+from prefect_evals.commands.preview import preview
+from prefect_evals.commands.promoting import promote_version
 from prefect_evals.spec import Spec
-from prefect_evals.store.export import export_version
 from prefect_evals.store.runs import find_version
 from prefect_evals.store.store import open_store
 from prefect_evals.store.versions import summarise

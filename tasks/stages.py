@@ -16,11 +16,11 @@ from prefect_evals.tasks.events import announce_verdict, announce_version, facts
 from prefect_evals.comparing.rules import Rules
 from prefect_evals.errors import StaleDescription
 from prefect_evals.lanes.asking import build_at, describe_at
+from prefect_evals.lanes.progress import Progress
 from prefect_evals.lanes.rounds import Timing, generate_missing
 from prefect_evals.lanes.sites import Sites
 from prefect_evals.planning.planner import Plan, make_plan, scratch_folder
-from prefect_evals.progress import Progress
-from prefect_evals.publishing import Summary, publish
+from prefect_evals.publishing.publisher import Summary, publish
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
 

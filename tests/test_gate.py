@@ -8,7 +8,7 @@ from deciding import answers, columns, publish, version_of
 from prefect_evals.flows import evaluate, evaluation
 from project import questions
 
-from prefect_evals.promoting import promote_version
+from prefect_evals.commands.promoting import promote_version
 from prefect_evals.store.store import open_store
 
 GATE = {"baseline": "old", "max_drop": 0.03}

@@ -13,10 +13,10 @@ from project import questions, read_jsonl, rows_of
 
 from prefect_evals import InputError
 from prefect_evals.background import Background
+from prefect_evals.commands.preflight import preflight
 from prefect_evals.lanes import backlog, board, working
 from prefect_evals.lanes.sites import Beside, Status, _ThreadRun
 from prefect_evals.planning import descriptions
-from prefect_evals.preflight import preflight
 
 
 def test_the_result_does_not_depend_on_the_number_of_lanes(project):

@@ -10,8 +10,8 @@ from tooling import TOOLS, WEATHER, asking, calls_made, final, open_shop, step, 
 
 from prefect_evals.errors import EngineError
 from prefect_evals.spec.tools import Tools
-from prefect_evals.tables import notices
 from prefect_evals.tools.toolbox import Toolbox
+from prefect_evals.wording.scores import notices
 
 TWO_STEPS = {'"total": 4': final("done"), '"total": 8': final("dear"), "<buy": step("price", item="tea")}
 

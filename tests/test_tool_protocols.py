@@ -8,8 +8,8 @@ from scripted_api import ScriptedApi, refused, said
 from tiny import save_tokenizer
 from tooling import TOOLS, WEATHER, asking, final, open_shop, step, transcript_of
 
-from prefect_evals.tools.definitions import Tool
-from prefect_evals.tools.reading import NATIVE
+from prefect_evals.calls.definitions import Tool
+from prefect_evals.calls.reading import NATIVE
 
 _TURNS = (
     "{{ tools | tojson }}{% for m in messages %}HEADER{{ m.content }}"

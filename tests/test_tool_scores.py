@@ -9,12 +9,12 @@ import standard_data
 from project import rows_of, summary_of, write_jsonl
 from tooling import open_shop, step
 
+from prefect_evals.calls.definitions import read_tool, tools_in
+from prefect_evals.calls.expected import wanted_in
 from prefect_evals.data.joining import with_expected
 from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import Case, Expected
 from prefect_evals.scoring.catalogue import read_scorer
-from prefect_evals.tools.definitions import read_tool, tools_in
-from prefect_evals.tools.expected import wanted_in
 
 BFCL = {"name": "tool_arguments", "rules": "bfcl"}
 TYPES = {"text": "string", "whole": "integer", "real": "float", "flag": "boolean", "box": "dict"}

@@ -14,7 +14,7 @@ from prefect_evals.cli.flags import ModelFlags, SettingFlags, spec_from_flags, w
 from prefect_evals.errors import EngineError, InputError, RowError, suggest
 
 if TYPE_CHECKING:
-    from prefect_evals.chatting import Chat
+    from prefect_evals.commands.chatting import Chat
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def chat(
         store: A store in which to find and keep builds. Default: the spec's, or none.
     """
     set_up_logs(verbose)
-    from prefect_evals.chatting import open_chat
+    from prefect_evals.commands.chatting import open_chat
 
     flags, settings = flags or ModelFlags(), settings or SettingFlags()
     if bool(spec) == bool(flags.model):

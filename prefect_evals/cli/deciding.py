@@ -69,7 +69,7 @@ def promote(
         force: Take a version that is incomplete, or has only run under --limit.
     """
     set_up_logs(verbose)
-    from prefect_evals.promoting import promote_version
+    from prefect_evals.commands.promoting import promote_version
     from prefect_evals.store.store import open_store
 
     done = promote_version(open_store(store), name, alias, force=force)
@@ -84,9 +84,9 @@ def aliases(name: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False,
         name: The `name` in the spec.
     """
     set_up_logs(verbose)
-    from prefect_evals.promoting import alias_history
+    from prefect_evals.commands.promoting import alias_history
     from prefect_evals.store.store import open_store
-    from prefect_evals.tables import as_plain_text
+    from prefect_evals.wording.tables import as_plain_text
 
     entries = alias_history(open_store(store), name)
     table = [["alias", "version", "promoted (UTC)", "by", "gate", "state"]]

@@ -30,7 +30,7 @@ def deploy(
     set_up_logs(verbose)
     from prefect_evals.flows import deploying
     from prefect_evals.flows.server import explaining_server_faults
-    from prefect_evals.tables import as_plain_text
+    from prefect_evals.wording.tables import as_plain_text
 
     with explaining_server_faults("Start it, or check PREFECT_API_URL and PREFECT_API_AUTH_STRING."):
         print(as_plain_text(deploying.deploy(pool, lane_pool or [], spec, store, cron, timezone)))

@@ -35,7 +35,7 @@ def run(
         spec: The spec's path or URL.
     """
     set_up_logs(verbose)
-    from prefect_evals.tables import scores_as_text, timing_lines
+    from prefect_evals.wording.scores import scores_as_text, timing_lines
 
     summary = _call_flow("evaluate", spec, store=store, limit=limit, fresh=fresh)
     counts = "{generated} generated, {reused} reused, {failed} failed".format(**summary["requests"])
@@ -53,7 +53,7 @@ def build(spec: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, v
         spec: The spec's path or URL.
     """
     set_up_logs(verbose)
-    from prefect_evals.tables import as_plain_text
+    from prefect_evals.wording.tables import as_plain_text
 
     summary = _call_flow("build", spec, store=store)
     table = [["candidate", "engine", "build", "where, or why not"]]
@@ -67,7 +67,7 @@ def build(spec: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, v
 
 def _call_flow(name: str, spec: str, **arguments: Any) -> dict[str, Any]:
     """The flow's summary, whether or not it is complete."""
-    from prefect_evals.preflight import preflight
+    from prefect_evals.commands.preflight import preflight
 
     checked, _ = preflight(spec, arguments["store"], arguments.get("limit"))
     logger.info("Starting the flow for %s.", checked.name)
@@ -96,8 +96,8 @@ def check(
         spec: The spec's path or URL.
     """
     set_up_logs(verbose)
-    from prefect_evals.preflight import preflight
-    from prefect_evals.preview import preview, preview_as_text
+    from prefect_evals.commands.preflight import preflight
+    from prefect_evals.commands.preview import preview, preview_as_text
 
     forecast = preview(*preflight(spec, store, limit), limit)
     print_result(forecast, preview_as_text(forecast), as_json=as_json)

@@ -73,7 +73,7 @@ class ModelFlags:
 
     def candidate(self) -> dict[str, Any]:
         """The keys that were given, but for the adapter's."""
-        from prefect_evals.prompts.templates import literal
+        from prefect_evals.templates import literal
 
         keys = {key: getattr(self, key) for key in ("model", "revision", "tokenizer", "context", "fold_system")}
         return _given(keys | {"engine": self._engine(), "system": self.system and literal(self.system)})

@@ -41,9 +41,9 @@ def generate(
         adapter_field: The field that holds the NAME of a record's --adapter. Where it is empty, the base model answers.
     """
     set_up_logs(verbose)
-    from prefect_evals.batch import FieldNames, answer_records
+    from prefect_evals.commands.batch import FieldNames, answer_records
     from prefect_evals.locations import absolute, redact
-    from prefect_evals.tables import probe_notices, timing_lines, tool_notices
+    from prefect_evals.wording.scores import probe_notices, timing_lines, tool_notices
 
     flags, settings = flags or ModelFlags(), settings or SettingFlags()
     if not flags.model:

@@ -16,7 +16,8 @@ def versions(name: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False
     set_up_logs(verbose)
     from prefect_evals.store.runs import history
     from prefect_evals.store.store import open_store
-    from prefect_evals.tables import as_plain_text, history_table
+    from prefect_evals.wording.scores import history_table
+    from prefect_evals.wording.tables import as_plain_text
 
     entries = history(open_store(store), name)
     print_result(entries, as_plain_text(history_table(entries)), as_json=as_json)
@@ -30,7 +31,7 @@ def show(
     from prefect_evals.store.runs import find_version
     from prefect_evals.store.store import open_store
     from prefect_evals.store.versions import summarise
-    from prefect_evals.tables import scores_as_text
+    from prefect_evals.wording.scores import scores_as_text
 
     opened = open_store(store)
     summary = summarise(opened, find_version(opened, name))
@@ -48,6 +49,6 @@ def export(
 ) -> None:
     """Write a version's rows to one file, or push the version to the Hub."""
     set_up_logs(verbose)
-    from prefect_evals.store.export import export_version
+    from prefect_evals.commands.exporting import export_version
 
     export_version(store, name, output, hub)

@@ -50,7 +50,7 @@ def prune(
 
     from prefect_evals.store.pruning import Retention, prune_store
     from prefect_evals.store.store import open_store
-    from prefect_evals.tables import as_plain_text
+    from prefect_evals.wording.tables import as_plain_text
 
     if name and keep is None and older_than_days is None:
         raise InputError(f"Say which versions of {name!r} stay, with --keep or --older-than-days.")

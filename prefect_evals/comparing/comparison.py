@@ -6,11 +6,11 @@ from typing import Any
 from prefect_evals.comparing.differences import Difference, difference
 from prefect_evals.comparing.pairing import Pairing
 from prefect_evals.comparing.sides import Reader, Side, find_side, open_reader
-from prefect_evals.comparing.wording import difference_table
 from prefect_evals.errors import InputError
 from prefect_evals.scoring.drift import Divergences
 from prefect_evals.store.store import Store
-from prefect_evals.tables import as_plain_text
+from prefect_evals.wording.tables import as_plain_text
+from prefect_evals.wording.verdicts import difference_table
 
 _FEW = 5
 _UNPAIRED = {

@@ -11,9 +11,9 @@ from prefect_evals.comparing.measures import Measure, NotComparable
 from prefect_evals.comparing.pairing import Pairing
 from prefect_evals.comparing.rules import Check, Rules
 from prefect_evals.comparing.sides import Reader, Side
-from prefect_evals.comparing.wording import overall_reason, reason_for
 from prefect_evals.errors import InputError
 from prefect_evals.store.versions import Manifest
+from prefect_evals.wording.verdicts import overall_reason, reason_for
 
 _ORDER = ("fail", "inconclusive", "pass")
 

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from prefect_evals.calls.expected import without_nulls
 from prefect_evals.comparing.sides import Reader, Row, Side
 from prefect_evals.jsontext import loads
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.scoring.metrics import CUT_OFF
 from prefect_evals.spec import Benchmark
-from prefect_evals.tools.expected import without_nulls
 
 _ASKING_KEYS = ("prompt", "choices", "continuation", "document")
 ILLS: dict[str, Callable[[Row], bool]] = {

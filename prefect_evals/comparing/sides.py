@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
+from prefect_evals.calls.transcript import all_it_said
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.store.runs import find_version
 from prefect_evals.store.store import Store, slug
 from prefect_evals.store.versions import Manifest, download_row_file
-from prefect_evals.tools.transcript import all_it_said
 
 
 @dataclass(frozen=True)

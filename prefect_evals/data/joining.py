@@ -1,4 +1,4 @@
-"""Records whose expected calls lie in a file of their own, as the Berkeley leaderboard's do."""
+"""A benchmark's records, whose expected calls may lie in a file of their own, as the Berkeley leaderboard's do."""
 
 import posixpath
 from collections.abc import Iterator
@@ -6,6 +6,13 @@ from collections.abc import Iterator
 from prefect_evals.data.sources import Record, find_files, read_records
 from prefect_evals.jsontext import as_text
 from prefect_evals.locations import without_query
+from prefect_evals.spec import Benchmark
+
+
+def records_of(benchmark: Benchmark) -> Iterator[Record]:
+    if (tools := benchmark.tools) and tools.expected_in:
+        return with_expected(str(benchmark.data), tools.expected_in, str(benchmark.id), str(tools.expected))
+    return read_records(benchmark.data or "")
 
 
 def with_expected(source: str, folder: str, id_column: str, column: str) -> Iterator[Record]:

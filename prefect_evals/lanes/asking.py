@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from prefect_evals.builds.prebuilding import failed_build, prebuild
 from prefect_evals.errors import InputError
 from prefect_evals.lanes.board import Job
 from prefect_evals.lanes.rounds import job_for
@@ -10,7 +11,6 @@ from prefect_evals.lanes.sites import Sites
 from prefect_evals.lanes.supervising import run_alone
 from prefect_evals.planning.descriptions import Description, recall, remember
 from prefect_evals.planning.planner import Plan
-from prefect_evals.prebuilding import failed_build, prebuild
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import Store
 

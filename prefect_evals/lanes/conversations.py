@@ -10,9 +10,9 @@ from prefect_evals.errors import EngineError, RowError
 from prefect_evals.lanes.board import Job
 from prefect_evals.lanes.steps import Steps
 from prefect_evals.planning.generators import Generator
+from prefect_evals.planning.tool_loop import Loop, Opening, Talk
 from prefect_evals.store.store import Store
-from prefect_evals.tools.loop import Loop, Opening, Run, Talk
-from prefect_evals.tools.toolbox import Toolbox
+from prefect_evals.tools.toolbox import Run, Toolbox
 from prefect_evals.worker.protocol import Answer, Request
 
 

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from prefect_evals.background import Stopped, pause
-from prefect_evals.building import Build, build
+from prefect_evals.builds.building import Build, build
+from prefect_evals.builds.devices import free_slot
+from prefect_evals.builds.loading import Seat, load_engine, seat
 from prefect_evals.engines.child import Child
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.lanes.backlog import Backlog
 from prefect_evals.lanes.board import COMPLETE, Board, Job, Report
 from prefect_evals.lanes.conversations import Conversations
-from prefect_evals.lanes.devices import free_slot
 from prefect_evals.lanes.suspects import Suspects
 from prefect_evals.lanes.timing import IDLE, TOOLS, Stopwatch
-from prefect_evals.loading import Seat, load_engine, seat
 from prefect_evals.models.model import require_unchanged
 from prefect_evals.planning.generators import Generator
 from prefect_evals.store.generations import store_probe

@@ -3,8 +3,9 @@
 import logging
 from typing import Any
 
-from prefect_evals.building import build_keys
+from prefect_evals.builds.building import build_keys
 from prefect_evals.lanes.board import Board, Job, Kind, Report, new_board
+from prefect_evals.lanes.progress import Listener, Progress
 from prefect_evals.lanes.shards import post_shards
 from prefect_evals.lanes.sites import Beside, Site, Sites
 from prefect_evals.lanes.supervising import TRIES, Outcome, require_current, run_alone, supervise
@@ -12,7 +13,6 @@ from prefect_evals.planning.generators import pinned
 from prefect_evals.planning.ledger import open_ledger
 from prefect_evals.planning.lookup import read_new_answers
 from prefect_evals.planning.planner import Plan
-from prefect_evals.progress import Listener, Progress
 from prefect_evals.store.builds import has_build
 from prefect_evals.store.store import Store
 

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from prefect_evals.loading import Seat
+from prefect_evals.builds.loading import Seat
 from prefect_evals.worker.protocol import Request
 
 # One crash may be chance, so the first retry runs at full speed.

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from prefect_evals.background import Background, pause
+from prefect_evals.builds.prebuilding import prebuild
 from prefect_evals.errors import InputError
 from prefect_evals.lanes.board import BEAT_EVERY_SECONDS, RELEASE, Board, Job, Report, Silence
 from prefect_evals.lanes.lane import Lane
 from prefect_evals.planning.descriptions import answer_question
 from prefect_evals.planning.generators import Generator, Resolver
-from prefect_evals.prebuilding import prebuild
 from prefect_evals.store.store import Store
 
 logger = logging.getLogger(__name__)

@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from prefect_evals.adapters.matches import with_each_match
-from prefect_evals.bridge.rows import TaskPlanner
 from prefect_evals.bridge.tasks import Tasks
 from prefect_evals.data.formats import Fields
-from prefect_evals.data.joining import with_expected
-from prefect_evals.data.sources import Record, read_records
+from prefect_evals.data.joining import records_of
+from prefect_evals.data.sources import Record
 from prefect_evals.errors import InputError, suggest, within
 from prefect_evals.planning.descriptions import Describe, as_answer, question_for_a_server, remember
 from prefect_evals.planning.drifting import Tracing, can_trace
@@ -26,11 +25,12 @@ from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.lookup import read_new_answers
 from prefect_evals.planning.occasions import Occasion, find_occasion
 from prefect_evals.planning.rows import RowPlanner
+from prefect_evals.planning.task_rows import TaskPlanner
 from prefect_evals.planning.tool_rows import ToolPlanner
 from prefect_evals.prompts.doubts import doubts_about
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.scoring.base import Scorer
-from prefect_evals.spec import Benchmark, Spec
+from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
 from prefect_evals.tools.kit import Kit
 from prefect_evals.tools.setup import Setup
@@ -166,7 +166,7 @@ def make_plan(
                 if benchmark.lm_eval_task is not None:
                     tasks = plan.tasks[name] = Tasks(benchmark)
                     spec.benchmarks[name], plan.scorers[name] = tasks.benchmark, tasks.scorers
-                records = plan.tasks[name].records() if name in plan.tasks else _records_of(benchmark)
+                records = plan.tasks[name].records() if name in plan.tasks else records_of(benchmark)
                 plan.available[name] = _add_samples(plan, name, records, samplers[name], ledger)
                 _, first = next(ledger.samples(name))
                 judgings += [(name, Judging(spec, name, judge, first)) for judge in benchmark.judges]
@@ -198,12 +198,6 @@ def make_plan(
                 _add_rows(plan, name, sampler, planners, ledger, route)
         _look_up(plan, ledger, plan.generators)
     return plan
-
-
-def _records_of(benchmark: Benchmark) -> Iterator[Record]:
-    if (tools := benchmark.tools) and tools.expected_in:
-        return with_expected(str(benchmark.data), tools.expected_in, str(benchmark.id), str(tools.expected))
-    return read_records(benchmark.data or "")
 
 
 def _planner(plan: Plan, name: str, candidate: str, kit: Kit | None) -> RowPlanner:

@@ -4,27 +4,27 @@ import contextlib
 import json
 from typing import Any
 
+from prefect_evals.calls.definitions import Tool, listed_in, repeated_name, tools_in
+from prefect_evals.calls.expected import wanted_in, without_nulls
+from prefect_evals.calls.reading import MARKS
+from prefect_evals.calls.transcript import FINAL
 from prefect_evals.errors import InputError, PromptTooLong, RowError
 from prefect_evals.jsontext import dumps
 from prefect_evals.planning.generators import Generator
 from prefect_evals.planning.ledger import PlannedRow
 from prefect_evals.planning.rows import Planned, RowPlanner
 from prefect_evals.planning.settings import AGAINST_A_SCHEMA
+from prefect_evals.planning.tool_loop import Loop, Opening
 from prefect_evals.prompts.chat import ChatTemplate
 from prefect_evals.prompts.messages import turn, with_description
 from prefect_evals.prompts.prompter import require_whole_characters
 from prefect_evals.prompts.samples import Sample
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.tools.definitions import Tool, listed_in, repeated_name, tools_in
 from prefect_evals.tools.dialects import SAMPLE_TOOLS, dialect_of
-from prefect_evals.tools.expected import wanted_in, without_nulls
 from prefect_evals.tools.kit import Kit
-from prefect_evals.tools.loop import Loop, Opening
 from prefect_evals.tools.protocols import served_name
-from prefect_evals.tools.reading import MARKS
 from prefect_evals.tools.setup import Setup
-from prefect_evals.tools.transcript import FINAL
 
 # With no template, no token ends a turn.
 _PLAIN_STOPS = ["\n\nUser:", "<tool_response>"]

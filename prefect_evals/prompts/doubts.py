@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from prefect_evals.errors import InputError
-from prefect_evals.prompts.templates import Template, reading
+from prefect_evals.templates import Template, reading
 
 _NEARLY_A_FIELD = 0.8
 

@@ -7,9 +7,9 @@ from typing import Any
 from prefect_evals.data.formats import Fields
 from prefect_evals.errors import RowError
 from prefect_evals.jsontext import as_text, loads
-from prefect_evals.prompts.templates import Template, literal, reading
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark
+from prefect_evals.templates import Template, literal, reading
 
 
 def _templates(key: str, sources: str | list[str] | None) -> list[Template]:

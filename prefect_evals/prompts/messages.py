@@ -5,8 +5,8 @@ from typing import Any
 
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.jsontext import as_text
-from prefect_evals.prompts.templates import Template
 from prefect_evals.spec import Benchmark, Candidate
+from prefect_evals.templates import Template
 
 Message = dict[str, Any]
 

@@ -10,8 +10,8 @@ from prefect_evals.jsontext import as_text, digest, dumps, storable
 from prefect_evals.prompts.expectations import Expectations
 from prefect_evals.prompts.messages import own_messages
 from prefect_evals.prompts.shots import ShotPicker
-from prefect_evals.prompts.templates import Template
 from prefect_evals.spec import Benchmark
+from prefect_evals.templates import Template
 
 
 @dataclass(frozen=True)

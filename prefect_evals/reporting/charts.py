@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from prefect_evals.comparing.wording import metric_label
 from prefect_evals.reporting.content import Content, Entry
+from prefect_evals.wording.verdicts import metric_label
 
 MOST_CHARTS = 12
 _MOST_LINES = 6

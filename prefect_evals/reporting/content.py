@@ -15,7 +15,7 @@ from prefect_evals.errors import InputError, suggest
 from prefect_evals.store.runs import RunRecord
 from prefect_evals.store.store import slug
 from prefect_evals.store.versions import Manifest
-from prefect_evals.tables import notices
+from prefect_evals.wording.scores import notices
 
 HISTORY_RUNS = 30
 

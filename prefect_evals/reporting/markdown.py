@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from prefect_evals.comparing.wording import Table, difference_table, drift_table, floor_table, gate_tables, verdict_line
 from prefect_evals.reporting import sections
 from prefect_evals.reporting.content import Content
-from prefect_evals.tables import as_markdown, escape_markdown
+from prefect_evals.wording.tables import Table, as_markdown, escape_markdown
+from prefect_evals.wording.verdicts import difference_table, drift_table, floor_table, gate_tables, verdict_line
 
 # A comment on GitHub takes 65,536 characters.
 _MOST_LINES = 60

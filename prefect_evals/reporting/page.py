@@ -8,10 +8,10 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined, Template
 
 from prefect_evals.comparing.sides import Reader
-from prefect_evals.comparing.wording import difference_table, drift_table, floor_table
 from prefect_evals.reporting import charts, sections
 from prefect_evals.reporting.content import Content
 from prefect_evals.reporting.samples import MARKS, browser_data
+from prefect_evals.wording.verdicts import difference_table, drift_table, floor_table
 
 
 def as_html(reader: Reader, content: Content) -> str:

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from prefect_evals.calls.transcript import as_lines
 from prefect_evals.comparing.sides import Reader, Side, candidates_in
 from prefect_evals.reporting.content import Content
 from prefect_evals.scoring.metrics import CUT_OFF
-from prefect_evals.tools.transcript import as_lines
 
 MARKS = {"broken": "broken", "fixed": "fixed", "cut_off": "cut off", "failed": "failed"}
 _MOST_SAMPLES = 1000

@@ -1,8 +1,9 @@
 """A report's tables, which its forms share."""
 
-from prefect_evals.comparing.wording import Table, interval, metric_label, number
 from prefect_evals.reporting.content import Content
-from prefect_evals.tables import rows_of
+from prefect_evals.wording.scores import rows_of
+from prefect_evals.wording.tables import Table
+from prefect_evals.wording.verdicts import interval, metric_label, number
 
 _HEALTH = {"failed": "failed", "cut_off": "cut off", "empty": "empty", "truncated": "cut prompt"}
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from prefect_evals.tools.expected import Wanted, sets_in
+from prefect_evals.calls.expected import Wanted, sets_in
 
 _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 

@@ -8,9 +8,9 @@ from pydantic import model_validator
 
 from prefect_evals.errors import RowError
 from prefect_evals.generation import Generation
-from prefect_evals.prompts.templates import Template, TemplateText
 from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer
 from prefect_evals.section import Text
+from prefect_evals.templates import Template, TemplateText
 
 _DEFAULT_SCALE = (1, 5)
 _DECORATION = r"[\s*_\[\"'`]*"

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from prefect_evals.calls.transcript import ending_of, faults_in
 from prefect_evals.scoring.base import Mark, Scorer
-from prefect_evals.tools.transcript import ending_of, faults_in
 
 CUT_OFF = ("length", "context")
 _HEALTH = ("expected", "failed", "cut_off", "truncated", "empty", "unfinished_reasoning", "end_unknown")

@@ -3,14 +3,14 @@
 import json
 from typing import Any, Literal
 
+from prefect_evals.calls.definitions import Tool
+from prefect_evals.calls.expected import Wanted, sets_in, without_nulls
+from prefect_evals.calls.transcript import FORMAT_FAULTS, calls_in, faults_in, steps_in
 from prefect_evals.errors import RowError
 from prefect_evals.jsontext import dumps
 from prefect_evals.scoring import bfcl
 from prefect_evals.scoring.base import Case, Expected, Mark, Scorer
 from prefect_evals.scoring.structured import equal_as_json
-from prefect_evals.tools.definitions import Tool
-from prefect_evals.tools.expected import Wanted, sets_in, without_nulls
-from prefect_evals.tools.transcript import FORMAT_FAULTS, calls_in, faults_in, steps_in
 
 
 class _OfTranscripts(Scorer):

@@ -10,11 +10,11 @@ from prefect_evals.engines.options import ENGINES, EngineOptions
 from prefect_evals.errors import suggest
 from prefect_evals.generation import Generation
 from prefect_evals.locations import without_query
-from prefect_evals.prompts.templates import TemplateText
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.section import Count, Location, Section, Text, chosen_by_name
 from prefect_evals.spec.benchmark import Benchmark
 from prefect_evals.spec.gate import Drift, Gate
+from prefect_evals.templates import TemplateText
 
 
 def _adapter_source(value: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
+from prefect_evals.calls.definitions import read_tool
 from prefect_evals.section import Count, Label, Location, Section, Text, one_or_many
-from prefect_evals.tools.definitions import read_tool
 
 
 def _function_or_schema(value: JsonValue) -> JsonValue:

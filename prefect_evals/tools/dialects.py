@@ -2,11 +2,11 @@
 
 import contextlib
 
+from prefect_evals.calls.definitions import Tool
+from prefect_evals.calls.reading import NATIVE, Call
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.prompts.chat import ChatTemplate
 from prefect_evals.prompts.messages import turn
-from prefect_evals.tools.definitions import Tool
-from prefect_evals.tools.reading import NATIVE, Call
 
 _SHAPE = {"type": "object", "properties": {"word": {"type": "string", "description": "A word."}}, "required": ["word"]}
 _TOOL = Tool("sample", "7390937", _SHAPE)

@@ -2,11 +2,11 @@
 
 import logging
 
+from prefect_evals.calls.definitions import Tool, read_tool
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.locations import redact
 from prefect_evals.spec.loading import read_yaml
 from prefect_evals.spec.tools import Tools
-from prefect_evals.tools.definitions import Tool, read_tool
 from prefect_evals.tools.protocols import DEFAULT_SECTIONS
 from prefect_evals.tools.toolbox import Toolbox
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from prefect_evals.calls.definitions import Tool
+from prefect_evals.calls.reading import MARKS, NATIVE, Call, Reading, call_of, read_step
+from prefect_evals.calls.transcript import FINAL
 from prefect_evals.jsontext import dumps
 from prefect_evals.prompts.messages import Message, turn, with_description
-from prefect_evals.tools.definitions import Tool
-from prefect_evals.tools.reading import MARKS, NATIVE, Call, Reading, call_of, read_step
 from prefect_evals.tools.setup import Setup
-from prefect_evals.tools.transcript import FINAL
 from prefect_evals.worker.protocol import Answer
 
 DEFAULT_SECTIONS = {

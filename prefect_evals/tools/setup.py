@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from prefect_evals.calls.definitions import Tool
 from prefect_evals.jsontext import digest
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.spec.tools import Tools
-from prefect_evals.tools.definitions import Tool
 
 
 class Setup(BaseModel):

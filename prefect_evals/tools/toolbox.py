@@ -5,17 +5,24 @@ import queue
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from prefect_evals.engines.child import Child
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.spec.tools import Tools
-from prefect_evals.tools.loop import Run
 from prefect_evals.worker.protocol import Answer
 
 _LOADING_SECONDS = 300
 # Most calls end sooner than another process would start.
 _PATIENCE_SECONDS = 0.1
+
+
+class Run(NamedTuple):
+    """A call of a Python function. Its `Answer` has the result as JSON, or else an error."""
+
+    key: str
+    function: str
+    arguments: dict[str, Any]
 
 
 class Toolbox:

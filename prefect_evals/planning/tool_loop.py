@@ -4,8 +4,11 @@ import json
 import re
 from collections.abc import Callable, Generator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from prefect_evals.calls.definitions import Tool
+from prefect_evals.calls.reading import MARKS, Call, Reading
+from prefect_evals.calls.transcript import Step
 from prefect_evals.errors import PromptTooLong, RowError, suggest
 from prefect_evals.jsontext import as_text, digest, dumps, storable
 from prefect_evals.planning import generators
@@ -14,25 +17,15 @@ from prefect_evals.planning.settings import with_held_stops
 from prefect_evals.prompts.chat import ChatTemplate, as_json
 from prefect_evals.prompts.messages import Message, turn
 from prefect_evals.prompts.prompter import encode_prompt
-from prefect_evals.tools.definitions import Tool
 from prefect_evals.tools.dialects import SAMPLE_TOOLS
 from prefect_evals.tools.protocols import Native, protocol_of
-from prefect_evals.tools.reading import MARKS, Call, Reading
 from prefect_evals.tools.setup import Setup
-from prefect_evals.tools.transcript import Step
+from prefect_evals.tools.toolbox import Run
 from prefect_evals.worker.protocol import Answer, Request
 from prefect_evals.worker.tool_host import capped
 
 # A server that takes messages has no code for it.
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length|prompt is too long", re.IGNORECASE)
-
-
-class Run(NamedTuple):
-    """A call of a Python function. Its `Answer` has the result as JSON, or else an error."""
-
-    key: str
-    function: str
-    arguments: dict[str, Any]
 
 
 class Opening(NamedTuple):

@@ -11,7 +11,8 @@ from prefect_evals.planning.planner import Plan, make_plan, scratch_folder
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
-from prefect_evals.tables import as_plain_text, rows_of
+from prefect_evals.wording.scores import rows_of
+from prefect_evals.wording.tables import as_plain_text
 
 
 def preview(spec: Spec, store: str, limit: int | None) -> dict[str, Any]:

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from prefect_evals.calls.definitions import Tool, listed_in
+from prefect_evals.calls.reading import call_of
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.jsontext import as_text
-from prefect_evals.tools.definitions import Tool, listed_in
-from prefect_evals.tools.reading import call_of
 
 _FORMS = 'Write {"name": NAME, "arguments": {...}}, or {NAME: {ARGUMENT: [accepted values]}}'
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from prefect_evals.adapters.plain import write_plain
-from prefect_evals.building import Build
+from prefect_evals.builds.building import Build
 from prefect_evals.cache import cache_root
 from prefect_evals.engines.child import Child
 from prefect_evals.jsontext import digest

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from prefect_evals.tools.definitions import Tool
+from prefect_evals.calls.definitions import Tool
 
 MARKS = ("<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]")
 """Those that are special tokens must stay in the text."""

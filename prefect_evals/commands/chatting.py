@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from prefect_evals.building import build
+from prefect_evals.builds.building import build
+from prefect_evals.builds.loading import Seat, load_engine, seat
+from prefect_evals.calls.transcript import UNANSWERED, Step, as_lines, ending_of, step_lines
 from prefect_evals.data.sources import Record
 from prefect_evals.engines.child import Child
 from prefect_evals.errors import EngineError, InputError, RowError
-from prefect_evals.loading import Seat, load_engine, seat
 from prefect_evals.planning.generators import resolve_generators, with_adapters
 from prefect_evals.planning.planner import scratch_folder
 from prefect_evals.planning.rows import RowPlanner
+from prefect_evals.planning.tool_loop import Loop, Opening, Outcome
 from prefect_evals.planning.tool_rows import ToolPlanner
 from prefect_evals.prompts.messages import Message, turn
 from prefect_evals.prompts.prompter import DEFAULT_MAX_TOKENS
@@ -21,9 +23,7 @@ from prefect_evals.prompts.samples import Sample
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import open_store
 from prefect_evals.tools.kit import Kit
-from prefect_evals.tools.loop import Loop, Opening, Outcome, Run
-from prefect_evals.tools.toolbox import Toolbox
-from prefect_evals.tools.transcript import UNANSWERED, Step, as_lines, ending_of, step_lines
+from prefect_evals.tools.toolbox import Run, Toolbox
 from prefect_evals.worker.probing import CHANGES_NOTHING, PROVES_NOTHING
 from prefect_evals.worker.protocol import Answer, Extent, Request
 

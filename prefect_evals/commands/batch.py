@@ -12,7 +12,7 @@ from prefect_evals.jsontext import as_text, loads
 from prefect_evals.lanes.rounds import generate_missing, groups_with_work, start_progress
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import make_plan, scratch_folder
-from prefect_evals.publishing import adapter_reports
+from prefect_evals.publishing.publisher import adapter_reports
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import open_store

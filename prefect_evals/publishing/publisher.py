@@ -7,29 +7,29 @@ import socket
 from importlib.metadata import version as installed_version
 from typing import Any
 
-from prefect_evals.building import build_keys
+from prefect_evals.builds.building import build_keys
 from prefect_evals.comparing.rules import Rules
-from prefect_evals.concluding import conclude
 from prefect_evals.jsontext import digest
 from prefect_evals.lanes.timing import PHASES
 from prefect_evals.planning.ledger import open_ledger
 from prefect_evals.planning.planner import Plan
+from prefect_evals.publishing.concluding import conclude
+from prefect_evals.publishing.marking import Marking
 from prefect_evals.scoring.base import Scorer
-from prefect_evals.scoring.marking import Marking
 from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
 from prefect_evals.store.generations import steps_key, stored_probe
 from prefect_evals.store.runs import record_run
 from prefect_evals.store.store import FORMAT, Store
 from prefect_evals.store.versions import Manifest, read_manifest, row_schema, store_version, summarise, write_row_files
-from prefect_evals.tables import dataset_card
+from prefect_evals.wording.scores import dataset_card
 
 Summary = dict[str, Any]
 
 # Where things lay, and how much ran at once, are recorded but are no part of a result.
 _CANDIDATE_CIRCUMSTANCES = {"model", "revision", "adapter", "tokenizer", "engine", "generation", *PLACEMENT_KEYS}
 _BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {
-    **dict.fromkeys(("data", "limit", "generation", "include_path"), True),
-    "shots": {"data"},
+    **dict.fromkeys(("data", "encoding", "sheet", "limit", "generation", "include_path"), True),
+    "shots": {"data", "encoding", "sheet"},
     "tools": {"folder", "system_file", "concurrency", "expected_in"},
     "scorers": {"__all__": {"folder": True, "of": {"folder"}}},
 }

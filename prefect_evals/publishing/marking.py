@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from prefect_evals.calls.transcript import all_it_said
 from prefect_evals.errors import RowError
 from prefect_evals.jsontext import as_text, storable
 from prefect_evals.planning.cases import output_of, samples_of
@@ -16,7 +17,6 @@ from prefect_evals.scoring.drift import DriftTally, Odds
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.scoring.totals import Pooled
-from prefect_evals.tools.transcript import all_it_said
 
 Row = dict[str, Any]
 

@@ -1,13 +1,11 @@
 """A version's scores for people: as plain text, as Markdown, and as the dataset card."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len
-
-from prefect_evals.comparing.wording import Table, drift_table, gate_tables, verdict_line
-from prefect_evals.tools.transcript import FAULTS, UNANSWERED
+from prefect_evals.calls.transcript import FAULTS, UNANSWERED
+from prefect_evals.wording.tables import Table, as_markdown, as_plain_text, escape_markdown
+from prefect_evals.wording.verdicts import drift_table, gate_tables, verdict_line
 from prefect_evals.worker.probing import PROVES_NOTHING
 
 _ENDINGS = {"length": "`max_tokens`", "eos": "an end token", "unknown": "an unknown cause"}
@@ -110,13 +108,6 @@ def timing_lines(summary: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def as_plain_text(table: Sequence[Sequence[str]]) -> str:
-    """Never narrowed to the terminal, which would cut names and numbers."""
-    widths = [max(map(cell_len, column)) for column in zip(*table, strict=True)]
-    padded = ([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in table)
-    return "\n".join("  ".join(row).rstrip() for row in padded)
-
-
 def scores_as_text(summary: Mapping[str, Any]) -> str:
     gate, tables = summary.get("gate"), [score_table(summary)]
     tables += [drift_table(summary["drift"], summary.get("speeds", {}))] if summary["drift"] else []
@@ -126,15 +117,6 @@ def scores_as_text(summary: Mapping[str, Any]) -> str:
         lines += [f"Baseline: {gate['baseline']}"] * bool(gate["baseline"]) + [verdict_line(gate), ""]
     lines += [f"{summary['name']}@{summary['version']}", summary["uri"]]
     return "\n".join(lines + ([f"Report: {summary['report']}"] if summary.get("report") else []))
-
-
-def escape_markdown(text: str) -> str:
-    return re.sub(r"[\\`*_{}\[\]<>()#!|&~$:@]", r"\\\g<0>", " ".join(text.split()))
-
-
-def as_markdown(table: Table) -> str:
-    header, *rows = ([escape_markdown(cell) for cell in row] for row in table)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def dataset_card(manifest: Mapping[str, Any]) -> str:

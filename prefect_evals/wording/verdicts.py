@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from prefect_evals.wording.tables import Table
+
 Entry = Mapping[str, Any]
-Table = list[list[str]]
-"""The header, then the rows."""
 
 
 def number(value: float | None, *, signed: bool = False) -> str:

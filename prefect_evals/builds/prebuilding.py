@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from prefect_evals.building import Build, build
+from prefect_evals.builds.building import Build, build
+from prefect_evals.builds.devices import free_slot
+from prefect_evals.builds.loading import load_engine, seat
 from prefect_evals.errors import EngineError
-from prefect_evals.lanes.devices import free_slot
-from prefect_evals.loading import load_engine, seat
 from prefect_evals.planning.generators import Generator
 from prefect_evals.store.store import Store
 from prefect_evals.worker.protocol import Extent

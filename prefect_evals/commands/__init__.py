@@ -1,0 +1,1 @@
+"""What the commands and public tasks do, where that spans several stages."""
