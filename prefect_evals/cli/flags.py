@@ -24,6 +24,8 @@ _ADVICE_AS_FLAGS = {
     "beside the spec": "in the working directory",
     "Set `merge: true`": "Add --merge",
     "`scale`": "--adapter-scale",
+    "`encoding`": "--encoding",
+    "`sheet`": "--sheet",
     "`engine.python`": "--engine-option python=PATH",
 }
 

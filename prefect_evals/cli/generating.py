@@ -16,6 +16,8 @@ def generate(
     *,
     input: str,
     output: str,
+    encoding: str | None = None,
+    sheet: str | None = None,
     prompt: str | None = None,
     repeats: int | None = None,
     logprobs: bool = False,
@@ -33,6 +35,8 @@ def generate(
     Args:
         input: A path, URL or glob. Each record holds `instruction`, `messages` or `prompt`.
         output: A .jsonl, .json, .csv or .tsv file: the same records in order, each with its answer.
+        encoding: The input's encoding, such as cp1252 or utf-16. Default: UTF-8.
+        sheet: The sheet to read, of a workbook that has several.
         prompt: A Jinja template over the record's fields, in place of the record's own prompt.
         repeats: Sample this many answers to each record, and write them as a list.
         logprobs: Also add the answer's `token_ids` and `logprobs`.
@@ -55,13 +59,14 @@ def generate(
         raise InputError("--adapter-field picks among adapters. Name each with --adapter NAME=PATH.")
     variants: dict[str, dict[str, Any]] = {_BASE: {}} | adapters if adapter_field or not adapters else adapters
     generation = settings.generation() | {"repeats": repeats, "logprobs": logprobs}
+    source = {"data": input, "encoding": encoding, "sheet": sheet}
     spec = spec_from_flags(
         {
             "name": "generate",
             "store": store,
             "seed": settings.seed,
             "candidates": {name: flags.candidate() | keys for name, keys in variants.items()},
-            "benchmarks": {"input": flags.benchmark() | {"data": input, "prompt": prompt, "generation": generation}},
+            "benchmarks": {"input": flags.benchmark() | source | {"prompt": prompt, "generation": generation}},
         }
     )
     with without_spec_places():

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from prefect_evals.generation import Generation
 from prefect_evals.scoring.base import Kind, Scorer
@@ -32,6 +32,14 @@ def _data_source(value: Any) -> Any:
     return os.fspath(value)
 
 
+def _text_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is no text encoding. Name one such as cp1252, utf-16 or shift_jis") from None
+    return name
+
+
 class HubData(Section):
     hub: Location
     config: Text | None = None
@@ -40,10 +48,13 @@ class HubData(Section):
 
 
 DataSource = Annotated[str | HubData, BeforeValidator(_data_source)]
+Encoding = Annotated[Label, AfterValidator(_text_encoding)]
 
 
 class Shots(Section):
     data: DataSource | None = None
+    encoding: Encoding | None = None
+    sheet: Label | None = None
     count: int = Field(ge=0, strict=True)
     pick: Literal["first", "random", "lm-eval", "lm-eval-first"] = "first"
     same: Text | None = None
@@ -61,6 +72,8 @@ class Benchmark(Section):
     version: Label | None = None
     include_path: Location | None = None
     data: DataSource | None = None
+    encoding: Encoding | None = None
+    sheet: Label | None = None
     id: Text | None = None
     prompt: TemplateText | None = None
     system: TemplateText | None = None
@@ -113,6 +126,10 @@ class Benchmark(Section):
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:
         given = self.model_dump(exclude_defaults=True)
+        for prefix, section in (("", self), ("shots.", self.shots)):
+            if section and self.lm_eval_task and not section.data and (section.encoding or section.sheet):
+                key = "encoding" if section.encoding else "sheet"
+                raise ValueError(f"`{prefix}{key}` has no use without `{prefix}data`. Remove it")
         if self.lm_eval_task is not None:
             shots = [f"shots.{key}" for key in ("pick", "same", "spare") if key in given.get("shots", {})]
             if unused := [key for key in (*_KEYS_OF_TASKS, "tools") if key in given] + shots:
