@@ -37,6 +37,11 @@ class SelfServingFlow(Flow[P, R]):
         with _server():
             return super().__call__(*args, **kwargs)
 
+    def with_options(self, **options: Any) -> Any:  # type: ignore[override]
+        flow = super().with_options(**options)
+        flow.__class__ = type(self)  # Prefect makes a plain one, which would record secrets.
+        return flow
+
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
         shown: dict[str, Any] = without_secrets(super().serialize_parameters(parameters))
         return shown

@@ -49,7 +49,8 @@ class Tokenizer:
 
 
 def load_tokenizer(source: Path) -> Tokenizer:
-    files = {path.name: file_digest(path) for path in files_like(source, SMALL_FILES) if _may_shape_tokens(path)}
+    found = files_like(source, (*SMALL_FILES, "additional_chat_templates/*.jinja"))
+    files = {path.name: file_digest(path) for path in found if _may_shape_tokens(path)}
     key = digest(files, version("transformers"), version("tokenizers"), [*Tokenizer.__annotations__])
     try:
         saved = cached_folder(
