@@ -20,6 +20,10 @@ def _shared_blocks(first: list[int], second: list[int]) -> int:
     return next((block for block, span in enumerate(spans) if first[span] != second[span]), blocks)
 
 
+def _prefix_hashes(token_ids: list[int]) -> list[int]:
+    return list(itertools.accumulate(token_ids, lambda earlier, token: hash((earlier, token)), initial=0))
+
+
 class OpenVinoRunner:
     mixes_adapters = False
     gives_logprobs = True
@@ -38,14 +42,17 @@ class OpenVinoRunner:
         self._running: dict[str, Any] = {}
         self._reading: dict[str, list[int]] = {}  # prompts admitted, and not yet in the cache
         self._last_read: list[int] = []
+        self._prompts: set[int] = set()  # the hashes of all that this pipeline was given
+        self._extended: dict[str, set[int]] = {}  # by prompt being read, those of them that it starts with
 
     def use(self, adapter: str | None) -> None:
         """The prefix cache is not keyed by adapter, so each gets a new pipeline, after the last has been freed."""
-        self._pipeline, self._last_read = None, []
+        self._pipeline, self._last_read, self._prompts = None, [], set()
         self._pipeline = self._loader.load(genai.ContinuousBatchingPipeline, adapter, scheduler_config=self._scheduler)
         if adapter:
             # Only `generate` applies an adapter. `add_request` ignores it, and goes on with the last one applied.
-            first = Request("", [0], 1)
+            first = Request("", [0, 0, 0], 1)
+            self._prompts.add(_prefix_hashes(first.token_ids)[-1])
             self._pipeline.generate([self._loader.prompt(first)], [self._loader.config(first)])
 
     def wants_requests(self) -> bool:
@@ -56,6 +63,14 @@ class OpenVinoRunner:
 
     def step(self) -> list[Update]:
         while self._waiting and len(self._running) < self._batch_size and not self._should_wait(self._waiting[0]):
+            *starts, whole = _prefix_hashes(self._waiting[0].token_ids)
+            # OpenVINO lends an earlier prompt's half-filled last block to each prompt that goes on from there. Two that
+            # are read in one step would both write into it, and get wrong answers.
+            extended = self._prompts.intersection(starts)
+            if not all(map(extended.isdisjoint, self._extended.values())):
+                break
+            self._prompts.add(whole)
+            self._extended[self._waiting[0].key] = extended
             self._admit(self._waiting.popleft())
         self._pipeline.step()
         updates = []
@@ -73,6 +88,7 @@ class OpenVinoRunner:
                 error = ENDED_EARLY
             if token_ids or error:
                 self._last_read = self._reading.pop(key, self._last_read)
+                self._extended.pop(key, None)
                 updates.append(Update(key, token_ids, error, logprobs))
         return updates
 
