@@ -52,7 +52,7 @@ def measure(*command: object) -> Measurement:
                 root = psutil.Process(process.pid)
                 peak = max(peak, sum(each.memory_info().rss for each in (root, *root.children(recursive=True))))
             with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(timeout=0.5)
+                process.wait(timeout=0.2)
         whole = time.perf_counter() - start
         output.seek(0)
         log.seek(0)

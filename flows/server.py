@@ -1,6 +1,7 @@
 """Flows that run with no Prefect server configured, on a temporary one that ends with this process."""
 
 import atexit
+import importlib
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,8 @@ R = TypeVar("R")
 
 # The first start creates Prefect's database, which can take longer than its default limit of 20 seconds.
 _STARTUP_SECONDS = 300
+# A run imports these when it needs them, which takes seconds. While the server starts, they cost nothing.
+_NEEDED_LATER = ("transformers.utils.chat_template_utils", "scipy.optimize", "pandas", "matplotlib.figure")
 
 
 class SelfServingFlow(Flow[P, R]):
@@ -37,7 +40,7 @@ class SelfServingFlow(Flow[P, R]):
         with _server():
             return super().__call__(*args, **kwargs)
 
-    def with_options(self, **options: Any) -> Any:  # type: ignore[override]
+    def with_options(self, **options: Any) -> Any:
         flow = super().with_options(**options)
         flow.__class__ = type(self)  # Prefect makes a plain one, which would record secrets.
         return flow
@@ -94,6 +97,9 @@ def _tether_temporary_server() -> None:
 
     def start() -> subprocess.Popen:
         with patch(f"{SubprocessASGIServer.__module__}.subprocess", SimpleNamespace(Popen=tethered)):
-            return SubprocessASGIServer._run_uvicorn_command(server)
+            process = SubprocessASGIServer._run_uvicorn_command(server)
+        for module in _NEEDED_LATER:
+            importlib.import_module(module)
+        return process
 
     server._run_uvicorn_command = start

@@ -5,9 +5,9 @@ from typing import Any
 
 from prefect_evals.comparing.differences import Difference, difference
 from prefect_evals.comparing.pairing import Pairing
-from prefect_evals.comparing.sides import Reader, Side, find_side, open_reader
+from prefect_evals.comparing.samples import Reader, open_reader
+from prefect_evals.comparing.sides import Side, find_side
 from prefect_evals.errors import InputError
-from prefect_evals.scoring.drift import Divergences
 from prefect_evals.store.store import Store
 from prefect_evals.wording.tables import as_plain_text
 from prefect_evals.wording.verdicts import difference_table
@@ -33,12 +33,11 @@ def compare(reader: Reader, baseline: Side, candidate: Side) -> dict[str, Any]:
     comparisons, samples, notices = [], [], list(_what_one_side_lacks(baseline, candidate))
     for benchmark in (name for name in candidate.benchmarks if name in baseline.benchmarks):
         pairing = Pairing(reader, baseline, candidate, benchmark)
-        samples.append(pairing.account() | ({} if pairing.is_by_position else _divergences(pairing)))
+        samples.append(pairing.account())
         found = [difference(pairing, metric) for metric in candidate.metrics(benchmark)]
         for each in found:
-            comparisons.append(
-                each.entry() | {f"{key}_ids": getattr(each, key) for key in ("fixed", "broken", "unscored")}
-            )
+            ids = {f"{key}_ids": pairing.after.names(getattr(each, key)) for key in ("fixed", "broken", "unscored")}
+            comparisons.append(each.entry() | ids)
         notices += [*notices_of(pairing, found), *_ills(pairing)]
     names = {"baseline": str(baseline), "candidate": str(candidate)}
     return names | {"comparisons": comparisons, "samples": samples, "notices": notices}
@@ -56,8 +55,8 @@ def notices_of(pairing: Pairing, differences: list[Difference]) -> Iterator[str]
         place = "{benchmark}, {metric}".format_map(each.names)
         if each.problem:
             yield f"{place}: not compared, since {each.problem}."
-        elif each.unscored:
-            yield f"{place}: {_left_out(each.unscored, 'have no score on one side')}"
+        elif len(each.unscored):
+            yield f"{place}: {_left_out(pairing.after.names(each.unscored), 'have no score on one side')}"
 
 
 def comparison_as_text(found: dict[str, Any]) -> str:
@@ -79,14 +78,6 @@ def comparison_as_text(found: dict[str, Any]) -> str:
 def _some_of(ids: list[str]) -> str:
     shown = ", ".join(" ".join(each.split())[:40] for each in ids[:_FEW])
     return shown + (f" and {len(ids) - _FEW} more" if ids[_FEW:] else "")
-
-
-def _divergences(pairing: Pairing) -> dict[str, Any]:
-    divergences = Divergences()
-    for each in pairing.paired:
-        for old, new in zip(pairing.before[each], pairing.after[each], strict=False):
-            divergences.add(old.said, new.said)
-    return divergences.entry()
 
 
 def _what_one_side_lacks(baseline: Side, candidate: Side) -> Iterator[str]:

@@ -1,17 +1,19 @@
 """A candidate less its baseline, on one metric."""
 
-import math
+import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from scipy import special
+import numpy as np
+import scipy
 
 from prefect_evals.comparing.evidence import Evidence
 from prefect_evals.comparing.measures import Measure, NotComparable
-from prefect_evals.comparing.pairing import ILLS, Pairing
-from prefect_evals.comparing.sides import Row, Side
+from prefect_evals.comparing.pairing import Pairing
+from prefect_evals.comparing.sides import Side
 
 _NUMBERS = ("baseline_value", "value", "difference", "low", "high", "p_value")
+_NO_SAMPLES = functools.partial(np.zeros, 0, int)
 
 
 @dataclass
@@ -21,9 +23,10 @@ class Difference:
     evidence: Evidence | None = None
     problem: str | None = None
     compared: int = 0
-    fixed: list[str] = field(default_factory=list)
-    broken: list[str] = field(default_factory=list)
-    unscored: list[str] = field(default_factory=list)
+    fixed: np.ndarray = field(default_factory=_NO_SAMPLES)
+    """As positions on the candidate's side."""
+    broken: np.ndarray = field(default_factory=_NO_SAMPLES)
+    unscored: np.ndarray = field(default_factory=_NO_SAMPLES)
     """Paired, but with no score on one side."""
 
     def entry(self) -> dict[str, Any]:
@@ -46,12 +49,11 @@ def difference(pairing: Pairing, metric: str, *, spare_baseline: bool = False) -
     found = Difference(names_of(entry))
     try:
         before, after = _measures(pairing, entry | found.names)
-        ids = [each for each in pairing.paired if each in before.scores and each in after.scores]
-        if spare_baseline and pairing.ills["failed"][0]:
-            ids = [each for each in ids if not any(map(ILLS["failed"], pairing.before[each]))]
-        found.unscored = sorted(set(pairing.paired).difference(ids))
-        _require_same_scores(pairing, metric, before, after, ids)
-        _fill_in(found, before, after, ids)
+        counts_there = before.is_scored & ~pairing.before.ills["failed"] if spare_baseline else before.is_scored
+        counts = counts_there[pairing.partners[pairing.paired]] & after.is_scored[pairing.paired]
+        positions, found.unscored = pairing.paired[counts], pairing.paired[~counts]
+        _require_same_scores(pairing, metric, before, after, positions)
+        _fill_in(found, before, after, pairing.partners[positions], positions)
     except NotComparable as reason:
         found.problem = str(reason)
     return found
@@ -61,15 +63,17 @@ def _measures(pairing: Pairing, entry: dict[str, Any]) -> tuple[Measure, Measure
     (baseline, candidate), benchmark, metric = pairing.sides, pairing.benchmark, entry["metric"]
     if pairing.is_by_position:
         raise NotComparable("its samples are known by position only. Give the benchmark an `id`, and run both again")
-    samples = pairing.before
+    ties = None
     if not pairing.spans_versions and candidate.scorer(benchmark, metric).get("against") == baseline.candidate:
         # The judge has compared these two already, and the baseline would tie with itself.
-        samples = {name: [rows[0]._replace(scores={metric: 0.5})] for name, rows in samples.items()}
+        ties = np.full(len(pairing.before), 0.5)
     elif metric not in baseline.metrics(benchmark):
         raise NotComparable("the baseline has no such metric. Run it again with this scorer")
     elif _scoring(baseline, benchmark, metric) != _scoring(candidate, benchmark, metric):
         raise NotComparable("the scorer changed between the versions. Run the baseline again with this one")
-    return Measure(baseline, benchmark, entry, samples), Measure(candidate, benchmark, entry, pairing.after)
+    return Measure(baseline, benchmark, entry, pairing.before, ties), Measure(
+        candidate, benchmark, entry, pairing.after
+    )
 
 
 def _scoring(side: Side, benchmark: str, metric: str) -> list[Any]:
@@ -82,33 +86,24 @@ def _scoring(side: Side, benchmark: str, metric: str) -> list[Any]:
     return [{"name": metric} | scorer, [each | {"engine": None} for each in judges], task, code]
 
 
-def _require_same_scores(pairing: Pairing, metric: str, before: Measure, after: Measure, ids: list[str]) -> None:
+def _require_same_scores(pairing: Pairing, metric: str, before: Measure, after: Measure, positions: np.ndarray) -> None:
     """What a scorer calls is in no manifest, but a change shows where the same answers get other scores."""
     if not pairing.spans_versions or pairing.sides[1].metrics(pairing.benchmark)[metric].get("model_labelled"):
         return
-    for each in ids:
-        if not math.isclose(before.scores[each], after.scores[each], abs_tol=1e-9):
-            answers = _answers(pairing.before[each])
-            if answers and answers == _answers(pairing.after[each]):
-                raise NotComparable(
-                    f"the scorer changed between the versions: the same answer to sample {each[:60]!r} has another "
-                    "score. Run the baseline again"
-                )
+    same = positions[pairing.has_same_answers[positions]]
+    is_close = np.isclose(before.scores[pairing.partners[same]], after.scores[same], rtol=1e-9, atol=1e-9)
+    for name in pairing.after.names(same[~is_close][:1]):
+        raise NotComparable(
+            f"the scorer changed between the versions: the same answer to sample {name[:60]!r} has another "
+            "score. Run the baseline again"
+        )
 
 
-def _answers(rows: list[Row]) -> list[str | None]:
-    is_unknown = any(row.finish_reason in ("scored", "error") for row in rows)
-    return [] if is_unknown else [row.transcript or row.output for row in rows]
-
-
-def _fill_in(found: Difference, before: Measure, after: Measure, ids: list[str]) -> None:
-    sign = 1 if after.rises_with_rows else -1
-    gains = [sign * (after.scores[each] - before.scores[each]) for each in ids]
-    found.compared = len(ids)
-    found.fixed = [each for each, gain in zip(ids, gains, strict=True) if gain > 0]
-    found.broken = [each for each, gain in zip(ids, gains, strict=True) if gain < 0]
-    clusters = after.clusters(ids)
-    old, new = before.shares(clusters), after.shares(clusters)
+def _fill_in(found: Difference, before: Measure, after: Measure, partners: np.ndarray, positions: np.ndarray) -> None:
+    gains = (after.scores[positions] - before.scores[partners]) * (1 if after.rises_with_rows else -1)
+    found.compared, found.fixed, found.broken = len(positions), positions[gains > 0], positions[gains < 0]
+    clusters = after.clusters(positions)
+    old, new = before.shares(partners, clusters), after.shares(positions, clusters)
     totals = new.totals - old.totals
     if old.scale and new.scale:
         reach = max(old.scale[1], new.scale[1]) - min(old.scale[0], new.scale[0])
@@ -123,4 +118,4 @@ def _fill_in(found: Difference, before: Measure, after: Measure, ids: list[str])
 
 def _mcnemar(fixed: int, broken: int) -> float:
     """The exact test: a fair coin decides which way each differing row goes."""
-    return min(1.0, 2 * float(special.bdtr(min(fixed, broken), fixed + broken, 0.5))) if fixed + broken else 1.0
+    return min(1.0, 2 * float(scipy.special.bdtr(min(fixed, broken), fixed + broken, 0.5))) if fixed + broken else 1.0

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 ALPHA = 0.025
 """For one side, so that a lone verdict can be read from the 95% interval."""
@@ -55,7 +55,9 @@ class Evidence:
         if not (gain and loss):
             return float(not gain)
         gain_scale, loss_scale = gains**2 @ times / gain, losses**2 @ times / loss
-        return float(special.betainc(gain / gain_scale, loss / loss_scale, loss_scale / (gain_scale + loss_scale)))
+        return float(
+            scipy.special.betainc(gain / gain_scale, loss / loss_scale, loss_scale / (gain_scale + loss_scale))
+        )
 
     def p_below(self, bound: float) -> float:
         return self.flipped().p_above(-bound)
@@ -76,7 +78,7 @@ class Evidence:
 
         if doubt(most := math.log(_MOST_SAMPLES / self.samples)) > 0:
             return None
-        needed = self.samples * math.exp(optimize.brentq(doubt, 0, most) if doubt(0) > 0 else 0)
+        needed = self.samples * math.exp(scipy.optimize.brentq(doubt, 0, most) if doubt(0) > 0 else 0)
         step = 10 ** max(0, int(math.log10(needed)) - 1)
         return math.ceil(needed / step) * step
 
@@ -85,7 +87,7 @@ class Evidence:
             return self.lowest
         if self.p_above(self.mean) <= ALPHA:  # Only rounding sets the clusters apart.
             return self.mean
-        return float(optimize.brentq(lambda bound: self.p_above(bound) - ALPHA, self.lowest, self.mean))
+        return float(scipy.optimize.brentq(lambda bound: self.p_above(bound) - ALPHA, self.lowest, self.mean))
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:

@@ -10,7 +10,8 @@ from prefect_evals.comparing.evidence import Evidence, verdicts
 from prefect_evals.comparing.measures import Measure, NotComparable
 from prefect_evals.comparing.pairing import Pairing
 from prefect_evals.comparing.rules import Check, Rules
-from prefect_evals.comparing.sides import Reader, Side
+from prefect_evals.comparing.samples import Reader
+from prefect_evals.comparing.sides import Side
 from prefect_evals.errors import InputError
 from prefect_evals.store.versions import Manifest
 from prefect_evals.wording.verdicts import overall_reason, reason_for
@@ -107,12 +108,13 @@ def _unevenness(pairing: Pairing, found: Difference, most: float, limit: int | N
 def _alone(reader: Reader, rules: Rules, side: Side, check: Check) -> _Finding:
     metric, samples = side.metrics(check.benchmark)[check.metric], reader.samples(side, check.benchmark)
     measure = Measure(side, check.benchmark, metric, samples)
-    entry = names_of(metric) | {"value": metric["value"], "low": None, "high": None, "n": len(measure.scores)}
+    scored = int(measure.is_scored.sum())
+    entry = names_of(metric) | {"value": metric["value"], "low": None, "high": None, "n": scored}
     entry["floor"] = check.bound
     try:
         if metric["value"] is None:
             raise NotComparable("it has no value")
-        if (unscored := len(samples) - len(measure.scores)) / len(samples) > rules.gate.max_uneven:
+        if (unscored := len(samples) - scored) / len(samples) > rules.gate.max_uneven:
             raise NotComparable(f"{unscored} of {len(samples)} samples have no score")
         evidence = measure.alone()
     except NotComparable as reason:

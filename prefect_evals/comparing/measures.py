@@ -2,15 +2,16 @@
 
 import json
 import math
+import sys
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from prefect_evals.comparing.evidence import Evidence
-from prefect_evals.comparing.sides import Row, Samples, Side
+from prefect_evals.comparing.samples import Samples
+from prefect_evals.comparing.sides import Side
 from prefect_evals.jsontext import as_text, loads
 from prefect_evals.scoring.catalogue import read_scorer
 from prefect_evals.scoring.likelihoods import FORMULAS
@@ -34,7 +35,6 @@ class Shares(NamedTuple):
 
 @dataclass(frozen=True)
 class Clusters:
-    ids: Sequence[str]
     labels: np.ndarray
     """For each sample, the number of its cluster or bundle."""
     size: float
@@ -51,50 +51,52 @@ class Clusters:
 
 
 class Measure:
-    def __init__(self, side: Side, benchmark: str, entry: dict[str, Any], samples: Samples) -> None:
+    def __init__(
+        self, side: Side, benchmark: str, entry: dict[str, Any], samples: Samples, scores: np.ndarray | None = None
+    ) -> None:
         self._side, self._benchmark, self._samples = side, benchmark, samples
         self._metric, self._way = entry["metric"], entry.get("summed_by", "mean")
         # A perplexity falls as its rows' log-likelihoods rise.
         self.rises_with_rows = entry["higher_is_better"] or self._way in ("perplexity", "bits")
-        self.scores = {name: score for name, rows in samples.items() if (score := self._mean_of(rows)) is not None}
+        self.scores = samples.scores(self._metric) if scores is None else scores
+        self.is_scored = ~np.isnan(self.scores)
 
-    def clusters(self, ids: Sequence[str]) -> Clusters:
-        """`ids` are sorted."""
+    def clusters(self, positions: np.ndarray) -> Clusters:
+        """Of these samples, which are in the order of their ids."""
         if self._way is None:
             raise NotComparable("its task sums it up in a way of its own, so it has no interval")
-        if not ids:
+        if not len(positions):
             raise NotComparable("no sample can be compared")
-        labels = np.arange(len(ids))
+        labels = np.arange(len(positions))
         if column := self._side.definition(self._benchmark).get("cluster"):
-            names = [as_text(loads(self._samples[each][0].input)[column]) for each in ids]
-            labels = np.unique(np.array(names, object), return_inverse=True)[1]
-        size = len(ids) / int(labels.max() + 1)
-        return Clusters(ids, labels if self._way == "mean" else labels % _MOST_JACKKNIVES, size)
+            names = (sys.intern(as_text(loads(rows[0][0])[column])) for rows in self._samples.values(["input"]))
+            labels = np.unique(np.fromiter(names, object)[positions], return_inverse=True)[1]
+        size = len(positions) / int(labels.max() + 1)
+        return Clusters(labels if self._way == "mean" else labels % _MOST_JACKKNIVES, size)
 
-    def shares(self, clusters: Clusters) -> Shares:
+    def shares(self, positions: np.ndarray, clusters: Clusters) -> Shares:
         if self._way != "mean":
-            return self._by_jackknife(clusters)
-        scores = np.array([self.scores[each] for each in clusters.ids])
+            return self._by_jackknife(positions, clusters)
+        scores = self.scores[positions]
         scale = min(0.0, scores.min()), max(1.0, scores.max())
         return Shares(float(scores.mean()), np.bincount(clusters.labels, scores), scale)
 
     def alone(self) -> Evidence:
         """For the value itself, not for a difference."""
-        shares = self.shares(clusters := self.clusters(sorted(self.scores)))
+        positions = self._samples.by_id[self.is_scored[self._samples.by_id]]
+        shares = self.shares(positions, clusters := self.clusters(positions))
         return clusters.evidence(shares.totals, shares.scale)
 
-    def _mean_of(self, rows: list[Row]) -> float | None:
-        known = [score for row in rows if row.scores and (score := row.scores[self._metric]) is not None]
-        return math.fsum(known) / len(known) if known else None
-
-    def _by_jackknife(self, clusters: Clusters) -> Shares:
-        sizes, count = clusters.sizes, len(clusters.ids)
+    def _by_jackknife(self, positions: np.ndarray, clusters: Clusters) -> Shares:
+        sizes, count = clusters.sizes, len(positions)
         if len(sizes) < 2:
             raise NotComparable("a metric over the corpus needs two samples or clusters")
         parts: list[Counter[str]] = [Counter() for _ in sizes]
-        for sample_id, label in zip(clusters.ids, clusters.labels.tolist(), strict=True):
-            for row in self._samples[sample_id]:
-                parts[label].update(json.loads((row.counts or {}).get(self._metric) or "{}"))
+        labels = np.full(len(self._samples), -1)
+        labels[positions] = clusters.labels
+        for label, rows in zip(labels, self._samples.values(["counts"]), strict=True):
+            for (by_metric,) in rows if label >= 0 else ():
+                parts[label].update(json.loads((by_metric or {}).get(self._metric) or "{}"))
         pooled = self._pooled()
         for label, counts in enumerate(parts):
             pooled.add(label, counts)

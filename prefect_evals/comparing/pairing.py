@@ -1,55 +1,94 @@
 """Pair two candidates' samples on one benchmark by id, and keep account of all that have no fair partner."""
 
 import functools
-from collections.abc import Callable
+import pickle
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from prefect_evals.calls.expected import without_nulls
-from prefect_evals.comparing.sides import Reader, Row, Side
+from prefect_evals.comparing.samples import Reader, Row, Samples
+from prefect_evals.comparing.sides import Side
 from prefect_evals.jsontext import loads
 from prefect_evals.prompts.samples import Sampler
-from prefect_evals.scoring.metrics import CUT_OFF
+from prefect_evals.scoring.drift import Divergences
 from prefect_evals.spec import Benchmark
 
 _ASKING_KEYS = ("prompt", "choices", "continuation", "document")
-ILLS: dict[str, Callable[[Row], bool]] = {
-    "failed": lambda row: row.finish_reason == "error",
-    "cut_off": lambda row: row.finish_reason in CUT_OFF,
-    "truncated": lambda row: row.truncated,
-}
+_NONE = -1
 
 
 class Pairing:
+    """Samples are known by their positions on the candidate's side, and listed in the order of their ids."""
+
     def __init__(self, reader: Reader, baseline: Side, candidate: Side, benchmark: str) -> None:
         self.sides, self.benchmark = (baseline, candidate), benchmark
-        self.before, self.after = (reader.samples(side, benchmark) for side in self.sides)
+        self.before, self.after = before, after = [reader.samples(side, benchmark) for side in self.sides]
         self.spans_versions = baseline.version != candidate.version
-        shared = self.before.keys() & self.after.keys()
-        self.only_baseline, self.only_candidate = (sorted(each.keys() - shared) for each in (self.before, self.after))
-        self.changed = sorted(filter(self._has_changed, shared)) if self.spans_versions else []
-        self.paired = sorted(shared.difference(self.changed))
+        self._has_one_order = before.ids.equals(after.ids)
+        self.partners = np.arange(len(after), dtype=np.int32) if self._has_one_order else _partners(before, after)
+        """For each sample, its position on the baseline's side."""
+        self.has_same_answers = np.zeros(len(after), bool)
+        """Known only between versions."""
+        self._is_changed = np.zeros(len(after), bool)
+        self._divergences = self._read_texts() if self.spans_versions else None
+        order, is_shared = after.by_id, self.partners != _NONE
+        is_taken = np.zeros(len(before), bool)
+        is_taken[self.partners[is_shared]] = True
+        self.only_baseline = sorted(before.names(np.flatnonzero(~is_taken)))
+        self.only_candidate, self.changed = (after.names(order[each[order]]) for each in (~is_shared, self._is_changed))
+        self.paired = order[(is_shared & ~self._is_changed)[order]]
 
     @property
     def is_by_position(self) -> bool:
         """Between versions, a position is no sign of the same sample."""
-        is_counted = ["0" in samples for samples in (self.before, self.after)]
+        is_counted = [pc.any(pc.equal(samples.ids, "0")).as_py() for samples in (self.before, self.after)]
         has_no_id = ["id" not in side.definition(self.benchmark) for side in self.sides]
         return self.spans_versions and any(map(all, zip(is_counted, has_no_id, strict=True)))
 
     @functools.cached_property
     def ills(self) -> dict[str, list[int]]:
-        """On each side, how many paired samples have a row that failed, was cut off, or had its prompt cut."""
-        return {
-            name: [sum(any(map(has_it, side[each])) for each in self.paired) for side in (self.before, self.after)]
-            for name, has_it in ILLS.items()
-        }
+        """On each side, how many paired samples have each."""
+        sides = (self.before, self.partners[self.paired]), (self.after, self.paired)
+        return {name: [int(side.ills[name][paired].sum()) for side, paired in sides] for name in self.after.ills}
 
     def account(self) -> dict[str, Any]:
         unpaired = {name: getattr(self, name) for name in ("only_baseline", "only_candidate", "changed")}
-        return {"benchmark": self.benchmark, "paired": len(self.paired), **unpaired, **self.ills}
+        outputs = {} if self.is_by_position else (self._divergences or self._read_texts()).entry()
+        return {"benchmark": self.benchmark, "paired": len(self.paired), **unpaired, **self.ills, **outputs}
 
-    def _has_changed(self, sample_id: str) -> bool:
-        old, new = self.before[sample_id][0], self.after[sample_id][0]
+    def _read_texts(self) -> Divergences:
+        """All that needs both sides' texts, in one pass."""
+        divergences = Divergences()
+        pairs = zip(self._partners_rows(), self.after.values(Row._fields), strict=True)
+        for position, pair in enumerate(pairs):
+            old, new = ([*map(Row._make, rows)] for rows in pair)
+            if old and self.spans_versions and self._has_changed(old[0], new[0]):
+                self._is_changed[position] = True
+            elif old:
+                self.has_same_answers[position] = bool(answers := _answers(old)) and answers == _answers(new)
+                for theirs, own in zip(old, new, strict=False):
+                    divergences.add(theirs.said, own.said)
+        return divergences
+
+    def _partners_rows(self) -> Iterator[list[tuple[Any, ...]]]:
+        samples = self.before.values(Row._fields)
+        if self._has_one_order:
+            yield from samples
+            return
+        with closing(sqlite3.connect("")) as scratch:
+            scratch.execute("CREATE TABLE samples (position INTEGER PRIMARY KEY, rows)")
+            scratch.executemany("INSERT INTO samples VALUES (?, ?)", enumerate(map(pickle.dumps, samples)))
+            for partner in self.partners:
+                found = scratch.execute("SELECT rows FROM samples WHERE position = ?", (int(partner),)).fetchone()
+                yield pickle.loads(found[0]) if found else []
+
+    def _has_changed(self, old: Row, new: Row) -> bool:
         if old.target != new.target and None not in (old.target, new.target):
             return True
         if old.input == new.input:
@@ -73,3 +112,19 @@ class Pairing:
     @functools.cached_property
     def _answer_columns(self) -> set[str | None]:
         return {each.get("column") for side in self.sides for each in side.manifest["resolved"]["candidates"].values()}
+
+
+def _partners(before: Samples, after: Samples) -> np.ndarray:
+    """In a stable sort of both, a shared id stands twice in a row. A hash table would take far more memory."""
+    ids = pa.concat_arrays([before.ids, after.ids])
+    order = np.asarray(pc.sort_indices(ids), np.int32)
+    ordered = ids.take(order)
+    firsts = np.flatnonzero(pc.equal(ordered[:-1], ordered[1:]))
+    partners = np.full(len(after), _NONE, np.int32)
+    partners[order[firsts + 1] - len(before)] = order[firsts]
+    return partners
+
+
+def _answers(rows: list[Row]) -> list[str | None]:
+    is_unknown = any(row.finish_reason in ("scored", "error") for row in rows)
+    return [] if is_unknown else [row.transcript or row.output for row in rows]

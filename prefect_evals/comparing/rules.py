@@ -137,7 +137,8 @@ def doubts_about_gate(plan: Plan, rules: Rules) -> list[str]:
         clusters = {}
         for name in {check.benchmark for check in rules.margins + rules.floors}:
             column, samples = plan.spec.benchmarks[name].cluster, ledger.samples(name)
-            clusters[name] = len({as_text(each.fields[column]) if column else own for own, each in samples})
+            names = {as_text(each.fields[column]) for _, each in samples} if column else None
+            clusters[name] = len(names) if names else ledger.count_samples(name)
     checks = [(each, _about_margin) for each in rules.margins] + [(each, _about_floor) for each in rules.floors]
     for (benchmark, _, metric, bound), about in checks:
         (scorer,) = (each for each in plan.scorers[benchmark] if each.metric_name == metric)

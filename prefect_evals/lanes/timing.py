@@ -1,9 +1,10 @@
 """Where a lane's time went."""
 
-import statistics
 import time
 from array import array
 from typing import Any
+
+import numpy as np
 
 PHASES = ("build", "load", "warm_up", "generate")
 IDLE = "wait"
@@ -36,7 +37,7 @@ class Stopwatch:
     def read(self) -> dict[str, Any]:
         self.enter(self.phase)
         waits = self._waits
-        spread = {"min": min(waits), "median": statistics.median(waits), "max": max(waits)} if waits else {}
+        spread = {"min": min(waits), "median": float(np.median(waits)), "max": max(waits)} if waits else {}
         return {
             "seconds": {phase: round(self._seconds[phase], 3) for phase in PHASES},
             "tool_wait_seconds": round(self._seconds[TOOLS], 3),

@@ -18,6 +18,7 @@ from prefect_evals.worker.protocol import Answer, Extent, Request
 
 _TABLES = """
 PRAGMA synchronous = OFF;
+PRAGMA cache_size = -65536;
 CREATE TABLE IF NOT EXISTS identities (benchmark, identity, place, count, PRIMARY KEY (benchmark, identity));
 CREATE TABLE IF NOT EXISTS samples (benchmark, position, id, place, input, PRIMARY KEY (benchmark, position));
 CREATE TABLE IF NOT EXISTS rows (
@@ -74,7 +75,7 @@ class PackedRequest(NamedTuple):
 class Ledger:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
-        self._sql_many = connection.executemany
+        self._write, self._sql_many = connection.execute, connection.executemany
         self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
 
     def close(self) -> None:
@@ -88,25 +89,32 @@ class Ledger:
 
     def count_identity(self, benchmark: str, identity: str, place: str) -> tuple[int, str]:
         """Return how many earlier samples had this identity, and the place of the first."""
-        upsert = "INSERT INTO identities VALUES (?, ?, ?, 0) ON CONFLICT DO UPDATE SET count = count + 1"
-        self._sql(upsert, (benchmark, identity, storable(place)))
+        insert = "INSERT OR IGNORE INTO identities VALUES (?, ?, ?, 0)"
+        if self._write(insert, (benchmark, identity, storable(place))).rowcount:
+            return 0, place
+        self._write(
+            "UPDATE identities SET count = count + 1 WHERE benchmark = ? AND identity = ?", (benchmark, identity)
+        )
         select = "SELECT count, place FROM identities WHERE benchmark = ? AND identity = ?"
         count, first_place = self._sql(select, (benchmark, identity)).fetchone()
         return count, first_place
 
     def add_sample(self, benchmark: str, position: int, sample_id: str, record: Record) -> None:
         values = (benchmark, position, sample_id, storable(record.place), dumps(record.fields))
-        self._sql("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", values)
+        self._write("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", values)
 
     def samples(self, benchmark: str) -> Iterator[tuple[str, Record]]:
         select = "SELECT id, place, input FROM samples WHERE benchmark = ? ORDER BY position"
         for sample_id, place, fields in self._sql(select, (benchmark,)):
             yield sample_id, Record(place, loads(fields))
 
+    def count_samples(self, benchmark: str) -> int:
+        return int(self._sql("SELECT count(*) FROM samples WHERE benchmark = ?", (benchmark,)).fetchone()[0])
+
     def add_row(self, benchmark: str, candidate: str, position: int, repeat: int, row: PlannedRow) -> None:
         values = [storable(value) if isinstance(value, str) else value for value in row]
         identity = (benchmark, candidate, position, repeat)
-        self._sql("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*identity, *values))
+        self._write("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*identity, *values))
 
     def add_request(self, generator: str, request: Request) -> None:
         """Equal requests share a key, so they are generated once."""
@@ -114,10 +122,10 @@ class Ledger:
         # Big-endian, so that sorting the bytes brings shared prefixes together.
         tokens = struct.pack(f">{len(request.token_ids)}I", *request.token_ids)
         values = (request.key, generator, tokens, json.dumps(settings))
-        self._sql("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?)", values)
+        self._write("INSERT OR IGNORE INTO requests VALUES (?, ?, ?, ?)", values)
 
     def wants_any(self, keys: list[str]) -> bool:
-        select = "SELECT 1 FROM requests WHERE key IN (SELECT value FROM json_each(?)) LIMIT 1"
+        select = "SELECT 1 FROM json_each(?) AS stored CROSS JOIN requests ON requests.key = stored.value LIMIT 1"
         return self._sql(select, (json.dumps(keys),)).fetchone() is not None
 
     def add_answers(self, answers: Iterable[Answer], *, fresh: bool) -> None:
@@ -231,8 +239,9 @@ class Ledger:
         columns = [column[0] for column in cursor.description]
         for values in cursor:
             row = dict(zip(columns, values, strict=True))
-            token_ids, logprobs = json.loads(row["logprobs"] or "[null, null]")
-            row["loglikelihoods"], row["greedy"], _ = json.loads(row.pop("likelihoods") or "[null, null, null]")
+            token_ids, logprobs = json.loads(row["logprobs"]) if row["logprobs"] else (None, None)
+            scored = row.pop("likelihoods")
+            row["loglikelihoods"], row["greedy"], _ = json.loads(scored) if scored else (None, None, None)
             yield row | {"truncated": bool(row["truncated"]), "token_ids": token_ids, "logprobs": logprobs}
 
 

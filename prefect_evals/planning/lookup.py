@@ -6,11 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from prefect_evals.planning.ledger import Ledger
 from prefect_evals.store.generations import batches_of, read_batch, read_keys
-from prefect_evals.store.store import Store
+from prefect_evals.store.store import READ_AT_ONCE, Store
 from prefect_evals.worker.protocol import Answer
-
-# A long run leaves thousands of small batches, and a bucket is slow to answer each call.
-_READ_AT_ONCE = 8
 
 
 def read_new_answers(
@@ -18,9 +15,9 @@ def read_new_answers(
 ) -> Iterator[list[Answer]]:
     """From the batches that this run has not read yet, by name. `keys_first` skips those that it does not need."""
     unread = [path for path in batches_of(store, generator) if not ledger.has_read(store.uri(path))]
-    with ThreadPoolExecutor(_READ_AT_ONCE) as threads:
-        for start in range(0, len(unread), _READ_AT_ONCE):
-            paths = unread[start : start + _READ_AT_ONCE]
+    with ThreadPoolExecutor(READ_AT_ONCE) as threads:
+        for start in range(0, len(unread), READ_AT_ONCE):
+            paths = unread[start : start + READ_AT_ONCE]
             if keys_first:
                 for path, keys in list(
                     zip(paths, threads.map(functools.partial(read_keys, store), paths), strict=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from prefect_evals.comparing.gate import apply_gate
 from prefect_evals.comparing.rules import Rules
-from prefect_evals.comparing.sides import open_reader
+from prefect_evals.comparing.samples import open_reader
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import digest
 from prefect_evals.reporting.content import HISTORY_RUNS, gather, speeds_of

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from prefect_evals.comparing.comparison import notices_of
 from prefect_evals.comparing.differences import difference, names_of
 from prefect_evals.comparing.measures import Measure, NotComparable
-from prefect_evals.comparing.pairing import ILLS, Pairing
-from prefect_evals.comparing.sides import Reader, Side, candidates_in, find_side
+from prefect_evals.comparing.pairing import Pairing
+from prefect_evals.comparing.samples import Reader
+from prefect_evals.comparing.sides import Side, candidates_in, find_side
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.store.runs import RunRecord
 from prefect_evals.store.store import slug
@@ -34,8 +37,8 @@ class Content:
     baseline: Side | None = None
     scores: list[Entry] = field(default_factory=list)
     differences: list[Entry] = field(default_factory=list)
-    marks: dict[tuple[str, str], dict[str, set[str]]] = field(default_factory=lambda: defaultdict(dict))
-    """By benchmark and candidate, the samples that are broken, fixed, cut off or failed."""
+    marks: dict[tuple[str, str], dict[str, np.ndarray]] = field(default_factory=lambda: defaultdict(dict))
+    """By benchmark and candidate, which samples are broken, fixed, cut off or failed."""
 
     @property
     def baseline_label(self) -> str:
@@ -98,8 +101,7 @@ def _usual_baseline(reader: Reader, content: Content) -> Side | None:
 
 def _add(reader: Reader, content: Content, side: Side, benchmark: str) -> None:
     samples, marks = reader.samples(side, benchmark), content.marks[benchmark, side.candidate]
-    for ill in ("cut_off", "failed"):
-        marks[ill] = {name for name, rows in samples.items() if any(map(ILLS[ill], rows))}
+    marks |= {"broken": np.zeros(len(samples), bool), "fixed": np.zeros(len(samples), bool), **samples.ills}
     for entry in side.metrics(benchmark).values():
         content.scores.append(score := entry | names_of(entry) | {"low": None, "high": None})
         with contextlib.suppress(NotComparable):
@@ -111,5 +113,5 @@ def _add(reader: Reader, content: Content, side: Side, benchmark: str) -> None:
     found = [difference(pairing, metric) for metric in side.metrics(benchmark)]
     content.differences += [each.entry() for each in found]
     content.notices += [f"{side.candidate} on {line}" for line in notices_of(pairing, found)]
-    for change in ("broken", "fixed"):
-        marks[change] = {name for each in found for name in getattr(each, change)}
+    for each in found:
+        marks["broken"][each.broken] = marks["fixed"][each.fixed] = True

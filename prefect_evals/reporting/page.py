@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined, Template
 
-from prefect_evals.comparing.sides import Reader
+from prefect_evals.comparing.samples import Reader
 from prefect_evals.reporting import charts, sections
 from prefect_evals.reporting.content import Content
 from prefect_evals.reporting.samples import MARKS, browser_data

@@ -1,6 +1,6 @@
 """`report`."""
 
-from prefect_evals.comparing.sides import open_reader
+from prefect_evals.comparing.samples import open_reader
 from prefect_evals.data.writers import check_output, suffix_of
 from prefect_evals.locations import absolute, redact, whole_file
 from prefect_evals.reporting.content import HISTORY_RUNS, gather

@@ -2,8 +2,12 @@
 
 import functools
 import math
+import pickle
+import tempfile
+import weakref
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Protocol
 
 Estimate = tuple[float | None, float | None]
@@ -11,6 +15,7 @@ Estimate = tuple[float | None, float | None]
 Counts = Mapping[str, float]
 BEST_VALUES = {"bleu": 100, "chrf": 100, "perplexity": None, "bits": None}
 """By `way`, the top of a scale that does not end at 1."""
+_HELD_BYTES = 2**22
 
 
 class Totals(Protocol):
@@ -59,43 +64,58 @@ class Mean:
 
 
 class Pooled:
-    """A function of counts that are summed over the corpus. Its error is the jackknife's."""
+    """A function of counts that are summed over the corpus. Its error is the jackknife's.
+
+    That needs each cluster's counts again. As in `Mean`, only named ones are held, and the others go to a file.
+    """
 
     def __init__(self, way: str, compute: Callable[[Counts], float], needed: Callable[[Counts], Counts] = dict) -> None:
         """`needed` drops, from the whole corpus's counts, those that `compute` never reads."""
         self.way, self._compute, self._needed = way, compute, needed
-        self._clusters: dict[Hashable, Counter[Any]] = defaultdict(Counter)
+        self._open: dict[Hashable, Counter[Any]] = defaultdict(Counter)
+        self._sum: Counter[str] = Counter()
+        self._clusters = 0
+        self._closed = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
+        weakref.finalize(self, self._closed.close)
 
     def add(self, cluster: Hashable, part: Counts) -> None:
-        self._clusters[cluster].update(part)
+        if isinstance(cluster, int) and cluster not in self._open:
+            self._close()
+        self._open[cluster].update(part)
 
     def estimate(self) -> Estimate:
-        if not (count := len(self._clusters)):
-            return None, None
-        if count == 1:
-            return self.value(), None
+        self._close()
+        if (count := self._clusters) < 2:
+            return self.value() if count else None, None
         centre = sum(without := self.without_each()) / count
         return self.value(), math.hypot(*(each - centre for each in without)) * math.sqrt((count - 1) / count)
 
     def value(self) -> float:
         return self._compute(self._whole())
 
-    def without_each(self) -> list[float]:
+    def without_each(self) -> "array[float]":
         whole = self._whole()
 
         @functools.lru_cache(maxsize=10_000)
         def without(counts: frozenset[tuple[str, float]]) -> float:
             return self._compute({**whole, **{key: whole[key] - count for key, count in counts}})
 
-        return [
-            without(frozenset(item for item in each.items() if item[0] in whole)) for each in self._clusters.values()
-        ]
+        return array("d", (without(frozenset(item for item in each if item[0] in whole)) for each in self._read()))
 
     def _whole(self) -> Counts:
-        whole: Counter[str] = Counter()
-        for counts in self._clusters.values():
-            whole.update(counts)
-        return self._needed(whole)
+        self._close()
+        return self._needed(self._sum)
+
+    def _close(self) -> None:
+        for counts in self._open.values():
+            self._sum.update(counts)
+            self._clusters += 1
+            pickle.dump(list(counts.items()), self._closed)
+        self._open.clear()
+
+    def _read(self) -> Iterator[list[tuple[str, float]]]:
+        self._closed.seek(0)
+        return (pickle.load(self._closed) for _ in range(self._clusters))
 
 
 class Whole:

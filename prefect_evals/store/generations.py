@@ -7,6 +7,7 @@ import posixpath
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prefect_evals.jsontext import digest
@@ -70,7 +71,7 @@ def read_keys(store: Store, path: str) -> list[str] | None:
 
 
 def read_batch(store: Store, path: str) -> list[Answer] | None:
-    """`None` if it is damaged or gone."""
+    """`None` if it is damaged or gone. Token ids are bulky, and are only counted unless a row shows them."""
     try:
         content = store.read_bytes(path)
     except FileNotFoundError:
@@ -78,7 +79,13 @@ def read_batch(store: Store, path: str) -> list[Answer] | None:
     if not is_named_for(path, hashlib.sha256(content).hexdigest()):
         logger.warning("Passed over %s, which is damaged.", path)
         return None
-    return [Answer(**row) for row in pq.ParquetFile(pa.BufferReader(content)).read().to_pylist()]
+    table = pq.ParquetFile(pa.BufferReader(content)).read()
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    if table["logprobs"].null_count == len(table):
+        unset = pa.nulls(len(table))
+        counts = pc.list_value_length(table["token_ids"]), columns.get("counted_output", unset)
+        columns |= {"token_ids": unset, "counted_output": pc.coalesce(*counts)}
+    return [Answer(**row) for row in pa.table(columns).to_pylist()]
 
 
 def is_named_for(path: str, sha256: str) -> bool:

@@ -9,7 +9,7 @@ from prefect_evals.errors import InputError, suggest
 from prefect_evals.names import is_version
 from prefect_evals.store.aliases import aliases_of
 from prefect_evals.store.store import Store, slug
-from prefect_evals.store.versions import Manifest, read_manifest, version_ids
+from prefect_evals.store.versions import Manifest, has_version, read_manifest, version_ids
 
 logger = logging.getLogger(__name__)
 
@@ -21,21 +21,24 @@ def record_run(store: Store, record: RunRecord) -> None:
     store.write_json(f"runs/{slug(record['name'])}/{moment}-{uuid.uuid4().hex[:8]}.json", record)
 
 
+def _newest_first(store: Store, folder: str) -> list[str]:
+    return [f"{folder}/{file}" for file in reversed(store.names_in(folder))]
+
+
 def records_in(store: Store, folder: str) -> dict[str, RunRecord]:
     """By their path in the store, newest first."""
-    paths = (f"{folder}/{file}" for file in reversed(store.names_in(folder)))
-    return {path: store.read_json(path) for path in paths}
+    paths = _newest_first(store, folder)
+    return dict(zip(paths, store.read_jsons(paths), strict=True))
 
 
 def latest_runs(store: Store, name: str, count: int) -> list[RunRecord]:
     """Newest first."""
-    folder = f"runs/{slug(name)}"
-    return [store.read_json(f"{folder}/{file}") for file in store.names_in(folder)[: -count - 1 : -1]]
+    return store.read_jsons(_newest_first(store, f"runs/{slug(name)}")[:count])
 
 
 def read_runs(store: Store, name: str) -> list[RunRecord]:
     """The runs of a name whose versions exist, newest first."""
-    versions = set(version_ids(store, name))
+    versions = version_ids(store, name)
     records = records_in(store, f"runs/{slug(name)}")
     if runs := [run for run in records.values() if run["version"] in versions]:
         return runs
@@ -66,27 +69,34 @@ def history(store: Store, name: str) -> list[dict[str, Any]]:
 
 
 def find_version(store: Store, reference: str) -> Manifest:
-    """Resolve NAME, NAME@ALIAS or NAME@VERSION, where the start of a version is enough."""
+    """Resolve NAME, NAME@ALIAS or NAME@VERSION, where the start of a version is enough. No whole history is read."""
     name, at, wanted = reference.partition("@")
-    runs = read_runs(store, name)
-    if not is_version(wanted):
-        aliases = aliases_of(store, name)
-        if wanted not in aliases:
-            command = shlex.join(["prefect-evals", "promote", f"{name}@VERSION", wanted])
-            hint = suggest(wanted, aliases) if aliases else f"Make it with `{command}`."
-            raise InputError(f"No versions match {reference}, and it is no alias. {hint}")
-        wanted = aliases[wanted]
-    if at:
-        matches = [version for version in version_ids(store, name) if wanted and version.startswith(wanted)]
-        if len(matches) != 1:
-            command = shlex.join(["prefect-evals", "versions", name])
-            raise InputError(f"{len(matches) or 'No'} versions match {reference}. `{command}` lists them.")
+    if not at:
+        return read_manifest(store, name, _default_version(store, name))
+    aliases = {} if is_version(wanted) else aliases_of(store, name)
+    start = aliases.get(wanted, wanted)
+    if wanted in aliases and has_version(store, name, start):
+        return read_manifest(store, name, start)
+    alike = [each for each in store.names_in(f"versions/{slug(name)}") if start and each.startswith(start)]
+    if len(matches := [each for each in alike if has_version(store, name, each)]) == 1:
         return read_manifest(store, name, matches[0])
-    run = default_run(runs)
-    if not _is_full(run):
-        kind = "limited" if run["complete"] else "incomplete"
-        logger.warning("%s has no complete run without --limit. This is its latest version, which is %s.", name, kind)
-    return read_manifest(store, name, run["version"])
+    read_runs(store, name)  # Refuses a name that the store does not have.
+    if not is_version(start):
+        command = shlex.join(["prefect-evals", "promote", f"{name}@VERSION", wanted])
+        hint = suggest(wanted, aliases) if aliases else f"Make it with `{command}`."
+        raise InputError(f"No versions match {reference}, and it is no alias. {hint}")
+    command = shlex.join(["prefect-evals", "versions", name])
+    raise InputError(f"{len(matches) or 'No'} versions match {reference}. `{command}` lists them.")
+
+
+def _default_version(store: Store, name: str) -> str:
+    for run in map(store.read_json, _newest_first(store, f"runs/{slug(name)}")):
+        if _is_full(run) and has_version(store, name, run["version"]):
+            return str(run["version"])
+    run = read_runs(store, name)[0]
+    kind = "limited" if run["complete"] else "incomplete"
+    logger.warning("%s has no complete run without --limit. This is its latest version, which is %s.", name, kind)
+    return str(run["version"])
 
 
 def default_run(runs: list[RunRecord]) -> RunRecord:

@@ -6,7 +6,8 @@ import hashlib
 import json
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -31,6 +32,8 @@ T = TypeVar("T")
 FORMAT = 1
 DEFAULT_STORE = "evals-store"
 _MARKER = "store.json"
+READ_AT_ONCE = 8
+"""A bucket is slow to answer each call."""
 
 
 def slug(name: str) -> str:
@@ -110,6 +113,10 @@ class Store:
             return json.loads(self.read_bytes(path))
         except ValueError as error:
             raise InputError(f"{redact(self.uri(path))} is damaged ({error}). Restore or remove it.") from None
+
+    def read_jsons(self, paths: Iterable[str]) -> list[Any]:
+        with ThreadPoolExecutor(READ_AT_ONCE) as threads:
+            return list(threads.map(self.read_json, paths))
 
     def sha256(self, path: str) -> str:
         return self.read(path, lambda file: hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]

@@ -92,9 +92,13 @@ def seal_of(manifest: Manifest) -> str:
     return digest(json.loads(json.dumps({key: value for key, value in manifest.items() if key != "seal"})))
 
 
-def version_ids(store: Store, name: str) -> list[str]:
-    found = store.names_in(f"versions/{slug(name)}")
-    return [version for version in found if store.has(f"{version_folder(name, version)}/manifest.json")]
+def has_version(store: Store, name: str, version: str) -> bool:
+    return store.has(f"{version_folder(name, version)}/manifest.json")
+
+
+def version_ids(store: Store, name: str) -> set[str]:
+    paths = (path.split("/") for path in store.sizes_under(f"versions/{slug(name)}"))
+    return {parts[2] for parts in paths if parts[3:] == ["manifest.json"]}
 
 
 def read_manifest(store: Store, name: str, version: str) -> Manifest:

@@ -1,5 +1,7 @@
 """Turn generated ids into text, keeping every space and character."""
 
+import functools
+
 from tokenizers import Tokenizer
 
 BROKEN_CHARACTER = "\ufffd"
@@ -13,6 +15,7 @@ class Decoder:
         self._tokenizer = Tokenizer.from_file(tokenizer_file)
         added = self._tokenizer.get_added_tokens_decoder()
         self._special_ids = {token_id for token_id, token in added.items() if token.special}
+        self.characters = functools.cache(self._characters)
 
     def decode(self, ids: list[int], *, skip_special_tokens: bool = False) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens))
@@ -20,6 +23,10 @@ class Decoder:
     def encode(self, text: str, *, add_special_tokens: bool = False) -> list[int]:
         """As a server that is sent this text would."""
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+    def _characters(self, token: int) -> str:
+        """Those that it can add to a text. It is said twice, since a first token may lose its space."""
+        return self.decode([token, token])
 
     def tail(self, ids: list[int], count: int) -> tuple[list[int], str]:
         """At least the last `count` ids, and their text, starting on a whole character where one is near."""

@@ -44,6 +44,12 @@ class Watcher(TextWatcher):
         self._ids = list(self._context)
         # A token is at least a byte, so a stop that has just finished lies within this many.
         self._window = max((len(stop.encode()) for stop in request.stop), default=0) + 1
+        # Decoding is most of the work, so it waits for a token that could end a stop. A space may come from the token
+        # before, and a stop that was held may come to count at any token.
+        self._endings = {BROKEN_CHARACTER, *(stop[-1] for stop in request.stop)}
+        self._decodes_each = bool(request.hold_stops) or any(
+            stop[-1] in f" {BROKEN_CHARACTER}" for stop in request.stop
+        )
 
     @property
     def share_done(self) -> float:
@@ -54,7 +60,7 @@ class Watcher(TextWatcher):
         if update.starts_over:
             self._ids, self._logprobs = list(self._context), []
         if not (answer := self.feed(update.token_ids, update.logprobs)):
-            return super().take(update)
+            return super().take(update) if update.whole else update.error
         if self._ids[-1] in self._request.end_ids and len(self._ids) - len(self._context) <= self._request.min_tokens:
             return f"the engine let the end token {self._ids[-1]} come before `min_tokens`. Remove that setting"
         return answer
@@ -81,6 +87,8 @@ class Watcher(TextWatcher):
 
     def _has_met_a_stop(self) -> bool:
         if not (stops := self._request.stop):
+            return False
+        if not self._decodes_each and self._endings.isdisjoint(self._decoder.characters(self._ids[-1])):
             return False
         # The recent text is cheap but may reach into the prompt, so only the generated text decides.
         _, recent = self._decoder.tail(self._ids, self._window)
