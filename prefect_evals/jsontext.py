@@ -3,8 +3,14 @@
 import base64
 import hashlib
 import json
+from collections import Counter
 from decimal import Decimal
 from typing import Any
+
+from prefect_evals.errors import RowError
+
+DEEPEST = 200
+TOO_DEEP = f"nested deeper than the limit of {DEEPEST} levels"
 
 
 class SpelledFloat(float):
@@ -24,14 +30,40 @@ class SpelledFloat(float):
 def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        names = [name for name, _ in pairs]
-        repeated = next(name for name in names if names.count(name) > 1)
+        repeated = next(name for name, count in Counter(name for name, _ in pairs).items() if count > 1)
         raise ValueError(f"the key {repeated!r} appears twice in one object")
     return fields
 
 
 loads = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=_object_with_unique_keys).decode
 _encode_plain = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def is_too_deep(value: Any) -> bool:
+    """Of what `loads` gave. Deeper values would overflow the stack of whatever walks them."""
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(DEEPEST):
+        inner = []
+        for each in level:
+            for item in each.values() if type(each) is dict else each:
+                if type(item) is dict or type(item) is list:
+                    inner.append(item)
+        if not (level := inner):
+            return False
+    return True
+
+
+def from_cell(text: str, *, keep_spelling: bool = True) -> Any:
+    """A table's cell holds its list or object as JSON, where other formats hold the thing itself."""
+    try:
+        value = loads(text) if keep_spelling else json.loads(text)
+        if len(text) <= 2 * DEEPEST or not is_too_deep(value):
+            return value
+    except ValueError as error:
+        raise RowError(f'{text[:60]!r} is not JSON ({error}). In a table, write a list like ["a", "b"]') from None
+    except RecursionError:
+        pass
+    raise RowError(f"{text[:60]!r} is {TOO_DEEP}. Flatten it")
 
 
 def dumps(value: Any) -> str:

@@ -58,6 +58,14 @@ def test_a_failed_record_gets_a_null_answer_and_an_error(project):
     assert written == records
 
 
+def test_the_inputs_encoding_is_named_with_a_flag(project):
+    (project.folder / "in.csv").write_bytes("prompt\ncafé\n".encode("cp1252"))
+    assert "Set --encoding" in generate(project, source="in.csv")[2]
+    assert "--sheet has no use" in generate(project, "--sheet", "a", source="in.csv")[2]
+    assert generate(project, "--encoding", "cp1252", source="in.csv")[0] == 0
+    assert read_jsonl(project.folder / "out.jsonl") == [{"prompt": "café", "answer": "ok"}]
+
+
 def test_other_formats(project):
     (project.folder / "in.csv").write_text("id,instruction\n007,x\n")
     generate(project, source="in.csv", output="out.csv")

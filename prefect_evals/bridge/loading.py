@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from prefect_evals.data.sources import read_records
+from prefect_evals.data.sources import Source, read_records, source_of, source_of_shots
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.locations import redact
 from prefect_evals.scoring.base import library
-from prefect_evals.spec import Benchmark, HubData
+from prefect_evals.spec import Benchmark
 
 _SPLITS = ("test_split", "validation_split")
 
@@ -78,13 +78,13 @@ def _splits(benchmark: Benchmark, config: dict[str, Any]) -> dict[str, Any]:
     """`data` is the split that is evaluated, and `shots.data` any other."""
     import datasets
 
-    def dataset(source: str | HubData) -> Any:
-        records = [record.fields for record in read_records(source)]
+    def dataset(source: Source) -> Any:
+        records = [record.fields for record in read_records(*source)]
         columns = dict.fromkeys(name for record in records for name in record)
         return datasets.Dataset.from_dict({name: [record.get(name) for record in records] for name in columns})
 
     assert benchmark.data
-    evaluated, own = next(filter(None, map(config.get, _SPLITS)), None), dataset(benchmark.data)
+    evaluated, own = next(filter(None, map(config.get, _SPLITS)), None), dataset(source_of(benchmark))
     shots, sampling = benchmark.shots, config.get("fewshot_config") or {}
     pools = (sampling.get("split"), *map(config.get, ("fewshot_split", "training_split", *reversed(_SPLITS))))
     has_own_pool = "samples" in sampling or next(filter(None, pools), None) == evaluated
@@ -92,5 +92,5 @@ def _splits(benchmark: Benchmark, config: dict[str, Any]) -> dict[str, Any]:
         raise InputError("this task does not take its shots from another split. Remove `shots.data`")
     if (shots.count if shots else config.get("num_fewshot")) and not has_own_pool and not (shots and shots.data):
         raise InputError("this task takes its shots from another split. Set `shots: {data: FILE, count: N}`")
-    others = dataset(shots.data) if shots and shots.data else own
+    others = dataset(source_of_shots(benchmark)) if shots and shots.data else own
     return defaultdict(lambda: others, {str(evaluated): own})

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from prefect_evals.errors import RowError, suggest
+from prefect_evals.jsontext import from_cell
 from prefect_evals.section import valid_schema, validator_of
 
 _KEYS = ("name", "description", "parameters", "result", "type", "strict")
@@ -67,9 +68,10 @@ def listed_in(fields: Mapping[str, Any], column: str) -> list[Any]:
     value = fields[column]
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
-            value = json.loads(value)
-        except ValueError as error:
-            raise RowError(f"{column!r} is not JSON: {error}. Correct it") from None
+            # Requests' keys depend on how a chat template prints a schema's numbers.
+            value = from_cell(value, keep_spelling=False)
+        except RowError as error:
+            raise RowError(f"{column!r}: {error}") from None
     if value in (None, ""):
         raise RowError(f"{column!r} is blank. Fill it in, or write [] for none")
     return value if isinstance(value, list) else [value]

@@ -113,7 +113,9 @@ class ModelFlags:
         for key, value in _pairs("--engine-option", self.engine_option).items():
             if "." in key:
                 group, name = key.split(".", 1)
-                options.setdefault(group, {})[name] = value if group == "headers" else _json_or_text(value)
+                if not isinstance(options.setdefault(group, {}), dict):
+                    raise InputError(f"--engine-option {group} is given both whole and as {key}. Remove the first.")
+                options[group][name] = value if group == "headers" else _json_or_text(value)
             else:
                 options[key] = value
         if options and not self.engine:
@@ -211,7 +213,7 @@ def _schema(text: str) -> dict[str, Any]:
 
 
 def _json_or_text(text: str) -> Any:
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text.lower() if text in ("True", "False") else text)
     return text
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from prefect_evals.data.formats import Fields
-from prefect_evals.data.sources import find_files, read_records
+from prefect_evals.data.sources import Source, find_files, read_records, source_of
 from prefect_evals.data.writers import TEXT_SUFFIXES, check_output, write_records
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.jsontext import as_text, loads
@@ -40,7 +40,7 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
         raise InputError("--answer-field and --error-field must be two different names, which nothing else takes.")
     reserved = dict.fromkeys(extras, f"Rename it, or leave out --{'tools' if benchmark.tools else 'logprobs'}")
     reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
-    columns = _columns(spec, benchmark.data, reserved, names.adapter)
+    columns = _columns(spec, source_of(benchmark), reserved, names.adapter)
     store = open_store(spec.store)
     with scratch_folder() as scratch:
         plan = make_plan(
@@ -72,9 +72,9 @@ def _candidate(spec: Spec, fields: Fields, adapter_field: str | None) -> str:
     return next(iter(spec.candidates)) if named in (None, "") else as_text(named).strip()
 
 
-def _columns(spec: Spec, source: str, reserved: dict[str, str], adapter_field: str | None) -> list[str]:
+def _columns(spec: Spec, source: Source, reserved: dict[str, str], adapter_field: str | None) -> list[str]:
     columns: dict[str, Any] = {}
-    for place, fields in read_records(source):
+    for place, fields in read_records(*source):
         for taken in reserved.keys() & fields.keys():
             raise InputError(f"{place}: the field {taken!r} exists already. {reserved[taken]}.")
         if (named := _candidate(spec, fields, adapter_field)) not in spec.candidates:

@@ -4,21 +4,57 @@ import io
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from prefect_evals.data.formats import READERS, Fields, Reader, read_batches
+from prefect_evals.data.files import Fields, File, Records
+from prefect_evals.data.formats import READERS, Reader, read_batches, read_parquet
+from prefect_evals.data.workbooks import read_workbook
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.locations import filesystem, is_http, matching_files, plain_location, redact, without_query
-from prefect_evals.spec import HubData
+from prefect_evals.spec import Benchmark, HubData
+
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+_MOST_COLUMNS = 2**14
+# A card's options that change which cells a CSV holds, with the values at which they do not.
+_PLAIN_CSV: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("sep", "delimiter"), (None, ",", ";", "\t")),
+    **dict.fromkeys(("skiprows", "skipfooter", "quoting", "skipinitialspace"), (None, 0)),
+    **dict.fromkeys(("usecols", "nrows", "comment", "escapechar", "lineterminator", "dialect"), (None,)),
+    "header": ("infer", 0),
+    "quotechar": ('"',),
+    "doublequote": (True,),
+    "on_bad_lines": ("error",),
+    "encoding_errors": (None, "strict"),
+}
 
 
 class Record(NamedTuple):
     place: str
     """The file's name and the line. It has no folder, so a version is the same wherever its data lay."""
     fields: Fields
+
+
+class Source(NamedTuple):
+    """Data, and the keys that say how to read it."""
+
+    data: str | HubData
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+def source_of(benchmark: Benchmark) -> Source:
+    return Source(benchmark.data or "", benchmark.encoding, benchmark.sheet)
+
+
+def source_of_shots(benchmark: Benchmark) -> Source:
+    shots = benchmark.shots
+    assert shots and shots.data
+    if shots.data != benchmark.data:
+        return Source(shots.data, shots.encoding, shots.sheet)
+    return Source(shots.data, shots.encoding or benchmark.encoding, shots.sheet or benchmark.sheet)
 
 
 def describe_source(source: str | HubData) -> str:
@@ -39,11 +75,12 @@ def _explaining_faults(source: str | HubData) -> Iterator[None]:
         raise InputError(redact(f"Cannot read {describe_source(source)} ({problem}). {advice}")) from None
 
 
-def read_records(source: str | HubData) -> Iterator[Record]:
+def read_records(source: str | HubData, encoding: str | None = None, sheet: str | None = None) -> Iterator[Record]:
     """Yield every record in order. A source with none is refused."""
     empty = True
     with _explaining_faults(source):
-        for place, fields in _read_hub(source) if isinstance(source, HubData) else _read_files(source):
+        keys = encoding, sheet
+        for place, fields in _read_hub(source, *keys) if isinstance(source, HubData) else _read_files(source, *keys):
             empty = False
             yield Record(place, fields)
     if empty:
@@ -62,14 +99,24 @@ def find_files(pattern: str) -> list[str]:
     raise InputError(f"Found no data at {redact(pattern)}. Check the path: in a spec, it starts at the spec's folder.")
 
 
-def _read_files(pattern: str) -> Iterator[tuple[str, Fields]]:
+def _refuse_keys(name: str, *, encoding: str | None = None, sheet: str | None = None) -> None:
+    if encoding:
+        raise InputError(f"`encoding` has no use for {redact(name)}, which sets its own. Remove it.")
+    if sheet:
+        raise InputError(f"`sheet` has no use for {redact(name)}, which is no workbook. Remove it.")
+
+
+def _read_files(pattern: str, encoding: str | None, sheet: str | None) -> Records:
     for location in find_files(pattern):
         fs, path = filesystem(location)
         if _reader_for(location) and (is_http(location) or not fs.isdir(path)):
-            yield from _read_file(location)
+            yield from _read_file(location, encoding, sheet)
+        elif without_query(location).lower().endswith(_OTHER_WORKBOOKS):
+            raise InputError(f"Cannot read {redact(location)}, a workbook of another kind. Save it as .xlsx or .csv.")
         elif fs.exists(f"{path}/state.json"):
             import datasets
 
+            _refuse_keys(location, encoding=encoding, sheet=sheet)
             plain, options = plain_location(location)
             saved = datasets.load_from_disk(plain, storage_options=options or None).with_format("arrow")
             yield from read_batches(saved.iter(1024), posixpath.basename(path))
@@ -91,9 +138,15 @@ def _reader_for(location: str) -> Reader | None:
     return READERS.get(posixpath.splitext(stem)[1])
 
 
-def _read_file(location: str) -> Iterator[tuple[str, Fields]]:
+def _read_file(location: str, encoding: str | None, sheet: str | None) -> Records:
     fs, path = filesystem(location)
     name = posixpath.basename(without_query(location))
+    reader = _reader_for(location)
+    assert reader
+    if reader in (read_parquet, read_workbook):
+        _refuse_keys(name, encoding=encoding)
+    if reader is not read_workbook:
+        _refuse_keys(name, sheet=sheet)
     decompress = compr[infer_compression(name.lower())]
     # Fetched whole, because readers seek and many web servers answer no range request.
     download = fs.cat_file(path) if is_http(location) else None
@@ -101,12 +154,10 @@ def _read_file(location: str) -> Iterator[tuple[str, Fields]]:
     def opener() -> IO[bytes]:
         return decompress(fs.open(path, "rb") if download is None else io.BytesIO(download), mode="rb")
 
-    reader = _reader_for(location)
-    assert reader
-    return reader(opener, name)
+    return reader(File(name, opener, encoding, sheet))
 
 
-def _read_hub(source: HubData) -> Iterator[tuple[str, Fields]]:
+def _read_hub(source: HubData, encoding: str | None, sheet: str | None) -> Records:
     import datasets
 
     builder = datasets.load_dataset_builder(source.hub, source.config, revision=source.revision)
@@ -115,10 +166,18 @@ def _read_hub(source: HubData) -> Iterator[tuple[str, Fields]]:
     if split not in splits:
         raise InputError(f"Set `split` to one of the splits of {source.hub}. {suggest(split, splits)}")
     # `datasets` guesses the types in text files, so ours read those, unless the dataset's card sets a layout.
-    has_own_layout = any(getattr(builder.config, key, None) for key in ("field", "column_names", "names"))
-    if builder.name in ("csv", "json") and not has_own_layout and all(map(_reader_for, splits[split])):
-        for location in splits[split]:
-            yield from _read_file(location)
-    else:
-        rows = builder.as_streaming_dataset(split).with_format("arrow")
-        yield from read_batches(rows.iter(1024), f"{posixpath.basename(source.hub)} {split}")
+    card, files = builder.config, splits[split]
+    has_own_layout = any(getattr(card, key, None) for key in ("field", "column_names", "names"))
+    has_own_dialect = builder.name == "csv" and any(
+        getattr(card, key, plain[0]) not in plain for key, plain in _PLAIN_CSV.items()
+    )
+    if builder.name in ("csv", "json") and not (has_own_layout or has_own_dialect) and all(map(_reader_for, files)):
+        for location in files:
+            yield from _read_file(location, encoding or card.encoding, sheet)
+        return
+    _refuse_keys(source.hub, encoding=encoding, sheet=sheet)
+    if has_own_dialect and not (has_own_layout or card.features or card.converters):
+        # So that 007 and NA stay text.
+        card.converters, card.keep_default_na = dict.fromkeys(range(_MOST_COLUMNS), str), False
+    rows = builder.as_streaming_dataset(split).with_format("arrow")
+    yield from read_batches(rows.iter(1024), f"{posixpath.basename(source.hub)} {split}")

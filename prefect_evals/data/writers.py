@@ -6,14 +6,19 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from prefect_evals.data.formats import Fields
+from prefect_evals.data.files import Fields
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import as_text, dumps
 from prefect_evals.locations import filesystem, reaching, redact, require_writable, whole_file
 
 TEXT_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_SIGNED_NUMBER = re.compile(r"\s*[+-]\d*\.?\d+([eE][+-]?\d+)?\s*")
+_NUMBER = r"[+-](?:[0-9]++(?:\.[0-9]++)?|\.[0-9]++)(?:[eE][+-]?[0-9]++)?"
+_FORMULA = re.compile(rf"\s*+(?!{_NUMBER}\s*\Z)[=+\-@]")
+# Where semicolons separate cells, a spreadsheet ignores our quotes, and starts a cell after each semicolon and line
+# break. A line that only starts like a list's item is too common to alter, unless it could call a function or program.
+_INNER_FORMULA = re.compile(
+    rf""";(?="*+(?!{_NUMBER}(?:;|\Z))[=+\-@])|[\t\r\n](?="*+(?:=|[+\-@][^\t\r\n]*?(?:\w[(|]|\|\s?')))"""
+)
 
 
 def suffix_of(location: str) -> str:
@@ -38,9 +43,7 @@ def write_records(location: str, records: Iterable[Fields], columns: Sequence[st
         scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         if is_table:
-            table = csv.writer(file, delimiter="," if suffix == ".csv" else "\t")
-            table.writerow(map(_cell, columns))
-            table.writerows([_cell(record.get(column)) for column in columns] for record in records)
+            _write_table(file, records, columns, "," if suffix == ".csv" else "\t")
         elif suffix == ".json":
             _write_list(file, records)
         else:
@@ -53,7 +56,15 @@ def _write_list(file: TextIO, records: Iterable[Fields]) -> None:
     file.write("\n]\n")
 
 
-def _cell(value: Any) -> str:
-    text = "" if value is None else as_text(value)
-    # The apostrophe keeps a spreadsheet from running the text as a formula.
-    return f"'{text}" if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text
+def _write_table(file: TextIO, records: Iterable[Fields], columns: Sequence[str], separator: str) -> None:
+    def cell(value: Any) -> str:
+        text = "" if value is None else as_text(value)
+        # The apostrophe keeps a spreadsheet from running the text as a formula.
+        if separator == ",":
+            text = _INNER_FORMULA.sub(r"\g<0>'", text)
+        return f"'{text}" if _FORMULA.match(text) else text
+
+    # Readers tell the separator from what the header has outside quotes.
+    quoting = csv.QUOTE_ALL if re.search("[;\t]", "".join(columns)) else csv.QUOTE_MINIMAL
+    csv.writer(file, delimiter=separator, quoting=quoting).writerow(map(cell, columns))
+    csv.writer(file, delimiter=separator).writerows([cell(record.get(name)) for name in columns] for record in records)

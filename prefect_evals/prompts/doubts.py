@@ -1,10 +1,12 @@
 """Templates that render, but are probably not what their author meant."""
 
+import contextlib
 import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from prefect_evals.errors import InputError
+from prefect_evals.errors import InputError, RowError
+from prefect_evals.jsontext import from_cell
 from prefect_evals.templates import Template, reading
 
 _NEARLY_A_FIELD = 0.8
@@ -25,8 +27,24 @@ def doubts_about(templates: Mapping[str, str | None], fields: Mapping[str, Any])
                 )
         if key not in ("system", "description") and template.is_constant:
             yield f"`{key}` reads no field, so it is the same for every record. A field is written {{{{ name }}}}."
+        if key == "target" and "|" not in source:
+            yield from _lists_taken_as_text(template, fields)
+        for missing in template.fields_missing(fields):
+            for name in [name for name in fields if name.lower() == missing.lower()]:
+                yield f"`{key}` reads {missing!r}, but the field is {name!r}. Letter case counts."
         for name in fields:
             if f"{{{name}}}" in template.plain_text:
                 yield f"`{key}` holds {{{name}}}, which stays as it is. For the field, write {reading(name)}."
         if "\\n" in template.plain_text and "\n" not in source:
             yield f'`{key}` holds a backslash and an n. For a newline in YAML, write "\\n" in double quotes.'
+
+
+def _lists_taken_as_text(target: Template, fields: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in target.fields_read(fields).items():
+        with contextlib.suppress(RowError):
+            if isinstance(value, str) and target.render(fields) == value and isinstance(from_cell(value), list):
+                field = reading(name).removesuffix(" }}")
+                yield (
+                    f"`target` is the one text {value[:60]!r}, which spells a list. For several accepted answers, "
+                    f"write {field} | fromjson }}}}. For that text, write {field} | string }}}}."
+                )

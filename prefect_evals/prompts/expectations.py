@@ -1,12 +1,11 @@
 """What a record holds for its scorers: the accepted answers, or the choices and which are right."""
 
-import contextlib
 import re
 from typing import Any
 
 from prefect_evals.data.formats import Fields
 from prefect_evals.errors import RowError
-from prefect_evals.jsontext import as_text, loads
+from prefect_evals.jsontext import as_text, from_cell
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark
 from prefect_evals.templates import Template, literal, reading
@@ -77,11 +76,14 @@ class Expectations:
 
 
 def _as_a_list(value: str | list[str]) -> list[str]:
-    """A table's cell holds its list as JSON."""
     if isinstance(value, list):
         return value
-    with contextlib.suppress(ValueError):
-        if isinstance(items := loads(value), list) and not any(isinstance(each, list | dict | None) for each in items):
+    if value.lstrip().startswith("["):
+        try:
+            items = from_cell(value)
+        except RowError as error:
+            raise RowError(f"`choices`: {error}") from None
+        if not any(isinstance(each, list | dict | None) for each in items):
             return [as_text(each) for each in items]
     raise RowError(
         f'`choices` gives {value[:60]!r}, which is no list. Write it as JSON, like ["yes", "no"], or list a template '

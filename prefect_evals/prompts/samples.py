@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from prefect_evals.data.formats import Fields
-from prefect_evals.data.sources import Record
-from prefect_evals.errors import InputError, RowError, suggest
+from prefect_evals.data.sources import Record, source_of, source_of_shots
+from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import as_text, digest, dumps, storable
 from prefect_evals.prompts.expectations import Expectations
 from prefect_evals.prompts.messages import own_messages
 from prefect_evals.prompts.shots import ShotPicker
 from prefect_evals.spec import Benchmark
-from prefect_evals.templates import Template
+from prefect_evals.templates import Template, field_hint
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,10 @@ class Sampler:
         self._expectations = Expectations(benchmark)
         self._picker = None
         if (shots := benchmark.shots) and shots.count and not benchmark.lm_eval_task:
-            self._picker = ShotPicker(shots, seed, from_own_data=shots.data == benchmark.data)
+            own, source = source_of(benchmark), source_of_shots(benchmark)
+            self._picker = ShotPicker(
+                shots, source, seed, from_own_data=(source.data, source.sheet) == (own.data, own.sheet)
+            )
 
     def identity(self, record: Record, position: int) -> str:
         """The record's own id, or else what it asks, which equal samples share."""
@@ -37,7 +40,7 @@ class Sampler:
             asked = self.asked(record.fields)
             return digest(dumps(asked))[:16] if asked else str(position)
         if column not in record.fields:
-            raise InputError(f"{record.place}: `id`: there is no field {column!r}. {suggest(column, record.fields)}")
+            raise InputError(f"{record.place}: `id`: there is no field {column!r}. {field_hint(column, record.fields)}")
         if record.fields[column] in (None, ""):
             raise InputError(f"{record.place}: the id {column!r} is blank. Fill it in, or remove `id` from the spec.")
         return storable(as_text(record.fields[column]))

@@ -5,10 +5,11 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from prefect_evals.data.sources import Record, describe_source, read_records
-from prefect_evals.errors import InputError, suggest
+from prefect_evals.data.sources import Record, Source, describe_source, read_records
+from prefect_evals.errors import InputError, within
 from prefect_evals.jsontext import as_text, digest
 from prefect_evals.spec import Shots
+from prefect_evals.templates import field_hint
 
 LM_EVAL_SEED = 1234
 
@@ -16,14 +17,15 @@ LM_EVAL_SEED = 1234
 class ShotPicker:
     """Call `pick` once for every sample, in the order of the data: lm-eval's draws depend on it."""
 
-    def __init__(self, shots: Shots, seed: int, *, from_own_data: bool) -> None:
+    def __init__(self, shots: Shots, source: Source, seed: int, *, from_own_data: bool) -> None:
         self._shots = shots
         self._seed = seed
         self._from_own_data = from_own_data
-        assert shots.data
-        self._source = describe_source(shots.data)
+        self._source = describe_source(source.data)
         self._pools: dict[str, list[Record]] = defaultdict(list)
-        for record in read_records(shots.data):
+        with within("shots"):
+            records = list(read_records(*source))
+        for record in records:
             self._pools[self._kind_of(record)].append(record)
         self._lm_eval_random = random.Random(LM_EVAL_SEED)
 
@@ -48,7 +50,7 @@ class ShotPicker:
 
     def _kind_of(self, record: Record) -> str:
         if (column := self._shots.same) and column not in record.fields:
-            hint = suggest(column, record.fields)
+            hint = field_hint(column, record.fields)
             raise InputError(f"{record.place}: `shots.same`: there is no field {column!r}. {hint}")
         return as_text(record.fields[column]) if column else ""
 

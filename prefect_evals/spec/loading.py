@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.nodes import MappingNode
 
 from prefect_evals.credentials import masked
@@ -35,6 +36,9 @@ _LOCATION_KEYS = (
 )
 _FILES_OF_ENGINES = ("ca_file", "cert_file", "key_file", "calibration")
 _QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
+_LARGEST_FILE = 20_000_000
+_MOST_VALUES = 1_000_000
+_DEEPEST = 64
 
 
 def load_spec(source: str | os.PathLike[str] | Mapping[str, Any] | Spec) -> Spec:
@@ -56,8 +60,13 @@ def read_yaml(location: str, shown: str, noun: str) -> tuple[str, Any]:
     """Its text and its content."""
     fs, path = filesystem(location)
     try:
-        text = fs.cat_file(path).decode("utf-8-sig")
+        if len(content := fs.cat_file(path)) > _LARGEST_FILE:
+            raise InputError(f"{shown} is past the limit of {_LARGEST_FILE:,} bytes. Check that it is the {noun}.")
+        text = content.decode("utf-8-sig")
+        _refuse_excess(text, shown)
         return text, YAML(typ="safe").load(text)
+    except InputError:
+        raise
     except FileNotFoundError:
         raise InputError(f"There is no {noun} at {shown}. Check the path.") from None
     except UnicodeDecodeError:
@@ -70,6 +79,38 @@ def read_yaml(location: str, shown: str, noun: str) -> tuple[str, Any]:
         raise InputError(redact(f"{place}: not valid YAML: {problem}. {advice}")) from None
     except Exception as error:  # Each kind of file system raises its own.
         raise InputError(redact(f"Cannot read the {noun} {shown}: {error}")) from None
+
+
+def _refuse_excess(text: str, shown: str) -> None:
+    """Measure it as if each alias were written out, before anything does write them out."""
+    values = characters = 0
+    anchored: dict[str, tuple[int, int, int]] = {}  # Values, characters and depth.
+    opened: list[tuple[str, int, int]] = []  # Each collection's anchor, and the counts at its start.
+    depths = [0]  # Of what the document, and each open collection, holds so far.
+    for event in YAML(typ="safe").parse(text):
+        size = (0, 0, 0)
+        if isinstance(event, ScalarEvent):
+            size = anchored[event.anchor] = (1, len(event.value), 0)
+        elif isinstance(event, AliasEvent):
+            size = anchored.get(event.anchor, size)
+        elif isinstance(event, CollectionStartEvent):
+            opened.append((event.anchor, values, characters))
+            depths.append(0)
+            # An alias to it from within has no end.
+            size, anchored[event.anchor] = (1, 0, 0), (0, 0, _DEEPEST + 1)
+        elif isinstance(event, CollectionEndEvent):
+            anchor, earlier_values, earlier_characters = opened.pop()
+            size = (0, 0, depths.pop() + 1)
+            anchored[anchor] = (values - earlier_values, characters - earlier_characters, size[2])
+        values, characters, depths[-1] = values + size[0], characters + size[1], max(depths[-1], size[2])
+        place = f"{shown}, line {event.start_mark.line + 1}"
+        if len(opened) + size[2] > _DEEPEST:
+            raise InputError(f"{place}: it is nested deeper than the limit of {_DEEPEST} levels. Flatten it.")
+        if values > _MOST_VALUES or characters > 5 * _LARGEST_FILE:
+            raise InputError(
+                f"{place}: with its aliases written out, it passes the limit of {_MOST_VALUES:,} values or "
+                f"{5 * _LARGEST_FILE:,} characters. Repeat less."
+            )
 
 
 def without_secrets(content: Any, key: str = "") -> Any:
