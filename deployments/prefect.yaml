@@ -15,7 +15,8 @@ deployments:
     description: Download, merge, export, quantise and compile what the spec's candidates need, and generate nothing.
     work_pool: {name: control}
 
-  # Give it your spec, and make it active.
+  # Give it your spec, and make it active. Name the spec by its path or URL: in one written out here, `prefect deploy`
+  # would take each template's double braces for a placeholder of its own, and strip them.
   - name: nightly
     entrypoint: prefect_evals.flows.evaluation.evaluate
     work_pool: {name: control}

@@ -14,6 +14,8 @@ from prefect_evals.lanes.board import Board
 from prefect_evals.lanes.working import do_job
 from prefect_evals.locations import filesystem, reaching
 
+_REQUEST_SECONDS = 3
+
 
 @flow(persist_result=False)
 def lane(board: str, number: int, parent: UUID | None = None) -> None:
@@ -38,7 +40,7 @@ def _has_ended(run_id: UUID) -> bool:
     with (
         contextlib.suppress(httpx.HTTPError),
         temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
-        get_client(sync_client=True) as client,
+        get_client({"timeout": _REQUEST_SECONDS}, sync_client=True) as client,
     ):
         try:
             state = client.read_flow_run(run_id).state

@@ -2,6 +2,7 @@
 
 import functools
 import glob
+import logging
 import os
 import posixpath
 import re
@@ -20,9 +21,13 @@ from fsspec.implementations.local import LocalFileSystem
 from prefect_evals.errors import InputError
 from prefect_evals.outages import patiently
 
+logger = logging.getLogger(__name__)
+
 _URL = re.compile(r"\b(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<login>[^/\s]*@)?(?P<rest>[^\s?'\"]*)(?P<query>\?[^\s'\"]*)?")
 BLOCK = "block://"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
+_CONNECT_SECONDS = 30
+_SILENCE_SECONDS = 300
 
 
 def is_url(location: str) -> bool:
@@ -71,12 +76,26 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
     location, options = plain_location(location)
     if not is_url(location):
         return LocalFileSystem(), location
+    if is_http(location):
+        options = options | {"client_kwargs": _http_client_options() | options.get("client_kwargs", {})}
     try:
         return url_to_fs(location, **options | {"use_listings_cache": False})
     except (ImportError, ValueError) as error:
         extra = _EXTRAS.get(location.partition("://")[0]) if isinstance(error, ImportError) else None
         problem = f"install prefect-evals with its [{extra}] extra." if extra else error
         raise InputError(redact(f"Cannot open {location}: {problem}")) from None
+
+
+def _http_client_options() -> dict[str, Any]:
+    """aiohttp's defaults end any download after five minutes, and ignore proxies."""
+    from aiohttp import ClientTimeout
+
+    return {"timeout": ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_SILENCE_SECONDS), "trust_env": True}
+
+
+def exists(fs: AbstractFileSystem, path: str) -> bool:
+    """Over HTTP, fsspec would take a refusal or a fault for a missing file."""
+    return bool(fs.exists(path, strict=True) if is_http(path) else fs.exists(path))
 
 
 @contextmanager
@@ -98,11 +117,14 @@ def matching_files(pattern: str) -> list[str]:
 def matching_paths(pattern: str, is_wanted: Callable[[str], bool]) -> list[str]:
     """List what a path, URL or glob names, in name order. A name that exists is never taken as a glob."""
     fs, path = filesystem(pattern)
-    if fs.exists(path):
+    is_glob = glob.has_magic(without_query(pattern))
+    # A server may refuse a glob as a name, and yet list its folder.
+    if fs.exists(path) if is_glob else exists(fs, path):
         return [pattern]
     if is_url(pattern):
-        matches = fs.glob(path) if glob.has_magic(without_query(pattern)) else []
-        wanted = sorted(filter(is_wanted, matches))
+        wanted = sorted(filter(is_wanted, fs.glob(path) if is_glob else []))
+        if is_glob and not wanted and is_http(path):
+            exists(fs, path)  # Raises the reason, if there is one.
         if not pattern.startswith(BLOCK):
             return list(map(fs.unstrip_protocol, wanted))
         block = "/".join(pattern.split("/")[:3])
@@ -119,11 +141,14 @@ def whole_file(location: str) -> Iterator[Path]:
     fs, path = filesystem(location)
     if not isinstance(fs, LocalFileSystem):
         with tempfile.TemporaryDirectory() as folder:
-            yield Path(folder, "upload")
-            upload = functools.partial(fs.put_file, os.path.join(folder, "upload"), path)
+            # A bucket takes the content type from this file's suffix.
+            scratch = Path(folder, "upload" + posixpath.splitext(path)[1])
+            yield scratch
+            upload = functools.partial(fs.put_file, str(scratch), path)
             try:
                 patiently(fs, upload)
             except FileNotFoundError:  # A bucket has no folders, and asking for one each time would double the calls.
+                _warn_of_a_new_bucket(fs, path)
                 patiently(fs, lambda: fs.makedirs(posixpath.dirname(path), exist_ok=True))
                 patiently(fs, upload)
         return
@@ -137,6 +162,14 @@ def whole_file(location: str) -> Iterator[Path]:
         scratch.replace(final)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _warn_of_a_new_bucket(fs: AbstractFileSystem, path: str) -> None:
+    if fs.unstrip_protocol(path).partition("://")[0] in _EXTRAS:
+        logger.warning(
+            "There is no bucket %r, so it is being created. If that is a misspelling, correct it and delete the bucket.",
+            path.partition("/")[0],
+        )
 
 
 def require_writable(location: str, what: str) -> None:

@@ -29,10 +29,22 @@ def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:
         before_sleep=_announce,
     )
     try:
-        return retrying(call)
+        return retrying(_telling_refusals, call)
     except tenacity.RetryError as failure:
         cause = failure.last_attempt.exception()
         raise ConnectionError(f"The storage has failed for {PATIENCE_SECONDS} seconds ({cause})") from None
+
+
+def _telling_refusals(call: Callable[[], T]) -> T:
+    """Of the buckets' file systems, only s3fs raises `PermissionError`."""
+    try:
+        return call()
+    except Exception as error:
+        from_gcs = isinstance(error, OSError) and str(error).startswith("Forbidden")
+        from_azure = getattr(error, "status_code", None) in (401, 403)
+        if from_gcs or from_azure:
+            raise PermissionError(" ".join(str(error).split())) from None
+        raise
 
 
 def _announce(state: tenacity.RetryCallState) -> None:

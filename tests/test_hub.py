@@ -5,6 +5,7 @@ import http.server
 import json
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from project import questions
@@ -79,5 +80,8 @@ def test_what_is_refused(project, hub, monkeypatch):
     assert "OWNER/NAME" in refusal("--hub", "a/b/c/d")
     monkeypatch.setenv("HF_TOKEN", "hf_wrong")
     assert "set HF_TOKEN" in refusal("--hub", "team/results")
+    # From its release 2, the client's errors are neither httpx's nor an OSError.
+    monkeypatch.setattr("huggingface_hub.HfApi.create_repo", mock.Mock(side_effect=Exception("no connection")))
+    assert "no connection" in refusal("--hub", "team/results")
     next(Path(summary["uri"], "rows").iterdir()).write_bytes(b"")
     assert "missing or damaged" in refusal("--hub", "team/results")

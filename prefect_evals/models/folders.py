@@ -14,10 +14,11 @@ from fsspec.implementations.local import LocalFileSystem
 from prefect_evals.cache import cached_folder
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.locations import filesystem, is_url, reaching, redact, without_query
+from prefect_evals.locations import exists, filesystem, is_url, reaching, redact, without_query
 
 # Configuration, vocabularies and chat templates.
 SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
+_TEMPLATES_FOLDER = "additional_chat_templates"
 OPENVINO_FILES = ("openvino_model.xml", "openvino_model.bin")
 TENSORRT_FILES = ("rank*.engine", "rank*_managed_weights.safetensors")
 # The first kind that a folder has is its weights.
@@ -55,13 +56,23 @@ def fetch_file(location: str, beside: str) -> Path:
     fs, path = filesystem(location)
     with reaching("it"):
         # `isfile` alone would report refused credentials as a missing file.
-        if not (fs.exists(path) and fs.isfile(path)):
+        if not (exists(fs, path) and fs.isfile(path)):
             raise InputError("there is no such file. Check the path: in a spec, it starts at the spec's folder.")
         if isinstance(fs, LocalFileSystem):
             return Path(path)
         folder, name = posixpath.split(without_query(path))
-        neighbour = {beside: f"{folder}/{beside}"} if fs.exists(f"{folder}/{beside}") else {}
+        neighbour = {beside: f"{folder}/{beside}"} if _is_offered(fs, f"{folder}/{beside}") else {}
         return _download(fs, location, {name: path} | neighbour) / name
+
+
+def _is_offered(fs: AbstractFileSystem, path: str) -> bool:
+    try:
+        return exists(fs, path)
+    except Exception as error:
+        # A signed URL opens one file, and its server refuses every other, present or not.
+        if getattr(error, "status", 500) < 500:
+            return False
+        raise
 
 
 def fetch(name: str, revision: str | None, weights: Kinds) -> Folder:
@@ -88,7 +99,9 @@ def _from_hub(repository: str, revision: str | None, weights: Kinds) -> Folder:
 
     for patterns in weights or [()]:
         allowed = [*SMALL_FILES, *patterns]
-        path = Path(snapshot_download(repository, revision=revision, allow_patterns=allowed, ignore_patterns="*/*"))
+        # A `*` also matches a slash, and of what lies in folders only chat templates are wanted.
+        nested = sorted({f"*/*{Path(pattern).suffix}" for pattern in allowed} - {"*/*.jinja"})
+        path = Path(snapshot_download(repository, revision=revision, allow_patterns=allowed, ignore_patterns=nested))
         revision = path.name
         if files_like(path, patterns):
             break
@@ -104,13 +117,22 @@ def _from_location(location: str, weights: Kinds) -> Path:
                 "If you meant a Hub id, give its revision too."
             )
         return Path(path)
-    listed = {posixpath.basename(file): file for file in fs.ls(path.rstrip("/") + "/", detail=False)}
+    listed = _listing(fs, path)
+    if templates := listed.get(_TEMPLATES_FOLDER) or listed.get(f"{_TEMPLATES_FOLDER}/"):
+        inside = _listing(fs, templates)
+        listed |= {f"{_TEMPLATES_FOLDER}/{name}": file for name, file in inside.items() if name.endswith(".jinja")}
 
     def named_like(patterns: Sequence[str]) -> list[str]:
         return sorted(name for name in listed if any(fnmatch(name, pattern) for pattern in patterns))
 
     names = named_like(SMALL_FILES) + next(filter(None, map(named_like, weights)), [])
     return _download(fs, location, {name: listed[name] for name in names})
+
+
+def _listing(fs: AbstractFileSystem, folder: str) -> dict[str, str]:
+    """A web server ends a folder's name with a slash, which stays here so that it matches no file's pattern."""
+    entries = fs.ls(folder.rstrip("/") + "/", detail=False)
+    return {posixpath.basename(entry.rstrip("/")) + "/" * entry.endswith("/"): entry for entry in entries}
 
 
 def _download(fs: AbstractFileSystem, location: str, listed: dict[str, str]) -> Path:
@@ -122,6 +144,7 @@ def _download(fs: AbstractFileSystem, location: str, listed: dict[str, str]) -> 
 
     def download(folder: Path) -> None:
         for name in listed:
+            (folder / name).parent.mkdir(exist_ok=True)
             fs.get_file(listed[name], str(folder / name))
 
     return cached_folder("downloads", digest(location, [stamp(name) for name in listed]), download)

@@ -5,8 +5,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import httpx
-
 from prefect_evals.errors import InputError
 from prefect_evals.locations import redact
 from prefect_evals.store.store import Store
@@ -26,7 +24,9 @@ def push_version(store: Store, manifest: Manifest, repository: str) -> None:
             store.download(f"{folder}/{path}", files[path])
         try:
             _commit(repository, manifest, files)
-        except (httpx.HTTPError, OSError, ValueError) as error:
+        except InputError:
+            raise
+        except Exception as error:  # Its releases use different HTTP clients, each with its own errors.
             cause = " ".join(str(error).split())[:300]
             advice = "Name it as OWNER/NAME, and set HF_TOKEN to a token that may write there."
             raise InputError(redact(f"Cannot push to the dataset {repository} ({cause}). {advice}")) from None
