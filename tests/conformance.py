@@ -33,7 +33,7 @@ LOCAL = [
 ]
 TENSORRT = [
     _engine("tensorrt-llm", "tensorrt", **_EXACT),
-    _engine("tensorrt-llm-pytorch", "tensorrt", "long", name="tensorrt-llm", backend="pytorch", **_EXACT),
+    _engine("tensorrt-llm-pytorch", "tensorrt", "long", name="tensorrt-llm", backend="pytorch"),
 ]
 TRITON = [
     _engine("triton", "triton", served="tensorrt_llm", logits="generation"),

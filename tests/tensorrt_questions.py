@@ -75,7 +75,7 @@ def ask(model, adapter, too_high, gpus, quantisation):
 
     with llm:
         tuned, plain = LoRARequest("tuned", 1, adapter), said(start())
-        (aborted := start(streaming=True, max_tokens=LIMIT - len(PROMPT))).abort()
+        (aborted := start(streaming=True, logprobs=None, max_tokens=LIMIT - len(PROMPT))).abort()
         return {
             "likelihoods": [likelihood(each) for each in (None, None, tuned, tuned)],
             "plain": plain,

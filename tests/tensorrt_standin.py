@@ -150,6 +150,8 @@ class RequestOutput:
         self._streaming, self._has_raw_logprobs, self._fault, self._aborted = streaming, has_raw_logprobs, fault, False
 
     def abort(self):
+        if self._streaming and self._has_raw_logprobs and self._parameters.logprobs and not self.finished:
+            os._exit(139)  # As a compiled engine does, when a stream that gathers logits is aborted.
         self._aborted = True
 
     def aborted(self):
@@ -362,10 +364,12 @@ class CompiledLLM(BaseLLM):
 
 
 class PyTorchLLM(BaseLLM):
-    KEYWORDS = frozenset({"sampler_type"})
+    KEYWORDS = frozenset({"sampler_type", "cuda_graph_config"})
 
     def _open(self, folder, tensor_parallel_size):
         self._max_seq_len, self._lora = self._args.get("max_seq_len", 1024), self._args.get("lora_config")
+        if self._args.get("cuda_graph_config", "on by default"):  # Under them, LoRA gives wrong output.
+            self._lora = None
         return folder
 
     def _check(self, job, given):

@@ -8,6 +8,7 @@ from typing import Any
 from prefect_evals.adapters.adapter import Adapter
 from prefect_evals.adapters.layers import Layers
 from prefect_evals.engines.engine import Engine
+from prefect_evals.engines.options import TensorRtOptions
 from prefect_evals.errors import InputError
 from prefect_evals.models.model import Model
 from prefect_evals.worker.lora import module_of
@@ -51,6 +52,8 @@ def for_tensorrt(adapter: Adapter, layers: Layers, model: Model, engine: Engine)
     for layer in adapter.pairs:
         if module_of(layer) not in MODULES or not re.search(r"\.layers\.\d+\.(self_attn|mlp)\.\w+$", layer):
             raise InputError(f"TensorRT-LLM would skip its layer {layer}. Set `merge: true`")
+    if isinstance(engine.options, TensorRtOptions) and engine.options.backend == "pytorch":
+        _refuse_mlp_beyond_llama(adapter, model.config.get("model_type"))
     # Its own zeros for a missing key or value have the query's size, which is wrong where heads share keys.
     attention = {layer.rpartition(".")[0] for layer in adapter.pairs if module_of(layer) in _ATTENTION}
     absent = {f"{parent}.{module}" for parent in attention for module in _ATTENTION} & layers.keys() - set(
@@ -62,6 +65,15 @@ def for_tensorrt(adapter: Adapter, layers: Layers, model: Model, engine: Engine)
     if model.is_tensorrt_engine:
         _require_room(adapter, model.config["build_config"])
     return adapter
+
+
+def _refuse_mlp_beyond_llama(adapter: Adapter, model_type: str | None) -> None:
+    """The PyTorch backend drops those layers on Mistral, and fails on Qwen."""
+    if model_type != "llama" and (layers := [layer for layer in adapter.pairs or () if ".mlp." in layer]):
+        raise InputError(
+            f"TensorRT-LLM's PyTorch backend adapts {layers[0]} only on a llama model, and this is {model_type}. "
+            "Set `merge: true`"
+        )
 
 
 def _require_room(adapter: Adapter, built: Mapping[str, Any]) -> None:

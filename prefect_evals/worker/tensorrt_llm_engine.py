@@ -76,14 +76,30 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
     # The probe of an adapter needs them too.
     gives_logprobs = needs.has_logprobs or needs.adapters > 0
     if options["backend"] == "pytorch":
+        _refuse_what_pytorch_overrides(folder, options["dtype"])
         require_every_tensor(folder)
         arguments, batch_size = _for_pytorch(options, needs), options["batch_size"]
     else:
         arguments = _for_a_compiled_engine(folder, needs) | {"gather_generation_logits": gives_logprobs}
         batch_size = arguments["max_batch_size"]
-    return TensorRtRunner(
-        _open(options, folder, arguments, reuses_blocks=not needs.scores), needs, batch_size, gives_logprobs
-    )
+    llm = _open(options, folder, arguments, reuses_blocks=not needs.scores)
+    # A compiled engine crashes when a stream that gathers logits is aborted.
+    return TensorRtRunner(llm, needs, batch_size, gives_logprobs, streams_logprobs=options["backend"] == "pytorch")
+
+
+def _refuse_what_pytorch_overrides(folder: str, dtype: str | None) -> None:
+    config = json.loads(Path(folder, "config.json").read_text())
+    if config.get("auto_map"):
+        raise EngineError(
+            "the model's config.json has an `auto_map`, whose code the PyTorch backend would run. Remove that key if "
+            "transformers knows the architecture, or use another engine"
+        )
+    saved = config.get("dtype") or config.get("torch_dtype")
+    if dtype and saved and dtype != saved:
+        raise EngineError(
+            f"the PyTorch backend would ignore `dtype: {dtype}`, and run the checkpoint's {saved}. Remove `dtype`, or "
+            "use `backend: tensorrt`"
+        )
 
 
 def _for_pytorch(options: dict[str, Any], needs: Needs) -> dict[str, Any]:
@@ -96,6 +112,8 @@ def _for_pytorch(options: dict[str, Any], needs: Needs) -> dict[str, Any]:
         "max_num_tokens": max(needs.total_tokens, _STEP_TOKENS),
         "max_batch_size": options["batch_size"],
         "lora_config": _lora_config(needs.modules, needs.rank, needs.adapters) if needs.adapters else None,
+        # Under CUDA graphs, which are on by default, LoRA gives wrong output.
+        **({"cuda_graph_config": None} if needs.adapters else {}),
     }
 
 

@@ -54,10 +54,11 @@ async def _aborts_under_way() -> None:
 
 
 class TensorRtRunner(ConcurrentRunner):
-    def __init__(self, llm: Any, needs: Needs, batch_size: int, gives_logprobs: bool) -> None:
+    def __init__(self, llm: Any, needs: Needs, batch_size: int, gives_logprobs: bool, streams_logprobs: bool) -> None:
         # A batch in waiting, so that the GPU need not wait for us.
         super().__init__(2 * batch_size)
         self.gives_logprobs = gives_logprobs
+        self._streams_logprobs = streams_logprobs
         self._llm = llm
         self._needs = needs
         self._loras: dict[str | None, Any] = {None: None}
@@ -73,7 +74,8 @@ class TensorRtRunner(ConcurrentRunner):
         self._llm.shutdown()
 
     async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
-        parameters, streams = _parameters(request, self._needs), request.beams == 1
+        parameters = _parameters(request, self._needs)
+        streams = request.beams == 1 and (self._streams_logprobs or not request.logprobs)
         with _refusals_as_row_errors():
             handle = self._llm.generate_async(
                 request.token_ids, parameters, lora_request=self._loras[adapter], streaming=streams

@@ -48,6 +48,9 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
 
 
 def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
+    on_cpu = _is_cpu_build(_versions())
+    if needs.adapters and options["dtype"] == "float32" and not on_cpu:
+        raise EngineError("on a GPU, vLLM applies adapters in 16 bits only. Remove `dtype`, or set `merge: true`")
     # In a process of its own, vLLM's core would run past a stop, and could outlive us.
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     from vllm import LLM
@@ -66,7 +69,7 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
         "generation_config": "vllm",
         "enable_prefix_caching": True,
     }
-    if on_cpu := _is_cpu_build(_versions()):
+    if on_cpu:
         # It crashes on a seeded request whose prompt is split between steps.
         arguments |= {"enforce_eager": True, "enable_chunked_prefill": False}
     if needs.adapters:
@@ -77,8 +80,7 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
             # Left to wrap the output head too, it crashes on a prompt's log-probabilities.
             arguments["lora_target_modules"] = list(needs.modules)
     try:
-        # In a mixed batch, the CPU build gives a request that has no adapter the one in its last slot.
-        return VllmRunner(LLM(folder, **arguments | options["args"]).llm_engine, base_needs_blank=on_cpu)
+        return VllmRunner(LLM(folder, **arguments | options["args"]).llm_engine, on_cpu)
     except ValueError as error:  # Its way to refuse a configuration, which another try would not mend.
         hint = " Set `merge: true` on its adapters" if "does not support LoRA" in str(error) else ""
         raise EngineError(" ".join(str(error).split())[:600] + hint) from None

@@ -13,6 +13,7 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from prefect_evals.worker.lora import WEIGHTS_FILE
 from prefect_evals.worker.protocol import ENDED_EARLY, Request, Update
+from prefect_evals.worker.vllm_limits import require_room
 from prefect_evals.worker.vllm_scoring import Call, calls_for
 
 # As many as vLLM runs at once on the largest GPUs.
@@ -55,9 +56,11 @@ class VllmRunner:
     mixes_adapters = True
     gives_logprobs = True
 
-    def __init__(self, engine: Any, base_needs_blank: bool) -> None:
+    def __init__(self, engine: Any, on_cpu: bool) -> None:
         self._engine = engine
-        self._base_needs_blank = base_needs_blank
+        # In a mixed batch, the CPU build gives a request that has no adapter the one in its last slot.
+        self._base_needs_blank = on_cpu
+        self._has_limits = not on_cpu and getattr(engine.vllm_config, "use_v2_model_runner", False)
         self._adapters: dict[str | None, Any] = {None: None}
         self._adapter: Any = None
         self._running: set[str] = set()
@@ -79,6 +82,8 @@ class VllmRunner:
     def add(self, requests: list[Request]) -> None:
         for request in requests:
             try:
+                if self._has_limits:
+                    require_room(request)
                 for call in calls_for(request):
                     self._start(name := f"scoring {next(self._call_ids)}", call.chain.ids, call.parameters)
                     self._calls[name] = call

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from prefect_evals.engines.options.base import EngineOptions
-from prefect_evals.errors import InputError
+from prefect_evals.errors import InputError, suggest
 from prefect_evals.section import Text
 from prefect_evals.worker.protocol import Extent
 
@@ -14,6 +14,8 @@ _HIGHEST_TOP_K = 1024
 _SHAPE_THE_ODDS = {"temperature", "repetition_penalty", "presence_penalty", "frequency_penalty"}
 _SHAPE_THE_ODDS |= {"bad_words", "logit_bias"}
 _UNCALIBRATED = (None, "W8A16", "W4A16", "FP8_PER_CHANNEL_PER_TOKEN")
+# ModelOpt does these. The library's own calibration reads only the few datasets that it knows by name.
+_FROM_A_FOLDER = ("FP8", "NVFP4", "W4A16_AWQ", "W4A8_AWQ", "W8A8_SQ_PER_CHANNEL")
 _SHORTEST_BUILD = 2048
 _LOWEST_BUILT_RANK = 8
 
@@ -54,11 +56,25 @@ class TensorRtOptions(EngineOptions):
             for key in self.model_dump(include={"quantization", "cache_quantization"}, exclude_none=True):
                 raise ValueError(f"the PyTorch backend cannot quantise. Remove `{key}`, and name a quantised model")
         calibrates = self.cache_quantization or self.quantization not in _UNCALIBRATED
+        if calibrates:
+            self._require_modelopt()
         if calibrates and not self.calibration:
             raise ValueError("this quantisation learns from data. Set `calibration` to a folder of it")
         if self.calibration and not calibrates:
             raise ValueError("nothing here learns from `calibration`. Remove it")
         return self
+
+    def _require_modelopt(self) -> None:
+        weights, cache = self.quantization, self.cache_quantization
+        if weights in _FROM_A_FOLDER or (weights, cache) == (None, "FP8"):
+            return
+        if weights not in _UNCALIBRATED:
+            hint = suggest(str(weights), [*_FROM_A_FOLDER, *filter(None, _UNCALIBRATED)])
+            raise ValueError(f"TensorRT-LLM cannot calibrate {weights} from a folder. {hint}")
+        raise ValueError(
+            f"TensorRT-LLM cannot calibrate an {cache} cache from a folder beside {weights or 'unquantised'} weights. "
+            f"Remove `cache_quantization`, or set `quantization` to one of {', '.join(_FROM_A_FOLDER)}"
+        )
 
     @property
     def lacks(self) -> set[str]:
