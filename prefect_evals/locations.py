@@ -167,7 +167,7 @@ def whole_file(location: str) -> Iterator[Path]:
 def _warn_of_a_new_bucket(fs: AbstractFileSystem, path: str) -> None:
     if fs.unstrip_protocol(path).partition("://")[0] in _EXTRAS:
         logger.warning(
-            "There is no bucket %r, so it is being created. If that is a misspelling, correct it and delete the bucket.",
+            "There is no bucket %r, so it is being created. If it is misspelt, correct it and delete that bucket.",
             path.partition("/")[0],
         )
 
