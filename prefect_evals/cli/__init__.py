@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_evals.cli import chatting, deciding, deploying, evaluating, generating, reading, upkeep
+from prefect_evals.cli import chatting, deciding, deploying, evaluating, generating, reading, starting, upkeep
 from prefect_evals.cli.common import INCOMPLETE, WRONG_INPUT
 from prefect_evals.errors import InputError
 from prefect_evals.processes import turn_off_usage_reports
@@ -21,6 +21,7 @@ app = App(
 )
 for command in (
     *(evaluating.run, evaluating.check, evaluating.build, generating.generate, chatting.chat),
+    *(starting.init, starting.schema),
     *(deciding.compare, deciding.report, deciding.promote, deciding.aliases),
     *(reading.versions, reading.show, reading.export, upkeep.verify, upkeep.prune, deploying.deploy),
 ):

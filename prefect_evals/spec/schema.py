@@ -17,11 +17,11 @@ from prefect_evals.spec.gate import Drift, Gate
 from prefect_evals.templates import TemplateText
 
 
-def _adapter_source(value: Any) -> Any:
+def adapter_source(value: Any) -> Any:
     return {"path": value} if isinstance(value, str | os.PathLike) else value
 
 
-def _on_or_off(value: Any) -> Any:
+def on_or_off(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
@@ -51,7 +51,7 @@ class Candidate(Section):
     model: Location | None = None
     column: Text | None = None
     revision: Text | None = None
-    adapter: Annotated[AdapterSource | None, BeforeValidator(_adapter_source)] = None
+    adapter: Annotated[AdapterSource | None, BeforeValidator(adapter_source)] = None
     merge: bool = False
     engine: Annotated[SerializeAsAny[EngineOptions], chosen_by_name("engine", ENGINES)] | None = None
     tokenizer: Location | None = None
@@ -64,10 +64,10 @@ class Candidate(Section):
     system: TemplateText | None = None
     prompt: TemplateText | None = None
     generation: Generation = Generation()
-    reasoning: Annotated[Reasoning | None, BeforeValidator(_on_or_off)] = Reasoning()
+    reasoning: Annotated[Reasoning | None, BeforeValidator(on_or_off)] = Reasoning()
     pool: Text | None = None
     queue: Text | None = None
-    ray: Annotated[RayResources | None, BeforeValidator(_on_or_off)] = None
+    ray: Annotated[RayResources | None, BeforeValidator(on_or_off)] = None
     lanes: Annotated[Count, Field(le=256)] | None = None
 
     @property

@@ -1,0 +1,87 @@
+"""List what users' programs may rely on. Run as a script, it prints the lines of `public_surface.txt`."""
+
+import importlib
+import inspect
+import typing
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from prefect_evals import Spec
+from prefect_evals.cli import app
+from prefect_evals.engines.options import ENGINES, EngineOptions
+from prefect_evals.scoring.base import Scorer
+from prefect_evals.scoring.catalogue import SCORERS
+from prefect_evals.scoring.functions import GROUP, Function
+from prefect_evals.section import Section
+from prefect_evals.spec.builtin import built_in_names
+
+DEPLOYMENTS = Path(__file__).parents[1] / "deployments/prefect.yaml"
+
+
+def arguments(name, function):
+    for position, each in enumerate(inspect.signature(getattr(function, "fn", function)).parameters.values()):
+        place = "" if each.kind is each.KEYWORD_ONLY else f" at {position}"
+        yield f"{name}({each.name}{place}{', required' if each.default is each.empty else ''})"
+
+
+def python_names():
+    for module in map(
+        importlib.import_module, [f"prefect_evals{part}" for part in ("", ".flows", ".tasks", ".blocks")]
+    ):
+        for name in module.__all__:
+            yield (full := f"python {module.__name__}.{name}")
+            if not inspect.isclass(member := getattr(module, name)):
+                yield from arguments(full, member)
+            elif hasattr(member, "model_fields"):
+                yield from (f"{full}({field})" for field in member.model_fields)
+            elif "__init__" in vars(member):
+                yield from (line for line in arguments(full, member.__init__) if "(self" not in line)
+
+
+def commands():
+    for name in (name for name in app if not name.startswith("-")):
+        yield f"command {name}"
+        for each in app[name].assemble_argument_collection(default_parameter=app.default_parameter):
+            if not each.children:
+                required = ", required" if each.required else ""
+                yield from (f"command {name} {flag}{required}" for flag in each.names if flag.startswith("-"))
+                if each.index is not None:
+                    yield f"command {name} {each.field_info.name.upper()} at {each.index}{required}"
+
+
+def within(annotation):
+    yield annotation
+    if typing.get_origin(annotation) is not typing.Literal:
+        for each in typing.get_args(annotation):
+            yield from within(each)
+
+
+def keys(prefix, section):
+    for name, field in section.model_fields.items():
+        key = f"{prefix}{field.alias or name}"
+        yield key + (", required" if field.is_required() else "")
+        for part in within(field.annotation):
+            if typing.get_origin(part) is typing.Literal:
+                yield from (f"{key}: {value}" for value in typing.get_args(part) if name != "name")
+            elif inspect.isclass(part) and issubclass(part, Section) and part not in (EngineOptions, Scorer):
+                yield from keys(f"{key}.", part)
+
+
+def entrypoints():
+    for deployment in YAML(typ="safe").load(DEPLOYMENTS)["deployments"]:
+        module, _, name = deployment["entrypoint"].rpartition(".")
+        flow = getattr(importlib.import_module(module), name)
+        yield (full := f"entrypoint {deployment['entrypoint']} as {flow.name}")
+        yield from arguments(full, flow)
+
+
+def surface():
+    lines = {*python_names(), *commands(), *keys("spec ", Spec), *entrypoints(), f"plugins {GROUP}"}
+    for noun, kinds in {"engine": ENGINES, "scorer": SCORERS | {"MODULE:FUNCTION": Function}}.items():
+        lines.update(line for name, kind in kinds.items() for line in keys(f"{noun} {name} ", kind))
+    return lines | {f"built-in {name}" for name in built_in_names()}
+
+
+if __name__ == "__main__":
+    print(*sorted(surface()), sep="\n")
