@@ -67,13 +67,13 @@ def write_candidate(folder: Path, steps: int, seed: int = 0) -> dict:
     return {"model": str(model), "engine": {"name": "transformers", "python": str(python)}}
 
 
-def write_spec(folder: Path, name: str, rows: int, candidates: dict, **top: object) -> Path:
-    """Distinct questions of about 70 tokens, behind the chat template."""
+def write_spec(folder: Path, name: str, rows: int, candidates: dict, facts: int = 4, **top: object) -> Path:
+    """Distinct questions, behind the chat template. Each fact has about 14 tokens."""
     draw, things = random.Random(0), ("apples", "pencils", "tickets", "marbles", "stamps")
     with (data := folder / f"{rows}.jsonl").open("w") as file:
         for index in range(rows):
-            facts = (f"On day {day} a shop sells {draw.randrange(99)} {draw.choice(things)}." for day in range(1, 5))
-            print(json.dumps({"q": f"{' '.join(facts)} How many remain of {index}?", "a": "0"}), file=file)
+            sales = (f"On day {day} a shop sells {draw.randrange(99)} {draw.choice(things)}." for day in range(facts))
+            print(json.dumps({"q": f"{' '.join(sales)} How many remain of {index}?", "a": "0"}), file=file)
     benchmark = {"data": str(data), "prompt": "{{ q }}", "target": "{{ a }}", "scorers": ["number"]}
     benchmark["generation"] = {"max_tokens": 256, "stop": STOPS}
     spec = {"name": name, "store": "store", "candidates": candidates, "benchmarks": {"sums": benchmark}}

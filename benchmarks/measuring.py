@@ -40,7 +40,11 @@ class Measurement:
     def texts(self) -> list[str]:
         if "texts" in self.result:
             return self.result["texts"]
-        return pq.read_table(Path(self.result["uri"], "rows"))["output"].to_pylist()
+        return [row["output"] for row in self.rows]
+
+    @property
+    def rows(self) -> list[dict]:
+        return pq.read_table(Path(self.result["uri"], "rows")).to_pylist()
 
 
 def measure(*command: object) -> Measurement:

@@ -24,12 +24,12 @@ def lm_eval_hf(workload: Workload, batch_size: str, adapter: str = "") -> tuple[
             return texts
 
     task = {
-        "task": "gsm8k_fixed_shots",
+        "task": "gsm8k_speed",
         "dataset_path": "json",
         "dataset_kwargs": {"data_files": {name: str(workload.folder / f"{name}.jsonl") for name in ("train", "test")}},
         "test_split": "test",
         "fewshot_split": "train",
-        "fewshot_config": {"sampler": "first_n"},
+        "fewshot_config": {"sampler": "default" if workload.name == "random-shots" else "first_n"},
         "num_fewshot": SHOTS,
         "output_type": "generate_until",
         "doc_to_text": "Question: {{question}}\nAnswer:",
@@ -116,6 +116,18 @@ def bare_vllm(workload: Workload) -> tuple[float, list[str]]:
     each = [lora for lora in loras for _ in prompts]
     start = time.perf_counter()
     results = llm.generate(prompts * len(loras), settings, lora_request=each, use_tqdm=False)
+    return time.perf_counter() - start, [result.outputs[0].text for result in results]
+
+
+def vllm_alone(workload: Workload, batch_tokens: str) -> tuple[float, list[str]]:
+    from vllm import LLM, SamplingParams
+
+    limits = VLLM_ARGS | {"max_model_len": 1024, "max_num_seqs": 256, "max_num_batched_tokens": int(batch_tokens)}
+    llm = LLM(MODEL, dtype="float32", enforce_eager=True, enable_prefix_caching=True, **limits)
+    prompts = [{"prompt_token_ids": ids} for ids in workload.token_ids(llm.get_tokenizer())]
+    llm.generate(["Then I said"], SamplingParams(max_tokens=6), use_tqdm=False)
+    start = time.perf_counter()
+    results = llm.generate(prompts, SamplingParams(temperature=0, max_tokens=MAX_TOKENS), use_tqdm=False)
     return time.perf_counter() - start, [result.outputs[0].text for result in results]
 
 

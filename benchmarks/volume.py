@@ -13,7 +13,7 @@ from measuring import COMMAND, Check, Measurement, clean_slate, measure, verdict
 def commands(folder: Path, rows: int) -> dict[str, Measurement]:
     """A candidate is run twice, exported, and compared with a version of stored answers that lie in another order."""
     name, store = f"rows-{rows}", ("--store", folder / f"store-{rows}")
-    spec = write_spec(folder, name, rows, {"instant": write_candidate(folder, steps=1)})
+    spec = write_spec(folder, name, rows, {"instant": write_candidate(folder, steps=0)}, facts=1)
     found = {label: measure(COMMAND, "run", spec, *store, "--json") for label in ("run", "rerun")}
     counts = [found["run"].result["requests"]["generated"], found["rerun"].result["requests"]["reused"]]
     if counts != [rows, rows]:
@@ -54,7 +54,7 @@ def main() -> int:
     rows = parser.parse_args().rows
     with clean_slate() as folder:
         # Prefect's database and the tokenizer are made once, and belong to neither size.
-        measure(COMMAND, "run", write_spec(folder, "first", 1, {"instant": write_candidate(folder, steps=1)}))
+        measure(COMMAND, "run", write_spec(folder, "first", 1, {"instant": write_candidate(folder, steps=0)}))
         small, large = commands(folder, rows), commands(folder, 10 * rows)
     return verdict([growth(label, small[label], large[label]) for label in small])
 

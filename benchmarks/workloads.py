@@ -1,4 +1,4 @@
-"""The two workloads, as files that prefect-evals and every peer read."""
+"""The workloads, as files that prefect-evals and every peer read."""
 
 import json
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def read_jsonl(path: Path) -> list[dict]:
 @dataclass(frozen=True)
 class Workload:
     name: str
-    """`few-shot` or `chat`."""
+    """`random-shots`, `few-shot` or `chat`."""
     folder: Path
 
     @property
@@ -29,13 +29,13 @@ class Workload:
         return self.folder / f"{self.name}.json"
 
     def write(self, data: Path | None, rows: int) -> None:
-        for split, count in (("test", rows), ("train", SHOTS)):
+        for split, count in (("test", rows), ("train", None if self.name == "random-shots" else SHOTS)):
             if data:
                 records = read_jsonl(data / "gsm8k" / f"{split}.jsonl")[:count]
             else:
                 import datasets
 
-                records = list(datasets.load_dataset("openai/gsm8k", "main", split=f"{split}[:{count}]"))
+                records = list(datasets.load_dataset("openai/gsm8k", "main", split=split))[:count]
             (self.folder / f"{split}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
         benchmark = {
             "data": "test.jsonl",
@@ -44,11 +44,12 @@ class Workload:
             "scorers": ["number"],
             "generation": {"max_tokens": MAX_TOKENS},
         }
-        if self.name == "few-shot":
+        if self.name != "chat":
+            pick = "lm-eval" if self.name == "random-shots" else "first"
             benchmark |= {
                 "prompt": "Question: {{ question }}\nAnswer:",
                 "chat": False,
-                "shots": {"data": "train.jsonl", "count": SHOTS},
+                "shots": {"data": "train.jsonl", "count": SHOTS, "pick": pick},
                 "generation": {"max_tokens": MAX_TOKENS, "stop": [STOP]},
             }
         candidates = {"smol": {"model": MODEL, "engine": "openvino"}}
@@ -61,7 +62,7 @@ class Workload:
         return [self.folder / "adapters" / f"step-{step}" for step in range(1, 5)]
 
     def token_ids(self, tokenizer) -> list[list[int]]:
-        """The prompts as a peer's own script would make them."""
+        """The prompts as a peer's own script would make them. Random shots are lm-eval's to draw."""
         questions = [record["question"] for record in read_jsonl(self.folder / "test.jsonl")]
         if self.name == "chat":
             chats = [[{"role": "user", "content": question}] for question in questions]
