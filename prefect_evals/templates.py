@@ -169,7 +169,7 @@ class _MeteredSandbox(ImmutableSandboxedEnvironment):
         template.globals = dict(template.globals)
         return template
 
-    def concat(self, parts: Iterable[str]) -> str:  # type: ignore[override]
+    def concat(self, parts: Iterable[str]) -> str:
         parts = list(parts)
         _require_short(sum(map(len, parts)))
         return "".join(parts)
@@ -187,7 +187,7 @@ class _MeteredSandbox(ImmutableSandboxedEnvironment):
             _require_short(_widths(left, right if isinstance(right, tuple) else [right]))
         return super().call_binop(context, operator, left, right)
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **keys: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **keys: Any) -> Any:
         if isinstance(function, Macro | LoopContext):
             self._count_turns(_TURNS_OF_A_CALL)
             if isinstance(function, LoopContext) and arguments:

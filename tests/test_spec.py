@@ -115,3 +115,9 @@ def test_python_callers_get_input_errors(project):
 
 def test_a_backspace_in_a_pattern_is_refused(project):
     assert "single quotes" in project.refusal(questions(1), scorers=[{"name": "regex", "pattern": "\bok\b"}])
+
+
+@pytest.mark.parametrize(("text", "cause"), [("name:\xa0a\nseed: 1", "a no-break space"), ("a:\n\tb: 1", "a tab")])
+def test_a_space_that_yaml_does_not_take_is_named(project, text, cause):
+    (project.folder / "spec.yaml").write_text(text, encoding="utf-8")
+    assert f"has {cause} where YAML needs plain spaces" in project.cli("check", "spec.yaml")[2]

@@ -73,6 +73,10 @@ def test_margins_short_rows_and_a_wrong_stored_size(tmp_path, name):
     assert read(path) == [{"q": "x", "a": ""}, {"q": "y", "a": "2"}]
 
 
+def test_a_table_may_start_in_the_second_column(tmp_path):
+    assert read(workbook(tmp_path / "d.xlsx", data=[[None, "q"], [None, "x"]])) == [{"q": "x"}]
+
+
 def test_a_formula_gives_its_saved_value(tmp_path):
     path = workbook(tmp_path / "d.xlsx", data=[["q", "a", "b"], ["=1-1", '=""', "=1+1"]])
     saved = [(rb"(1-1</f>)<v ?(/>|></v>)", rb"\1<v>0</v>"), (rb"(1\+1</f>)<v ?(/>|></v>)", rb"\1<v>2</v>")]

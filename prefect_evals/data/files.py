@@ -33,7 +33,7 @@ class File(NamedTuple):
                 if len(line) > LARGEST_RECORD:
                     raise too_large(f"{self.name}, line {number}", "Check that each record has a line of its own.")
                 if "\0" in line or (not line.isascii() and storable(line) != line):
-                    raise self._undecodable(f"{self.name}, line {number}")
+                    raise self._undecodable(f"{self.name}, line {number}", line)
                 yield line if number > 1 else line.removeprefix("\ufeff")
 
     def start(self, length: int) -> str:
@@ -44,7 +44,7 @@ class File(NamedTuple):
                 if "\0" in part or (not part.isascii() and storable(part) != part):
                     good = next(index for index, each in enumerate(part) if each == "\0" or storable(each) != each)
                     number = 1 + sum(each.count("\n") for each in (*parts, part[:good]))
-                    raise self._undecodable(f"{self.name}, line {number}")
+                    raise self._undecodable(f"{self.name}, line {number}", part)
                 parts.append(part if parts else part.removeprefix("\ufeff"))
                 length -= len(parts[-1])
         return "".join(parts)
@@ -58,8 +58,9 @@ class File(NamedTuple):
         except UnicodeError:  # Not every decoder lets them through.
             raise self._undecodable(self.name) from None
 
-    def _undecodable(self, place: str) -> InputError:
+    def _undecodable(self, place: str, text: str = "") -> InputError:
+        stray = " Or remove its NUL character, if that is a stray one." * ("\0" in text)
         return InputError(
             f"{place}: not {self.encoding or 'UTF-8'} text. Set `encoding` to the file's own, such as cp1252 or "
-            "utf-16, or save it as UTF-8."
+            f"utf-16, or save it as UTF-8.{stray}"
         )

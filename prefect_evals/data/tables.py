@@ -44,6 +44,8 @@ def records_in(rows: Rows, *, is_sheet: bool = False) -> Records:
             if any(cells[index].strip() for index in margins):
                 raise InputError(f"{header_place}: several columns have no name. Name them, and {_NO_TITLE}.")
             del fields[""]
+        elif is_sheet and fields.get("") == "":  # The table starts in the second column.
+            del fields[""]
         yield place, fields
 
 

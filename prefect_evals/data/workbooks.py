@@ -70,7 +70,7 @@ class _Workbook:
                 settings = archive.read("xl/workbook.xml") if "xl/workbook.xml" in archive.namelist() else b""
         except zipfile.BadZipFile:
             raise InputError(
-                f"{name} is no .xlsx workbook, is damaged, or has a password. Save it as .xlsx with no password."
+                f"{name} is no .xlsx workbook, is empty or damaged, or has a password. Save it as .xlsx with none."
             ) from None
         # openpyxl reports this setting as true where it is absent.
         return bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))

@@ -65,6 +65,7 @@ def _write_table(file: TextIO, records: Iterable[Fields], columns: Sequence[str]
         return f"'{text}" if _FORMULA.match(text) else text
 
     # Readers tell the separator from what the header has outside quotes.
-    quoting = csv.QUOTE_ALL if re.search("[;\t]", "".join(columns)) else csv.QUOTE_MINIMAL
-    csv.writer(file, delimiter=separator, quoting=quoting).writerow(map(cell, columns))
+    is_ambiguous = re.search("[;\t]", "".join(columns))
+    header = csv.writer(file, delimiter=separator, quoting=csv.QUOTE_ALL if is_ambiguous else csv.QUOTE_MINIMAL)
+    header.writerow(map(cell, columns))
     csv.writer(file, delimiter=separator).writerows([cell(record.get(name)) for name in columns] for record in records)

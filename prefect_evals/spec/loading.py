@@ -3,6 +3,7 @@
 import glob
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -76,6 +77,9 @@ def read_yaml(location: str, shown: str, noun: str) -> tuple[str, Any]:
         place = f"{shown}, line {mark.line + 1}" if mark else shown
         problem = getattr(error, "problem", None) or error
         advice = "Keep one." if isinstance(error, DuplicateKeyError) else f"Check the indentation. {_QUOTING_HINT}"
+        if mark and (odd := re.search(r"(?m)^ *\t|^ *\xa0|:\xa0", "\n".join(text.split("\n")[: mark.line + 1]))):
+            kind = "a tab" if "\t" in odd[0] else "a no-break space"
+            advice += f" Line {text.count(chr(10), 0, odd.start()) + 1} has {kind} where YAML needs plain spaces."
         raise InputError(redact(f"{place}: not valid YAML: {problem}. {advice}")) from None
     except Exception as error:  # Each kind of file system raises its own.
         raise InputError(redact(f"Cannot read the {noun} {shown}: {error}")) from None
