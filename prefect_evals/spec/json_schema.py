@@ -55,12 +55,12 @@ class _Generator(GenerateJsonSchema):
 
 def schema_text(plugins: Sequence[str] = ()) -> str:
     """`plugins` are the names of scorers that other packages bring."""
-    models = dict.fromkeys([Spec, *ENGINES.values(), *SCORERS.values(), Function])
+    models: list[type[Section]] = [Spec, *ENGINES.values(), *SCORERS.values(), Function]
     _, found = models_json_schema(
-        [(model, "validation") for model in models], ref_template=_REFERENCE, schema_generator=_Generator
+        [(model, "validation") for model in dict.fromkeys(models)], ref_template=_REFERENCE, schema_generator=_Generator
     )
     parts = found["$defs"]
-    users = [{"type": "string", "pattern": ":"}, *([{"enum": sorted(plugins)}] if plugins else [])]
+    users: list[Schema] = [{"type": "string", "pattern": ":"}, *([{"enum": sorted(plugins)}] if plugins else [])]
     parts["EngineOptions"] = _by_name(ENGINES, [])
     parts["Scorer"] = _by_name(SCORERS, [(name, Function) for name in users])
     parts["Tools"] = {"anyOf": [parts["Tools"], {"type": "string"}, {"type": "array", "minItems": 1}]}
