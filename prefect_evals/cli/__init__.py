@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` answers at once."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -30,6 +32,8 @@ for command in (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     turn_off_usage_reports()
+    # Collecting the imported libraries' objects would delay the exit by over a second.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # SIGTERM then saves finished work as Ctrl-C does.

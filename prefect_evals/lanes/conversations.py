@@ -24,7 +24,7 @@ class _Conversation(NamedTuple):
 
 
 class Conversations:
-    """Answers and failures of all kinds pass through it, and those of whole requests come out of `collect`."""
+    """Answers and failures of all kinds pass through it, and those of whole requests gather in two attributes."""
 
     def __init__(self, job: Job) -> None:
         self._setups = job.setups
@@ -37,8 +37,8 @@ class Conversations:
         self._unsent: list[Request] = []
         self._calls: dict[str, Future[Answer]] = {}
         self._failed_steps: dict[str, str] = {}
-        self._answers: list[Answer] = []
-        self._failures: dict[str, str] = {}
+        self.answers: list[Answer] = []
+        self.failures: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -63,13 +63,13 @@ class Conversations:
                 self._steps.add(generator, answer)
                 self._wake(answer.key, answer)
             else:
-                self._answers.append(answer)
+                self.answers.append(answer)
         for key, error in failures.items():
             if self._makers.pop(key, None):
                 self._failed_steps[key] = error
                 self._wake(key, RowError(error))
             else:
-                self._failures[key] = error
+                self.failures[key] = error
 
     def take_results(self, seconds: float = 0) -> None:
         if seconds:
@@ -84,10 +84,8 @@ class Conversations:
         steps, self._unsent = self._unsent, []
         return steps
 
-    def collect(self) -> tuple[list[Answer], dict[str, str]]:
-        finished = self._answers, self._failures
-        self._answers, self._failures = [], {}
-        return finished
+    def forget_finished(self) -> None:
+        self.answers, self.failures = [], {}
 
     def save(self) -> None:
         self._steps.save()
@@ -109,9 +107,9 @@ class Conversations:
                 if not (news := RowError(error) if error else self._steps.get(need.key)):
                     return self._ask(conversation, need)
         except StopIteration as end:
-            self._answers.append(end.value.answer)
+            self.answers.append(end.value.answer)
         except (RowError, RecursionError) as error:
-            self._failures[conversation.key] = str(error)
+            self.failures[conversation.key] = str(error)
 
     def _ask(self, conversation: _Conversation, need: Request | Run) -> None:
         """Conversations that need the same get one answer."""

@@ -49,8 +49,7 @@ class Lane:
         self._stopwatch = Stopwatch()
         self._seats: dict[str, Seat] = {}
         self._probing: str | None = None
-        self._answers: list[Answer] = []
-        self._failures: dict[str, str] = {}
+        self._saved_rows = 0
         self._suspects = Suspects()
         self._conversations = Conversations(job)
         self._saved_at = time.monotonic()
@@ -148,8 +147,8 @@ class Lane:
             except Stopped:
                 # Other lanes have answered these, and a second answer could differ by rounding from the published one.
                 if self._board.pulse() == COMPLETE:
-                    self._conversations.collect()
-                    self._answers, self._failures = [], {}
+                    self._saved_rows += self._count_unsaved()
+                    self._conversations.forget_finished()
                 raise
             finally:
                 self._save()
@@ -225,21 +224,19 @@ class Lane:
     def _probed_generators(self) -> list[Generator]:
         return [each.generator for each in self._seats.values() if each.adapter == self._probing]
 
-    def _collect(self) -> None:
-        answers, failures = self._conversations.collect()
-        self._answers += answers
-        self._failures |= failures
-        self._report.rows += len(answers) + len(failures)
+    def _count_unsaved(self) -> int:
+        unsaved = len(self._conversations.answers) + len(self._conversations.failures)
+        self._report.rows = self._saved_rows + unsaved
+        return unsaved
 
     def _save_if_due(self) -> None:
         self._conversations.take_results()
-        self._collect()
-        if time.monotonic() - self._saved_at >= _SAVE_EVERY_SECONDS or len(self._answers) >= _SAVE_EVERY_ANSWERS:
+        if self._count_unsaved() >= _SAVE_EVERY_ANSWERS or time.monotonic() - self._saved_at >= _SAVE_EVERY_SECONDS:
             self._save()
 
     def _save(self) -> None:
-        self._collect()
+        unsaved = self._count_unsaved()
         self._conversations.save()
-        self._backlog.save(self._answers, self._failures)
-        self._answers, self._failures = [], {}
-        self._saved_at = time.monotonic()
+        self._backlog.save(self._conversations.answers, self._conversations.failures)
+        self._conversations.forget_finished()
+        self._saved_rows, self._saved_at = self._saved_rows + unsaved, time.monotonic()

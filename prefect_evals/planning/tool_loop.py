@@ -122,7 +122,14 @@ class Loop:
 
     def _step(self, protocol: Native, prompt: str, opening: Opening, number: int) -> Request:
         setup, generator = self.setup, self._generator
-        encoded = encode_prompt(generator.model, prompt, setup.max_tokens, is_chat=bool(self._template), truncate=False)
+        encoded = encode_prompt(
+            generator.model,
+            prompt,
+            setup.max_tokens,
+            is_chat=bool(self._template),
+            truncate=False,
+            remedy="offer fewer tools",
+        )
         declared = protocol.declared() if setup.dialect == "server" else None
         more = {"json_schema": protocol.constraint(), "tools": declared and dumps(declared)}
         fields = with_held_stops(setup.settings, setup.reasoning, prompt)

@@ -8,7 +8,7 @@ from prefect_evals.calls.definitions import Tool, listed_in, repeated_name, tool
 from prefect_evals.calls.expected import wanted_in, without_nulls
 from prefect_evals.calls.reading import MARKS
 from prefect_evals.calls.transcript import FINAL
-from prefect_evals.errors import InputError, PromptTooLong, RowError
+from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import dumps
 from prefect_evals.planning.generators import Generator
 from prefect_evals.planning.ledger import PlannedRow
@@ -151,10 +151,7 @@ class ToolPlanner(RowPlanner):
 
     def _to_generate(self, row: PlannedRow, sample: Sample, generator: Generator) -> Planned:
         openings = [self._opening(sample, each) for each in range(self._settings.get("repeats", 1))]
-        try:
-            requests = [self.loop.request(each, row.prompt or "") for each in openings]
-        except PromptTooLong as error:
-            raise RowError(str(error).replace("set `truncate: left`", "offer fewer tools")) from None
+        requests = [self.loop.request(each, row.prompt or "") for each in openings]
         return [(row._replace(key=each.key, prompt_tokens=len(each.token_ids) or None), each) for each in requests]
 
 

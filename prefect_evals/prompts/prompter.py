@@ -90,7 +90,15 @@ class Prompter:
         return encode_prompt(self._model, prompt, max_tokens, is_chat=bool(self.apply_chat), truncate=self._truncate)
 
 
-def encode_prompt(model: Model, prompt: str, max_tokens: int | None, *, is_chat: bool, truncate: bool) -> Encoded:
+def encode_prompt(
+    model: Model,
+    prompt: str,
+    max_tokens: int | None,
+    *,
+    is_chat: bool,
+    truncate: bool,
+    remedy: str = "set `truncate: left`",
+) -> Encoded:
     tokenizer, context = model.tokenizer, model.context
     require_whole_characters(prompt)
     if not (tokenizer and context):
@@ -103,7 +111,7 @@ def encode_prompt(model: Model, prompt: str, max_tokens: int | None, *, is_chat:
     if truncated and not truncate:
         raise PromptTooLong(
             f"the prompt has {len(ids)} tokens, and with {max_tokens or 1} new it exceeds the context of "
-            f"{context}. Shorten it, lower `max_tokens`, or set `truncate: left`"
+            f"{context}. Shorten it, lower `max_tokens`, or {remedy}"
         )
     if truncated:
         room = context - (max_tokens or min(DEFAULT_MAX_TOKENS, context // 2))
