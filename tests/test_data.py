@@ -18,6 +18,7 @@ from prefect_evals.data.writers import write_records
 from prefect_evals.errors import RowError
 from prefect_evals.jsontext import dumps
 from prefect_evals.prompts.doubts import doubts_about
+from prefect_evals.prompts.messages import own_messages
 from prefect_evals.spec import Benchmark, HubData
 from prefect_evals.templates import Template
 
@@ -239,3 +240,13 @@ def test_numbers_and_prose_are_exported_as_they_are(tmp_path):
     write_records(str(tmp_path / "out.csv"), records, ["a"])
     with (tmp_path / "out.csv").open(newline="", encoding="utf-8") as file:
         assert list(csv.DictReader(file)) == read(tmp_path / "out.csv") == records
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"), [("Prompt\nHello\n", "Letter case counts"), ("Report\nprompt\n", "title above the header")]
+)
+def test_a_records_own_prompt_names_the_same_causes(tmp_path, table, cause):
+    with pytest.raises(RowError, match=cause):
+        own_messages(read(saved(tmp_path, "d.csv", table))[0])
+    (doubt,) = doubts_about({"prompt": None}, {"instruction": "Translate.", "Input": "Hallo"})
+    assert "'Input' is not in the prompt" in doubt

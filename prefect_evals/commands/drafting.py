@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from prefect_evals.commands.columns import Columns, as_list, is_blank
-from prefect_evals.commands.targets import Scoring, Unclear, of_choices, of_text, printing, require_clear, variable
+from prefect_evals.commands.targets import Scoring, Unclear, of_choices, of_text, require_clear
 from prefect_evals.commands.yamltext import Commented, as_yaml, without_comments
 from prefect_evals.data.sources import read_records
 from prefect_evals.errors import InputError, RowError
@@ -19,7 +19,7 @@ from prefect_evals.prompts.expectations import Expectations
 from prefect_evals.prompts.messages import Conversation
 from prefect_evals.spec import Spec, validate
 from prefect_evals.spec.json_schema import SCHEMA_FILE
-from prefect_evals.templates import literal
+from prefect_evals.templates import literal, reading
 
 MOST_RECORDS = 2000
 _HOW_TO_SCORE = "To score it, run init with --target-column NAME --force, or add `target` and `scorers` here."
@@ -127,10 +127,10 @@ def _task(columns: Columns, wishes: Wishes) -> dict[str, Any]:
     except Unclear as reason:
         scoring = Scoring("", {} if choices else {"generation": {"max_tokens": 512}})
         keys = scoring.keys | {"scorers": Commented(None, f"Nothing is scored: {reason}. {_HOW_TO_SCORE}")}
-    template = "\n\n".join(printing(variable(name)) for name in asked)
+    template = "\n\n".join(reading(name) for name in asked)
     if choices:
         template += "\nAnswer:"
-        listed = [printing(variable(name)) for name in options]
+        listed = [reading(name) for name in options]
         comment = f"The choices are in {', '.join(map(repr, options))}. The likeliest is the model's answer."
         keys = {"choices": Commented(listed if listed[1:] else listed[0], comment)} | keys
         keys = keys if own else {"chat": False} | keys

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from prefect_evals.commands.columns import Columns, as_list, is_blank, plain
-from prefect_evals.jsontext import as_text, dumps
+from prefect_evals.jsontext import as_text
+from prefect_evals.templates import printing, variable
 
-_RESERVED = {"true", "false", "none", "not", "and", "or", "in", "is", "if", "else", "self", "record"}
 _NUMBER = re.compile(r"(?s:.*####\s*)?-?[$€£]?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 _MOST_LABELS = 20
 _MOST_WORDS = 5
@@ -25,16 +25,6 @@ class Scoring(NamedTuple):
     """A benchmark's."""
     request: str = ""
     """What the prompt adds, so that an answer has the form that is scored."""
-
-
-def variable(column: str) -> str:
-    """A column, as a Jinja expression."""
-    is_word = column.isascii() and column.isidentifier() and column.lower() not in _RESERVED
-    return column if is_word else f"record[{dumps(column)}]"
-
-
-def printing(expression: str) -> str:
-    return "{{ " + expression + " }}"
 
 
 def require_clear(columns: Columns, target: str) -> None:

@@ -32,6 +32,7 @@ from prefect_evals.prompts.samples import Sampler
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
+from prefect_evals.templates import field_hint
 from prefect_evals.tools.kit import Kit
 from prefect_evals.tools.setup import Setup
 from prefect_evals.worker.protocol import Extent
@@ -269,7 +270,8 @@ def _add_samples(plan: Plan, name: str, records: Iterable[Record], sampler: Samp
 def _require_columns(record: Record, **columns: str | None) -> None:
     for key, column in columns.items():
         if column and column not in record.fields:
-            raise InputError(f"{record.place}: `{key}`: there is no field {column!r}. {suggest(column, record.fields)}")
+            hint = field_hint(column, record.fields)
+            raise InputError(f"{record.place}: `{key}`: there is no field {column!r}. {hint}")
     # Blanks would all count as one cluster.
     if (column := columns["cluster"]) and record.fields[column] in (None, ""):
         raise InputError(f"{record.place}: the cluster {column!r} is blank. Fill it in.")

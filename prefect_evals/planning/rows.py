@@ -6,7 +6,7 @@ from typing import Any
 
 from prefect_evals.data.formats import Fields
 from prefect_evals.data.sources import Record
-from prefect_evals.errors import InputError, RowError, suggest, within
+from prefect_evals.errors import InputError, RowError, within
 from prefect_evals.jsontext import as_text, storable
 from prefect_evals.models.compiled import require_context_logits
 from prefect_evals.planning.generators import Generator
@@ -20,6 +20,7 @@ from prefect_evals.prompts.prompter import Pair, Prompter
 from prefect_evals.prompts.samples import Sample
 from prefect_evals.scoring.base import Expected, Kind
 from prefect_evals.spec import Benchmark, Candidate
+from prefect_evals.templates import field_hint
 from prefect_evals.worker.protocol import Request
 
 Planned = list[tuple[PlannedRow, Request | None]]
@@ -136,7 +137,7 @@ class RowPlanner:
     def _stored_answer(self, fields: Fields) -> str:
         column = str(self._candidate.column)
         if column not in fields:
-            raise RowError(f"`column`: the record has no field {column!r}. {suggest(column, fields)}")
+            raise RowError(f"`column`: the record has no field {column!r}. {field_hint(column, fields)}")
         if fields[column] is None:
             raise RowError(f"the answer in {column!r} is null. Fill it in, or remove the record")
         return as_text(fields[column])

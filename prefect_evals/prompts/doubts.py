@@ -7,13 +7,16 @@ from typing import Any
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import from_cell
-from prefect_evals.templates import Template, reading
+from prefect_evals.templates import Template, printing, reading, variable
 
 _NEARLY_A_FIELD = 0.8
 
 
 def doubts_about(templates: Mapping[str, str | None], fields: Mapping[str, Any]) -> Iterator[str]:
     """Yield warnings about templates, by their keys. A misspelt target would score 0 on every row, so it is refused."""
+    if not templates.get("prompt") and fields.keys() & {"instruction", "messages", "prompt"}:
+        for name in (name for name in fields if name.lower() in {"input", "system"} - fields.keys()):
+            yield f"the field {name!r} is not in the prompt. Letter case counts: name it {name.lower()!r}."
     for key, source in templates.items():
         if not source:
             continue
@@ -43,8 +46,8 @@ def _lists_taken_as_text(target: Template, fields: Mapping[str, Any]) -> Iterato
     for name, value in target.fields_read(fields).items():
         with contextlib.suppress(RowError):
             if isinstance(value, str) and target.render(fields) == value and isinstance(from_cell(value), list):
-                field = reading(name).removesuffix(" }}")
+                several, one = (printing(f"{variable(name)} | {way}") for way in ("fromjson", "string"))
                 yield (
                     f"`target` is the one text {value[:60]!r}, which spells a list. For several accepted answers, "
-                    f"write {field} | fromjson }}}}. For that text, write {field} | string }}}}."
+                    f"write {several}. For that text, write {one}."
                 )

@@ -6,7 +6,7 @@ from typing import Any
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.jsontext import as_text
 from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.templates import Template
+from prefect_evals.templates import Template, field_hint
 
 Message = dict[str, Any]
 
@@ -65,6 +65,9 @@ def own_messages(fields: Mapping[str, Any]) -> list[Message]:
     """The record's turns, less a final assistant turn, which is the answer."""
     name = next((name for name in _PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
     if name is None:
+        spelled = {text.lower() for text in (*fields, *fields.values()) if isinstance(text, str)} - fields.keys()
+        for meant in (name for name in _PROMPT_FIELDS if name in spelled):
+            raise RowError(f"the record has no field {meant!r}. {field_hint(meant, fields)}")
         raise RowError(
             f"the record has no text in `instruction`, `messages` or `prompt` (its fields: {', '.join(fields)}). "
             'Rename a field, or give a prompt such as "{{ field }}"'
