@@ -67,14 +67,16 @@ def write_candidate(folder: Path, steps: int, seed: int = 0) -> dict:
     return {"model": str(model), "engine": {"name": "transformers", "python": str(python)}}
 
 
-def write_spec(folder: Path, name: str, rows: int, candidates: dict, facts: int = 4, **top: object) -> Path:
-    """Distinct questions, behind the chat template. Each fact has about 14 tokens."""
+def write_spec(folder: Path, name: str, rows: int, candidates: dict, *, is_brief: bool = False, **top: object) -> Path:
+    """Distinct questions of about 70 tokens behind the chat template; or brief ones, of 25 and plain."""
     draw, things = random.Random(0), ("apples", "pencils", "tickets", "marbles", "stamps")
+    days = range(1 if is_brief else 4)
     with (data := folder / f"{rows}.jsonl").open("w") as file:
         for index in range(rows):
-            sales = (f"On day {day} a shop sells {draw.randrange(99)} {draw.choice(things)}." for day in range(facts))
+            sales = (f"On day {day} a shop sells {draw.randrange(99)} {draw.choice(things)}." for day in days)
             print(json.dumps({"q": f"{' '.join(sales)} How many remain of {index}?", "a": "0"}), file=file)
     benchmark = {"data": str(data), "prompt": "{{ q }}", "target": "{{ a }}", "scorers": ["number"]}
+    benchmark |= {"chat": False, "target": "#### {{ a }}", "scorers": ["exact"]} if is_brief else {}
     benchmark["generation"] = {"max_tokens": 256, "stop": STOPS}
     spec = {"name": name, "store": "store", "candidates": candidates, "benchmarks": {"sums": benchmark}}
     (path := folder / f"{name}.json").write_text(json.dumps(spec | top))

@@ -13,7 +13,7 @@ from measuring import COMMAND, Check, Measurement, clean_slate, measure, verdict
 def commands(folder: Path, rows: int) -> dict[str, Measurement]:
     """A candidate is run twice, exported, and compared with a version of stored answers that lie in another order."""
     name, store = f"rows-{rows}", ("--store", folder / f"store-{rows}")
-    spec = write_spec(folder, name, rows, {"instant": write_candidate(folder, steps=0)}, facts=1)
+    spec = write_spec(folder, name, rows, {"instant": write_candidate(folder, steps=0)}, is_brief=True)
     found = {label: measure(COMMAND, "run", spec, *store, "--json") for label in ("run", "rerun")}
     counts = [found["run"].result["requests"]["generated"], found["rerun"].result["requests"]["reused"]]
     if counts != [rows, rows]:
@@ -34,7 +34,9 @@ def _as_shuffled_columns(spec: Path) -> Path:
     lines = Path(content["benchmarks"]["sums"]["data"]).read_text().splitlines()
     draw.shuffle(lines)
     with (data := spec.with_name("stored.jsonl")).open("w") as file:
-        file.writelines(json.dumps(json.loads(line) | {"old": int(draw.random() < 0.2)}) + "\n" for line in lines)
+        file.writelines(
+            json.dumps(json.loads(line) | {"old": f"#### {int(draw.random() < 0.2)}"}) + "\n" for line in lines
+        )
     content["benchmarks"]["sums"]["data"] = str(data)
     (path := spec.with_name("stored.json")).write_text(
         json.dumps(content | {"name": "stored", "candidates": {"old": {"column": "old"}}})

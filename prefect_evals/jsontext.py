@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections import Counter
 from decimal import Decimal
+from json.encoder import encode_basestring
 from typing import Any
 
 from prefect_evals.errors import RowError
@@ -37,6 +38,7 @@ def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 loads = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=_object_with_unique_keys).decode
 _encode_plain = json.JSONEncoder(ensure_ascii=False).encode
+_encode_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def is_too_deep(value: Any) -> bool:
@@ -68,17 +70,27 @@ def from_cell(text: str, *, keep_spelling: bool = True) -> Any:
 
 def dumps(value: Any) -> str:
     """Write a value on one line, with non-ASCII text readable."""
+    return storable(_spelled(value))
+
+
+def _spelled(value: Any) -> str:
+    """The commonest kinds come first: this runs for every value of every row."""
+    if type(value) is str:
+        return encode_basestring(value)
+    if value is None:
+        return "null"
+    if type(value) is int:
+        return str(value)
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{dumps(str(name))}: {dumps(item)}" for name, item in value.items()) + "}"
+        pairs = [f"{encode_basestring(str(name))}: {_spelled(item)}" for name, item in value.items()]
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(dumps, value)) + "]"
+        return "[" + ", ".join(map(_spelled, value)) + "]"
     if isinstance(value, SpelledFloat):
         return value.spelling
     if isinstance(value, Decimal):
         return format(value, "f")
-    if value is None or isinstance(value, bool | int | float):
-        return _encode_plain(value)
-    return storable(_encode_plain(as_text(value)))
+    return _encode_plain(value if isinstance(value, bool | int | float) else as_text(value))
 
 
 def as_text(value: Any) -> str:
@@ -94,9 +106,9 @@ def as_text(value: Any) -> str:
 
 def storable(text: str) -> str:
     """Write lone surrogates, which UTF-8 cannot hold, as the escapes that JSON reads back."""
-    return text.encode("utf-8", "backslashreplace").decode()
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 
 def digest(*parts: Any) -> str:
     """Hash plain data. Stored keys depend on this exact form."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:32]
+    return hashlib.sha256(_encode_canonical(parts).encode()).hexdigest()[:32]

@@ -118,7 +118,7 @@ class Ledger:
 
     def add_request(self, generator: str, request: Request) -> None:
         """Equal requests share a key, so they are generated once."""
-        settings = {name: value for name, unset in _UNSET.items() if (value := getattr(request, name)) != unset}
+        settings = {name: value for name, value in vars(request).items() if value != _UNSET.get(name, value)}
         # Big-endian, so that sorting the bytes brings shared prefixes together.
         tokens = struct.pack(f">{len(request.token_ids)}I", *request.token_ids)
         values = (request.key, generator, tokens, json.dumps(settings))

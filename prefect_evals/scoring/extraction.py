@@ -1,5 +1,6 @@
 """Find one whole value in a text, or nothing. No function here guesses."""
 
+import functools
 import re
 from fractions import Fraction
 
@@ -33,6 +34,7 @@ _TYPESET = [
 ]
 
 
+@functools.lru_cache(maxsize=64)  # A target is read again for each candidate, repeat and scorer.
 def find_number(text: str, *, first: bool = False) -> tuple[str, Fraction] | None:
     """Return the spelling and value of the number after `####`, or else of the last (or first) one."""
     for pattern, plain in _TYPESET:
