@@ -250,3 +250,8 @@ def test_a_records_own_prompt_names_the_same_causes(tmp_path, table, cause):
         own_messages(read(saved(tmp_path, "d.csv", table))[0])
     (doubt,) = doubts_about({"prompt": None}, {"instruction": "Translate.", "Input": "Hallo"})
     assert "'Input' is not in the prompt" in doubt
+
+
+def test_a_prompt_that_reads_no_field_of_the_data_is_doubted():
+    (doubt,) = doubts_about({"prompt": "{{ questoin }}"}, {"question": "Why?", "old": "So."})
+    assert "Did you mean 'question'?" in doubt

@@ -110,3 +110,9 @@ def test_what_is_refused(project):
     assert "--encoding" in refusal("d.jsonl", "--encoding", "nothing")
     assert "--prompt-column" in refusal("d.jsonl")
     assert "Did you mean 'premise'?" in refusal("d.jsonl", "--target-column", "premis")
+
+
+def test_a_title_as_wide_as_the_table_is_named(project):
+    Path("d.csv").write_text("Tickets,Exported in May\ntext,label\nMy parcel is late.,shipping\n")
+    status, _, log = project.cli("init", "d.csv", "--model", "model")
+    assert (status, "title above the header" in log) == (2, True)

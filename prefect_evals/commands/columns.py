@@ -41,6 +41,10 @@ def is_blank(value: Any) -> bool:
     return value in (None, []) or not as_text(value).strip()
 
 
+def _is_usual(name: str) -> bool:
+    return plain(name) in (*_OWN, *_QUESTIONS, *_TEXTS) or bool(_TARGET.fullmatch(plain(name)))
+
+
 class Columns:
     def __init__(self, records: Sequence[Fields]) -> None:
         self.records = records
@@ -54,6 +58,15 @@ class Columns:
             raise InputError(f"{flag}: the data has no column {name!r}. {suggest(name, self.names)}")
         if all(map(is_blank, self.values(name))):
             raise InputError(f"{flag}: the column {name!r} is blank. Name another.")
+
+    def refuse_a_title(self) -> None:
+        """One that is as wide as the table passes for its header."""
+        cells = [cell for cell in self.records[0].values() if isinstance(cell, str)]
+        if (usual := [*filter(_is_usual, cells)]) and not any(map(_is_usual, self.names)):
+            raise InputError(
+                f"The first record holds {usual[0]!r}, and looks like the header. Remove the title above the header, "
+                "or name the columns with --prompt-column and --target-column."
+            )
 
     def targets(self, taken: Collection[str]) -> list[str]:
         """Those named like one, less any that repeat another."""

@@ -107,6 +107,8 @@ def _id(columns: Columns, *, is_whole: bool) -> dict[str, Any]:
 def _task(columns: Columns, wishes: Wishes) -> dict[str, Any]:
     """The keys that say what is asked, and how it is scored."""
     asked, named = wishes.prompt_columns, wishes.target_column
+    if not asked:
+        columns.refuse_a_title()
     for name in asked:
         columns.require("--prompt-column", name)
     if named is not None:

@@ -46,7 +46,7 @@ def compare(reader: Reader, baseline: Side, candidate: Side) -> dict[str, Any]:
 def notices_of(pairing: Pairing, differences: list[Difference]) -> Iterator[str]:
     """All that a comparison leaves out."""
     for key, words in _UNPAIRED.items():
-        if ids := getattr(pairing, key):
+        if (ids := getattr(pairing, key)) and not pairing.is_by_position:
             yield f"{pairing.benchmark}: {_left_out(ids, words)}"
     before, after = (side.definition(pairing.benchmark).get("cluster") for side in pairing.sides)
     if before != after:

@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import from_cell
-from prefect_evals.templates import Template, printing, reading, variable
+from prefect_evals.templates import Template, field_hint, printing, reading, variable
 
 _NEARLY_A_FIELD = 0.8
 
@@ -33,8 +33,10 @@ def doubts_about(templates: Mapping[str, str | None], fields: Mapping[str, Any])
         if key == "target" and "|" not in source:
             yield from _lists_taken_as_text(template, fields)
         for missing in template.fields_missing(fields):
-            for name in [name for name in fields if name.lower() == missing.lower()]:
-                yield f"`{key}` reads {missing!r}, but the field is {name!r}. Letter case counts."
+            # A prompt is never rendered for a column, but its samples' ids come from it.
+            reads_nothing = key == "prompt" and not template.fields_read(fields)
+            if reads_nothing or missing.lower() in map(str.lower, fields):
+                yield f"`{key}` reads {missing!r}, which the first record lacks. {field_hint(missing, fields)}"
         for name in fields:
             if f"{{{name}}}" in template.plain_text:
                 yield f"`{key}` holds {{{name}}}, which stays as it is. For the field, write {reading(name)}."
