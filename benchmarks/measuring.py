@@ -97,5 +97,5 @@ def count_equal(ours: list[str], theirs: list[str]) -> int:
 def verdict(checks: list[Check]) -> int:
     print()
     for finding, met in checks:
-        print(f"{'met   ' if met else 'MISSED'} {finding}")
+        print(f"{'met   ' if met else 'MISSED'} {finding}", flush=True)
     return 0 if all(met for _, met in checks) else 1

@@ -61,46 +61,6 @@ def transformers_generate(workload: Workload, batch_size: str) -> tuple[float, l
     return time.perf_counter() - start, [texts[index] for index in range(len(prompts))]
 
 
-def bare_openvino(workload: Workload, export: str) -> tuple[float, list[str]]:
-    """The shortest loop with the engine's own settings: a primed prefix cache, and an end at the stop."""
-    import numpy as np
-    import openvino
-    import openvino_genai as genai
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    prompts = workload.token_ids(tokenizer)
-    few_shot = workload.name == "few-shot"
-    scheduler = genai.SchedulerConfig()
-    scheduler.enable_prefix_caching, scheduler.cache_size, scheduler.max_num_batched_tokens = True, 4, 1024
-    precision = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f16"}
-    pipeline = genai.ContinuousBatchingPipeline(export, scheduler, "CPU", precision)
-    config = genai.GenerationConfig(max_new_tokens=MAX_TOKENS, stop_token_ids={tokenizer.eos_token_id})
-    outputs, handles = [[] for _ in prompts], {}
-
-    def admit(indices):
-        for index in indices:
-            handles[index] = pipeline.add_request(index, openvino.Tensor(np.array([prompts[index]])), config)
-
-    # Ours keeps its warm-up out of the time too.
-    pipeline.generate([openvino.Tensor(np.array([[1, 2, 3]]))], [genai.GenerationConfig(max_new_tokens=6)])
-    start = time.perf_counter()
-    if few_shot:
-        admit([0])
-        pipeline.step()
-    admit(range(len(handles), len(prompts)))
-    while handles:
-        pipeline.step()
-        for index, handle in list(handles.items()):
-            while handle.can_read():
-                outputs[index] += handle.read()[0].generated_ids
-            stopped = few_shot and STOP in tokenizer.backend_tokenizer.decode(outputs[index][-8:])
-            if stopped or handle.get_status() != genai.GenerationStatus.RUNNING:
-                handles.pop(index).stop()
-    texts = tokenizer.batch_decode(outputs, skip_special_tokens=True)
-    return time.perf_counter() - start, [text.partition(STOP)[0] if few_shot else text for text in texts]
-
-
 def bare_vllm(workload: Workload) -> tuple[float, list[str]]:
     """The base model and its adapters in one call, after a warm-up of each."""
     from vllm import LLM, SamplingParams

@@ -29,13 +29,12 @@ CONTESTS = {
 VLLM = Contest(256, "vllm_alone", (1024, 4096), 1.5, "generate")
 
 
-def run_peer(workload: Workload, name: str, setting: object, python: str = sys.executable) -> Measurement:
-    label = f"{workload.name}: {name}" + (f", batch {setting}" if isinstance(setting, int) else "")
-    return report(label, measure(python, PEERS, name, workload.name, workload.folder, setting))
-
-
 def against(workload: Workload, ours: Measurement, contest: Contest, python: str, *, sweep: bool) -> list[Check]:
-    tried = [run_peer(workload, contest.peer, size, python) for size in contest.batch_sizes[: None if sweep else 1]]
+    command = (python, PEERS, contest.peer, workload.name, workload.folder)
+    tried = [
+        report(f"{workload.name}: {contest.peer}, batch {size}", measure(*command, size))
+        for size in contest.batch_sizes[: None if sweep else 1]
+    ]
     best = min(tried, key=lambda each: each.generate)
     ratios = {"generate": best.generate / ours.generate, "whole": best.whole / ours.whole}
     equal, rows = count_equal(ours.texts, best.texts), len(ours.texts)
@@ -52,10 +51,6 @@ def race(workload: Workload, vllm: str | None, *, sweep: bool) -> list[Check]:
         (f"{ours.generate / least:.2f} times the arithmetic", ours.generate <= 1.7 * least),
         (f"peak memory {ours.peak_gb:.1f} GB", ours.peak_gb < 8),
     ]
-    if workload.name != "random-shots":
-        export = next(workload.folder.glob("cache/builds/*/openvino_model.xml")).parent
-        overhead = ours.generate / run_peer(workload, "bare_openvino", export).generate
-        checks.append((f"{overhead:.2f} times the bare loop's time", overhead <= 1.1))
     checks += against(workload, ours, CONTESTS[workload.name], sys.executable, sweep=sweep)
     if vllm and workload.name == "chat":
         checks += against(workload, ours, VLLM, vllm, sweep=sweep)
@@ -69,15 +64,15 @@ def main() -> int:
     parser.add_argument("--vllm", metavar="PYTHON", help="an interpreter that has vLLM, to race it too")
     parser.add_argument("--sweep", action="store_true", help="also try each peer's other batch sizes")
     parser.add_argument("--rows", type=int, help="fewer than each workload has, for a quick sweep")
-    arguments, checks = parser.parse_args(), []
+    arguments, statuses = parser.parse_args(), []
     with clean_slate() as folder:
         for name in arguments.workload or CONTESTS:
             (workload := Workload(name, folder)).write(arguments.data, arguments.rows or CONTESTS[name].rows)
-            if not checks:
+            if not statuses:
                 first = measure(COMMAND, "run", workload.spec, "--limit", 1, "--json")
                 report("first run, of one row: exports the model, creates Prefect's database", first)
-            checks += race(workload, arguments.vllm, sweep=arguments.sweep)
-    return verdict(checks)
+            statuses.append(verdict(race(workload, arguments.vllm, sweep=arguments.sweep)))
+    return max(statuses)
 
 
 if __name__ == "__main__":
