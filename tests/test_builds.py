@@ -76,6 +76,7 @@ def test_a_killed_build_leaves_nothing_that_passes_for_finished(project, spec, m
     assert project.json("run", spec)["metrics"][0]["value"] == 1
 
 
+@pytest.mark.long
 def test_two_hosts_that_build_at_once_do_no_harm(project, spec, move_to):
     (project.folder / "model/stall").touch()
     with start_build(project, "first") as first, start_build(project, "second") as second:

@@ -30,6 +30,7 @@ def notes(project, kind):
     return [note[kind] for note in read_jsonl(project.folder / "notes") if kind in note]
 
 
+@pytest.mark.long
 def test_a_build_is_sized_from_the_run_shared_through_the_store_and_tied_to_its_gpu(
     project, engine, llama, monkeypatch
 ):
