@@ -8,9 +8,8 @@ from typing import Any
 from prefect_evals.data.formats import Fields
 from prefect_evals.errors import InputError, RowError, suggest
 from prefect_evals.jsontext import as_text, from_cell
-from prefect_evals.prompts.messages import own_messages
+from prefect_evals.prompts.messages import PROMPT_FIELDS, own_messages
 
-_OWN = ("instruction", "messages", "prompt")
 _QUESTIONS = ("question", "query", "problem", "prompt", "instruction", "q")
 _TEXTS = ("input", "text", "sentence", "message", "content", "body")
 _CONTEXTS = ("context", "passage", "paragraph", "article", "document")
@@ -42,7 +41,7 @@ def is_blank(value: Any) -> bool:
 
 
 def _is_usual(name: str) -> bool:
-    return plain(name) in (*_OWN, *_QUESTIONS, *_TEXTS) or bool(_TARGET.fullmatch(plain(name)))
+    return plain(name) in (*PROMPT_FIELDS, *_QUESTIONS, *_TEXTS) or bool(_TARGET.fullmatch(plain(name)))
 
 
 class Columns:
@@ -97,7 +96,7 @@ class Columns:
         for fields in self.records:
             with contextlib.suppress(RowError):
                 usable += bool(own_messages(fields))
-        name = next((name for name in _OWN if not all(map(is_blank, self.values(name)))), None)
+        name = next((name for name in PROMPT_FIELDS if not all(map(is_blank, self.values(name)))), None)
         return name if 2 * usable > len(self.records) and name not in taken else None
 
     def prompt(self, taken: Collection[str]) -> list[str]:

@@ -44,7 +44,7 @@ class Pairing:
         self.only_candidate, self.changed = (after.names(order[each[order]]) for each in (~is_shared, self._is_changed))
         self.paired = order[(is_shared & ~self._is_changed)[order]]
 
-    @property
+    @functools.cached_property
     def is_by_position(self) -> bool:
         """Between versions, a position is no sign of the same sample."""
         is_counted = [pc.any(pc.equal(samples.ids, "0")).as_py() for samples in (self.before, self.after)]

@@ -18,7 +18,7 @@ from prefect_evals.locations import exists, filesystem, is_url, reaching, redact
 
 # Configuration, vocabularies and chat templates.
 SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
-_TEMPLATES_FOLDER = "additional_chat_templates"
+TEMPLATES_FOLDER = "additional_chat_templates"
 OPENVINO_FILES = ("openvino_model.xml", "openvino_model.bin")
 TENSORRT_FILES = ("rank*.engine", "rank*_managed_weights.safetensors")
 # The first kind that a folder has is its weights.
@@ -118,9 +118,9 @@ def _from_location(location: str, weights: Kinds) -> Path:
             )
         return Path(path)
     listed = _listing(fs, path)
-    if templates := listed.get(_TEMPLATES_FOLDER) or listed.get(f"{_TEMPLATES_FOLDER}/"):
+    if templates := listed.get(TEMPLATES_FOLDER) or listed.get(f"{TEMPLATES_FOLDER}/"):
         inside = _listing(fs, templates)
-        listed |= {f"{_TEMPLATES_FOLDER}/{name}": file for name, file in inside.items() if name.endswith(".jinja")}
+        listed |= {f"{TEMPLATES_FOLDER}/{name}": file for name, file in inside.items() if name.endswith(".jinja")}
 
     def named_like(patterns: Sequence[str]) -> list[str]:
         return sorted(name for name in listed if any(fnmatch(name, pattern) for pattern in patterns))

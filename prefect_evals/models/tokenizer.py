@@ -16,7 +16,7 @@ from prefect_evals.cache import cached_folder, file_digest
 from prefect_evals.engines.child import run_job
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.models.folders import SMALL_FILES, files_like, read_json
+from prefect_evals.models.folders import SMALL_FILES, TEMPLATES_FOLDER, files_like, read_json
 
 _VOCABULARIES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*")
 
@@ -49,7 +49,7 @@ class Tokenizer:
 
 
 def load_tokenizer(source: Path) -> Tokenizer:
-    found = files_like(source, (*SMALL_FILES, "additional_chat_templates/*.jinja"))
+    found = files_like(source, (*SMALL_FILES, f"{TEMPLATES_FOLDER}/*.jinja"))
     files = {path.name: file_digest(path) for path in found if _may_shape_tokens(path)}
     key = digest(files, version("transformers"), version("tokenizers"), [*Tokenizer.__annotations__])
     try:

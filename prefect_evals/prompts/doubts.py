@@ -7,6 +7,7 @@ from typing import Any
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import from_cell
+from prefect_evals.prompts.messages import PROMPT_FIELDS
 from prefect_evals.templates import Template, field_hint, printing, reading, variable
 
 _NEARLY_A_FIELD = 0.8
@@ -14,7 +15,7 @@ _NEARLY_A_FIELD = 0.8
 
 def doubts_about(templates: Mapping[str, str | None], fields: Mapping[str, Any]) -> Iterator[str]:
     """Yield warnings about templates, by their keys. A misspelt target would score 0 on every row, so it is refused."""
-    if not templates.get("prompt") and fields.keys() & {"instruction", "messages", "prompt"}:
+    if not templates.get("prompt") and fields.keys() & PROMPT_FIELDS:
         for name in (name for name in fields if name.lower() in {"input", "system"} - fields.keys()):
             yield f"the field {name!r} is not in the prompt. Letter case counts: name it {name.lower()!r}."
     for key, source in templates.items():

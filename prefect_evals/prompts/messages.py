@@ -10,7 +10,7 @@ from prefect_evals.templates import Template, field_hint
 
 Message = dict[str, Any]
 
-_PROMPT_FIELDS = ("instruction", "messages", "prompt")
+PROMPT_FIELDS = ("instruction", "messages", "prompt")
 _ROLES = {
     "system": "system",
     "user": "user",
@@ -63,10 +63,10 @@ class Conversation:
 
 def own_messages(fields: Mapping[str, Any]) -> list[Message]:
     """The record's turns, less a final assistant turn, which is the answer."""
-    name = next((name for name in _PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
+    name = next((name for name in PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
     if name is None:
         spelled = {text.lower() for text in (*fields, *fields.values()) if isinstance(text, str)} - fields.keys()
-        for meant in (name for name in _PROMPT_FIELDS if name in spelled):
+        for meant in (name for name in PROMPT_FIELDS if name in spelled):
             raise RowError(f"the record has no field {meant!r}. {field_hint(meant, fields)}")
         raise RowError(
             f"the record has no text in `instruction`, `messages` or `prompt` (its fields: {', '.join(fields)}). "
