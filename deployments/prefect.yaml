@@ -23,6 +23,8 @@ deployments:
     parameters:
       spec: s3://evals/specs/nightly.yaml
       store: s3://evals/store
+    # A run that comes due waits for the one before it.
+    concurrency_limit: 1
     schedules:
       - {slug: nightly, cron: "0 2 * * *", timezone: UTC, active: false}
 

@@ -16,7 +16,7 @@ from prefect_evals.tasks.pools import read_deployment, read_pool, read_queue, re
 
 from prefect_evals.errors import InputError, within
 from prefect_evals.locations import absolute, redact
-from prefect_evals.spec import Spec, load_spec
+from prefect_evals.spec import Spec, load_spec, typed_spec
 from prefect_evals.store.store import slug
 from prefect_evals.wording.tables import Table
 
@@ -37,6 +37,7 @@ def deploy(
     """Check everything, register it, and return what the server then has."""
     if not get_current_settings().api.url:
         raise InputError("Deployments need a Prefect server. Set PREFECT_API_URL to it.")
+    spec, store = None if spec is None else str(typed_spec(spec)), store and store.strip()
     if not spec and (cron is not None or store):
         raise InputError(
             f"--{'store' if store else 'cron'} applies to the deployment of one spec. Name it with --spec."
@@ -106,6 +107,9 @@ def _register(client: SyncPrefectClient, wanted: _Wanted) -> UUID:
     # Sending the pool again would move the deployment to its default queue.
     if not existing or existing.work_pool_name != wanted.pool:
         fields["work_pool_name"] = wanted.pool
+    # Runs then take turns. A limit that the team has set stays.
+    if (wanted.schedule or own_schedule(existing)) and not (existing and existing.global_concurrency_limit):
+        fields["concurrency_limit"] = 1
     if existing:
         client.update_deployment(deployment := existing.id, DeploymentUpdate(**fields))
     else:

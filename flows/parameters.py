@@ -10,7 +10,7 @@ from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from prefect_evals.blocks import forget_blocks
-from prefect_evals.commands.preflight import preflight
+from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.spec import Spec
 
 SpecParameter = (

@@ -20,6 +20,10 @@ class EvaluationFailed(Exception):
     def __str__(self) -> str:
         return str(self.args[0])
 
+    def __repr__(self) -> str:
+        # Prefect logs this, and the summary would fill pages.
+        return f"{type(self).__name__}({self.args[0]!r})"
+
 
 class RowError(Exception):
     """One row cannot be evaluated. It is stored as failed, and the others go on."""

@@ -8,11 +8,12 @@ import tenacity
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
+from prefect_evals.timeouts import current_timeouts
+
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 120
 _LASTING = (FileNotFoundError, PermissionError)
 
 
@@ -20,11 +21,12 @@ def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:
     """`call` must be harmless to repeat. Whatever the file system's own errors are, an `OSError` comes out."""
     if isinstance(fs, LocalFileSystem):
         return call()
+    patience = current_timeouts().outage
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(
             lambda error: isinstance(error, Exception) and not isinstance(error, _LASTING)
         ),
-        stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
+        stop=tenacity.stop_after_delay(patience),
         wait=tenacity.wait_exponential(max=5),
         before_sleep=_announce,
     )
@@ -32,7 +34,7 @@ def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:
         return retrying(_telling_refusals, call)
     except tenacity.RetryError as failure:
         cause = failure.last_attempt.exception()
-        raise ConnectionError(f"The storage has failed for {PATIENCE_SECONDS} seconds ({cause})") from None
+        raise ConnectionError(f"The storage has failed for {patience:g} seconds ({cause})") from None
 
 
 def _telling_refusals(call: Callable[[], T]) -> T:
@@ -49,4 +51,4 @@ def _telling_refusals(call: Callable[[], T]) -> T:
 
 def _announce(state: tenacity.RetryCallState) -> None:
     if state.attempt_number == 1:
-        logger.warning("The storage does not answer. Trying again for up to %d seconds.", PATIENCE_SECONDS)
+        logger.warning("The storage does not answer. Trying again for up to %g seconds.", current_timeouts().outage)

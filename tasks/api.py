@@ -8,7 +8,7 @@ import tenacity
 from prefect.client.orchestration import SyncPrefectClient, get_client
 
 from prefect_evals.background import pause
-from prefect_evals.outages import PATIENCE_SECONDS
+from prefect_evals.timeouts import current_timeouts
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ def _is_an_outage(error: BaseException) -> bool:
 
 @tenacity.retry(
     retry=tenacity.retry_if_exception(_is_an_outage),
-    stop=tenacity.stop_after_delay(PATIENCE_SECONDS),
+    stop=lambda state: tenacity.stop_after_delay(current_timeouts().outage)(state),
     wait=tenacity.wait_fixed(2),
     sleep=pause,
     reraise=True,

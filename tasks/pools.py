@@ -16,9 +16,9 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.context import FlowRunContext
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
-from prefect.settings import get_current_settings
 from prefect.states import Cancelling, Crashed, State
 from prefect_evals.tasks.api import ask
+from prefect_evals.tasks.temporary_server import configured_url
 
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.jsontext import digest
@@ -49,6 +49,15 @@ def read_queue(pool: WorkPool, name: str | None) -> WorkQueue:
     raise InputError(f"the pool {pool.name!r} has no queue {name!r}. {hint}")
 
 
+def count_live_workers(pool: WorkPool) -> int:
+    workers = ask(lambda client: client.read_workers_for_work_pool(pool.name))
+    return sum(worker.status == WorkerStatus.ONLINE for worker in workers)
+
+
+def needs_workers(pool: WorkPool) -> bool:
+    return not (pool.is_push_pool or pool.is_managed_pool)
+
+
 def read_deployment(name: str) -> DeploymentResponse | None:
     try:
         return ask(lambda client: client.read_deployment_by_name(name))
@@ -75,14 +84,13 @@ class PoolSite:
 
     def __init__(self, candidate: Candidate, store: str, wait_seconds: float) -> None:
         assert candidate.pool and candidate.place
-        if not get_current_settings().api.url:
+        if not configured_url():
             raise InputError("a `pool` needs a Prefect server. Set PREFECT_API_URL, or remove it")
         self.name, self.boards, self.wait_seconds = candidate.place, store, wait_seconds
         self._pool = read_pool(candidate.pool)
         found = read_deployment(_lane_deployment(candidate.pool))
         self._queue = read_queue(self._pool, candidate.queue or (found.work_queue_name if found else None))
-        workers = ask(lambda client: client.read_workers_for_work_pool(self._pool.name))
-        live = sum(worker.status == WorkerStatus.ONLINE for worker in workers)
+        live = count_live_workers(self._pool)
         self._refuse_starving(live)
         deployment = require_lane_deployment(candidate.pool)
         self._deployment = deployment.id
@@ -113,8 +121,7 @@ class PoolSite:
         queue = ask(lambda client: client.read_work_queue(self._queue.id))
         if queue.is_paused:
             return "its queue is paused"
-        needs_workers = not (self._pool.is_push_pool or self._pool.is_managed_pool)
-        return "it has no live worker" if needs_workers and queue.status != WorkQueueStatus.READY else None
+        return "it has no live worker" if needs_workers(self._pool) and queue.status != WorkQueueStatus.READY else None
 
     def _holds_the_flow(self) -> bool:
         run = _deployed_run()

@@ -6,11 +6,12 @@ from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect_evals.tasks.pool_status import pool_statuses
 
 from prefect_evals.commands.exporting import export_version
-from prefect_evals.commands.preflight import preflight
 from prefect_evals.commands.preview import preview
 from prefect_evals.commands.promoting import promote_version
+from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.spec import Spec
 from prefect_evals.store.runs import find_version
 from prefect_evals.store.store import open_store
@@ -22,7 +23,8 @@ def check(
     spec: str | Path | dict[str, Any] | Spec, store: str | Path | None = None, limit: int | None = None
 ) -> dict[str, Any]:
     """Validate a spec, and return what a run would generate and reuse."""
-    return preview(*preflight(spec, _text(store), limit), limit)
+    checked, location = preflight(spec, _text(store), limit)
+    return preview(checked, location, limit, pool_statuses(checked))
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)

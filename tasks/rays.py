@@ -11,6 +11,7 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 from prefect_evals.tasks.logs import send_logs_to_prefect
+from prefect_evals.tasks.temporary_server import configured_url
 from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
@@ -40,7 +41,7 @@ def open_ray() -> Iterator[RayTaskRunner]:
             stack.enter_context(runner)
         except ConnectionError as error:
             raise InputError(f"cannot reach Ray at {address} ({error}). Start it, or unset RAY_ADDRESS") from None
-        if not get_current_settings().api.url and len({node["NodeManagerAddress"] for node in ray.nodes()}) > 1:
+        if not configured_url() and len({node["NodeManagerAddress"] for node in ray.nodes()}) > 1:
             raise InputError("Ray's other hosts cannot reach a temporary Prefect server. Set PREFECT_API_URL")
         yield runner
 
@@ -73,7 +74,7 @@ class RaySite:
         from prefect.server.api.server import SubprocessASGIServer
 
         asked = self._asked
-        # Given the URL, a lane shares our temporary server, and starts none of its own.
+        # Given the URL, a lane shares the temporary server of a team's own flow, and starts none of its own.
         url = get_current_settings().api.url or SubprocessASGIServer().api_url
         with (
             temporary_settings({PREFECT_API_URL: url}),

@@ -13,9 +13,9 @@ from project import questions, read_jsonl, rows_of
 
 from prefect_evals import InputError
 from prefect_evals.background import Background
-from prefect_evals.commands.preflight import preflight
 from prefect_evals.lanes import backlog, board, working
 from prefect_evals.lanes.sites import Beside, Status, _ThreadRun
+from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.planning import descriptions
 
 

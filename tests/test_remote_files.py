@@ -17,7 +17,8 @@ from prefect_evals.flows import lanes
 
 from prefect_evals import InputError, locations, outages
 from prefect_evals.data.sources import find_files
-from prefect_evals.models.folders import WEIGHT_FILES, fetch, fetch_file
+from prefect_evals.models.files import WEIGHT_FILES
+from prefect_evals.models.folders import fetch, fetch_file
 from prefect_evals.models.model import weights_digest
 
 WANTED = ["additional_chat_templates/tool_use.jinja", "config.json", "model.safetensors"]

@@ -11,7 +11,8 @@ from prefect_evals.adapters.layers import Layers, place
 from prefect_evals.cache import file_digest
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.models.folders import fetch, fetch_file, read_json
+from prefect_evals.models.files import read_json
+from prefect_evals.models.folders import fetch, fetch_file
 from prefect_evals.spec import AdapterSource
 from prefect_evals.worker.lora import CONFIG_FILE, WEIGHTS_FILE
 
@@ -58,8 +59,8 @@ def fetch_adapter(source: AdapterSource) -> Files:
             raise InputError("`revision` applies to a Hub id, not to a file. Remove it")
         files = Files(fetch_file(source.path, beside=CONFIG_FILE), None, None, source.scale)
     else:
-        folder, commit = fetch(source.path, source.revision, [(WEIGHTS_FILE,)])
-        files = Files(folder / WEIGHTS_FILE, folder, commit, source.scale)
+        fetched = fetch(source.path, source.revision, [(WEIGHTS_FILE,)])
+        files = Files(fetched.path / WEIGHTS_FILE, fetched.path, fetched.commit, source.scale)
     if not files.weights.exists():
         if any(files.weights.parent.glob(f"*/{WEIGHTS_FILE}")):
             raise InputError("it is a folder of adapters. Name one of them or, in a spec, all by adding /* to the path")

@@ -15,6 +15,7 @@ INCOMPLETE = 3
 StoreFlag = Annotated[str | None, Parameter(help="The store's folder or URL. Default: the spec's, or ./evals-store.")]
 LimitFlag = Annotated[int | None, Parameter(help="Take only this many samples of each benchmark.")]
 FreshFlag = Annotated[bool, Parameter(help="Generate anew what the store has, to time it.")]
+PrefectFlag = Annotated[bool, Parameter(help="Run as a Prefect flow, on a temporary server if none is configured.")]
 JsonFlag = Annotated[bool, Parameter(name="--json", help="Print JSON in place of text.")]
 VerboseFlag = Annotated[bool, Parameter(help="Also show the logs of Prefect and the engines.")]
 Reference = Annotated[

@@ -1,7 +1,7 @@
 """`run`, `build` and `check`."""
 
 import logging
-from typing import Any
+from typing import Any, Literal
 
 from prefect_evals.cli.common import (
     INCOMPLETE,
@@ -9,6 +9,7 @@ from prefect_evals.cli.common import (
     FreshFlag,
     JsonFlag,
     LimitFlag,
+    PrefectFlag,
     StoreFlag,
     VerboseFlag,
     print_result,
@@ -26,6 +27,7 @@ def run(
     store: StoreFlag = None,
     limit: LimitFlag = None,
     fresh: FreshFlag = False,
+    prefect: PrefectFlag = False,
     as_json: JsonFlag = False,
     verbose: VerboseFlag = False,
 ) -> int:
@@ -37,7 +39,7 @@ def run(
     set_up_logs(verbose)
     from prefect_evals.wording.scores import scores_as_text, timing_lines
 
-    summary = _call_flow("evaluate", spec, store=store, limit=limit, fresh=fresh)
+    summary = _summary_of("evaluate", spec, store, prefect=prefect, limit=limit, fresh=fresh)
     counts = "{generated} generated, {reused} reused, {failed} failed".format(**summary["requests"])
     lines = [scores_as_text(summary), *timing_lines(summary), f"{counts}, in {summary['seconds']['total']:.1f} s"]
     print_result(summary, "\n".join(lines), as_json=as_json)
@@ -46,7 +48,15 @@ def run(
     return NOT_PASSED if summary["gate"] and summary["gate"]["verdict"] != "pass" else 0
 
 
-def build(spec: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, verbose: VerboseFlag = False) -> int:
+def build(
+    spec: str,
+    /,
+    *,
+    store: StoreFlag = None,
+    prefect: PrefectFlag = False,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> int:
     """Download, merge, export, quantise and compile what a spec's candidates need, and generate nothing.
 
     Args:
@@ -55,7 +65,7 @@ def build(spec: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, v
     set_up_logs(verbose)
     from prefect_evals.wording.tables import as_plain_text
 
-    summary = _call_flow("build", spec, store=store)
+    summary = _summary_of("build", spec, store, prefect=prefect)
     table = [["candidate", "engine", "build", "where, or why not"]]
     for each in summary["builds"]:
         state = each["state"] + (", compiled" if each["compiled"] else "")
@@ -65,18 +75,24 @@ def build(spec: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, v
     return 0 if summary["complete"] else INCOMPLETE
 
 
-def _call_flow(name: str, spec: str, **arguments: Any) -> dict[str, Any]:
-    """The flow's summary, whether or not it is complete."""
-    from prefect_evals.commands.preflight import preflight
+def _summary_of(
+    command: Literal["evaluate", "build"], source: str, store: str | None, *, prefect: bool, **arguments: Any
+) -> dict[str, Any]:
+    """From the flow, or from the function that the flow wraps; whether or not it is complete."""
+    from prefect_evals.cli.routing import needs_prefect
+    from prefect_evals.pipeline.preflight import preflight
+    from prefect_evals.pipeline.runs import run_build, run_evaluation
 
-    checked, _ = preflight(spec, arguments["store"], arguments.get("limit"))
-    logger.info("Starting the flow for %s.", checked.name)
+    spec, location = preflight(source, store, arguments.get("limit"))
+    if not (prefect or needs_prefect(spec)):
+        return run_build(spec, location) if command == "build" else run_evaluation(spec, location, **arguments)
+    logger.info("Starting the flow for %s.", spec.name)
     from prefect_evals import flows
     from prefect_evals.flows.server import explaining_server_faults
 
     try:
-        with explaining_server_faults("Start it, or set PREFECT_API_URL to nothing to use a temporary one."):
-            return dict(getattr(flows, name)(spec, **arguments))
+        with explaining_server_faults("Start it, or set PREFECT_API_URL to nothing to run without it."):
+            return dict(getattr(flows, command)(source, store=store, **arguments))
     except EvaluationFailed as failure:
         return failure.summary
 
@@ -96,8 +112,14 @@ def check(
         spec: The spec's path or URL.
     """
     set_up_logs(verbose)
-    from prefect_evals.commands.preflight import preflight
     from prefect_evals.commands.preview import preview, preview_as_text
+    from prefect_evals.pipeline.preflight import preflight
 
-    forecast = preview(*preflight(spec, store, limit), limit)
+    checked, location = preflight(spec, store, limit)
+    pools = []
+    if any(candidate.pool for candidate in checked.candidates.values()):
+        from prefect_evals.tasks.pool_status import pool_statuses
+
+        pools = pool_statuses(checked)
+    forecast = preview(checked, location, limit, pools)
     print_result(forecast, preview_as_text(forecast), as_json=as_json)

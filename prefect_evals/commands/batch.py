@@ -9,9 +9,8 @@ from prefect_evals.data.sources import Source, find_files, read_records, source_
 from prefect_evals.data.writers import TEXT_SUFFIXES, check_output, write_records
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.jsontext import as_text, loads
-from prefect_evals.lanes.rounds import generate_missing, groups_with_work, start_progress
+from prefect_evals.pipeline.stages import Run, answer_missing, planned
 from prefect_evals.planning.ledger import Ledger, open_ledger
-from prefect_evals.planning.planner import make_plan, scratch_folder
 from prefect_evals.publishing.publisher import adapter_reports
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.spec import Spec
@@ -41,20 +40,10 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
     reserved = dict.fromkeys(extras, f"Rename it, or leave out --{'tools' if benchmark.tools else 'logprobs'}")
     reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
     columns = _columns(spec, source_of(benchmark), reserved, names.adapter)
-    store = open_store(spec.store)
-    with scratch_folder() as scratch:
-        plan = make_plan(
-            spec,
-            store.location,
-            None,
-            scratch,
-            fresh=fresh,
-            route=lambda fields: _candidate(spec, fields, names.adapter),
-        )
-        store.prepare_for_writing()
+    run = Run(spec, open_store(spec.store).location, fresh=fresh)
+    with planned(run, route=lambda fields: _candidate(spec, fields, names.adapter)) as plan:
         plan.begin()
-        progress = start_progress(plan)
-        timing = [lane for group in groups_with_work(plan) for lane in generate_missing(plan, group, progress, {})]
+        timing = answer_missing(run, plan)
         with open_ledger(plan.ledger) as ledger:
             counts = ledger.request_counts()
             tally = Tally({}, [])

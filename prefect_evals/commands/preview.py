@@ -2,7 +2,8 @@
 
 import functools
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypedDict
 
 from prefect_evals.comparing.rules import doubts_about_gate, rules_of
 from prefect_evals.planning.descriptions import last_known
@@ -15,7 +16,24 @@ from prefect_evals.wording.scores import rows_of
 from prefect_evals.wording.tables import as_plain_text
 
 
-def preview(spec: Spec, store: str, limit: int | None) -> dict[str, Any]:
+class PoolStatus(TypedDict):
+    pool: str
+    queue: str | None
+    exists: bool | None
+    """Unknown, like the workers, when no server was asked."""
+    live_workers: int | None
+    problem: str | None
+    """What would keep a lane from starting now, with the way out."""
+
+
+def unasked_pools(spec: Spec, why: str) -> list[PoolStatus]:
+    named = dict.fromkeys((candidate.pool, candidate.queue) for candidate in spec.candidates.values())
+    return [
+        PoolStatus(pool=pool, queue=queue, exists=None, live_workers=None, problem=why) for pool, queue in named if pool
+    ]
+
+
+def preview(spec: Spec, store: str, limit: int | None, pools: Sequence[PoolStatus]) -> dict[str, Any]:
     with scratch_folder() as scratch:
         plan = make_plan(spec, store, limit, scratch, describe=functools.partial(last_known, Store(store)))
         rules = rules_of(plan)
@@ -26,7 +44,7 @@ def preview(spec: Spec, store: str, limit: int | None) -> dict[str, Any]:
             rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
             complete = all(spec.tolerates(pair["fail"], pair["expected"]) for pair in rows)
             requests = _forecast(ledger.request_counts())
-            more = {"judges": sorted(spec.judges), "drift": bool(plan.tracings), "warnings": warnings}
+            more = {"judges": sorted(spec.judges), "drift": bool(plan.tracings), "warnings": warnings, "pools": pools}
             forecast = {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows}
             return forecast | {key: value for key, value in more.items() if value}
 
@@ -77,4 +95,13 @@ def preview_as_text(forecast: dict[str, Any]) -> str:
         )
     if not forecast["can_complete"]:
         total += " It would be incomplete: mend the failing rows, or raise `max_failed`."
-    return "\n".join([*lines, "", as_plain_text(table), "", total, *forecast.get("warnings", ())])
+    pools = map(_pool_as_text, forecast.get("pools", ()))
+    return "\n".join([*lines, "", as_plain_text(table), "", total, *pools, *forecast.get("warnings", ())])
+
+
+def _pool_as_text(status: PoolStatus) -> str:
+    name, live = f"The pool {status['pool']!r}", status["live_workers"]
+    if not status["exists"]:
+        return f"{name} {'was not checked' if status['exists'] is None else 'does not exist'}. {status['problem']}"
+    workers = "" if live is None else f", and has {live or 'no'} live worker{'s' * (live > 1)}"
+    return f"{name} exists{workers}. {status['problem'] or ''}".strip()

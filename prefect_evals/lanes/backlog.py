@@ -14,8 +14,7 @@ from prefect_evals.store.store import Store
 from prefect_evals.worker.protocol import Answer, Request
 
 _HANDED_OUT_AT_ONCE = 512
-# A shard in another lane's hands is done twice only after this wait, which grows with the job.
-_PATIENCE_SECONDS = 30.0
+# A shard in another lane's hands is done twice only after the `takeover` wait, which grows with the job.
 _PATIENCE_SHARE = 0.1
 # Or at once, if over that long it has made tokens this many times slower.
 _LAGGARD_FACTOR = 3
@@ -114,7 +113,7 @@ class Backlog:
 
     def _overdue(self, usable: list[int], idle: Callable[[], None]) -> dict[int, int]:
         """Wait until the others have finished, or have had their time."""
-        patience = max(_PATIENCE_SECONDS, (time.monotonic() - self._started) * _PATIENCE_SHARE)
+        patience = max(self._job.timeouts.takeover, (time.monotonic() - self._started) * _PATIENCE_SHARE)
         while awaited := (self._job.missing(reports := self._reports()).keys() & usable) - self._taken.keys():
             idle()
             holders, now, turns = self._board.holders(), time.monotonic(), {}
@@ -133,7 +132,7 @@ class Backlog:
     def _is_not_worth_a_wait(self, theirs: Report) -> bool:
         own = self._report
         is_slower = theirs.tokens * own.seconds * _LAGGARD_FACTOR < own.tokens * theirs.seconds
-        return theirs.ended or (is_slower and theirs.seconds >= _PATIENCE_SECONDS)
+        return theirs.ended or (is_slower and theirs.seconds >= self._job.timeouts.takeover)
 
     def _reports(self) -> dict[int, Report]:
         return (self._board.reports() if self._job.lanes > 1 else {}) | {self._lane: self._report}

@@ -14,14 +14,12 @@ from pydantic import BaseModel, Field
 
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import Store
+from prefect_evals.timeouts import Timeouts, current_timeouts
 from prefect_evals.tools.setup import Setup
 from prefect_evals.worker.protocol import Extent
 
 RELEASE = version("prefect-evals")
 COMPLETE, ABANDONED = "complete", "abandoned"
-BEAT_EVERY_SECONDS = 5.0
-SILENCE_SECONDS = 60.0
-"""After this long without a beat, a flow or a lane is taken to be dead."""
 ALL = -1
 """The mask of a finished shard."""
 Kind = Literal["describe", "build", "compile", "generate"]
@@ -47,6 +45,7 @@ class Job(BaseModel):
     shards: list[Shard] = Field(default_factory=list)
     setups: dict[str, Setup] = Field(default_factory=dict)
     is_fresh: bool = False
+    timeouts: Timeouts = Field(default_factory=current_timeouts)
     release: str = RELEASE
 
     def missing(self, reports: Mapping[int, "Report"]) -> dict[int, int]:
@@ -89,7 +88,7 @@ class Mark(NamedTuple):
 class Board:
     def __init__(self, location: str, tick: float = 2.0) -> None:
         self.files = Store(location)
-        self.tick = tick
+        self.tick = min(tick, current_timeouts().heartbeat)
         """Seconds between two looks at it."""
 
     def post(self, job: Job) -> None:
@@ -148,14 +147,15 @@ def new_board(parent: str, tick: float) -> Iterator[Board]:
 class Silence:
     """Tells that a sign of life has stopped changing, by our own clock, since hosts' clocks differ."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._sign: object = None
         self._seconds = 0.0
         self._looked = time.monotonic()
 
     def is_too_long(self, sign: object) -> bool:
         # While the store is away, neither side can be heard, so a long gap between our looks counts as a short one.
-        gap = min(time.monotonic() - self._looked, BEAT_EVERY_SECONDS)
+        gap = min(time.monotonic() - self._looked, self._timeouts.heartbeat)
         self._seconds = self._seconds + gap if sign == self._sign else 0.0
         self._sign, self._looked = sign, time.monotonic()
-        return self._seconds >= SILENCE_SECONDS
+        return self._seconds >= self._timeouts.silence

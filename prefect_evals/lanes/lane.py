@@ -28,7 +28,6 @@ from prefect_evals.worker.protocol import Answer, Request, Slot
 
 logger = logging.getLogger(__name__)
 
-_SAVE_EVERY_SECONDS = 10.0
 _SAVE_EVERY_ANSWERS = 10_000
 _FRUITLESS_TRIES = 3
 # Past this, the fault is taken to be the engine's.
@@ -231,7 +230,7 @@ class Lane:
 
     def _save_if_due(self) -> None:
         self._conversations.take_results()
-        if self._count_unsaved() >= _SAVE_EVERY_ANSWERS or time.monotonic() - self._saved_at >= _SAVE_EVERY_SECONDS:
+        if self._count_unsaved() >= _SAVE_EVERY_ANSWERS or time.monotonic() - self._saved_at >= self._job.timeouts.save:
             self._save()
 
     def _save(self) -> None:

@@ -11,24 +11,13 @@ from dataclasses import dataclass, field
 
 from prefect_evals.background import Background, pause
 from prefect_evals.errors import InputError, StaleDescription
-from prefect_evals.lanes.board import (
-    ABANDONED,
-    BEAT_EVERY_SECONDS,
-    COMPLETE,
-    SILENCE_SECONDS,
-    Board,
-    Job,
-    Report,
-    Silence,
-    new_board,
-)
+from prefect_evals.lanes.board import ABANDONED, COMPLETE, Board, Job, Report, Silence, new_board
 from prefect_evals.lanes.sites import LaneRun, Site, Status
 
 logger = logging.getLogger(__name__)
 
 TRIES = 4
 """A first round, and three of repair."""
-_FAREWELL_SECONDS = 15.0
 _USUAL_START_SECONDS = 120.0
 
 
@@ -74,7 +63,7 @@ class _Supervisor:
         self._job = job
         self._watch = watch
         self._runs: dict[int, LaneRun] = {}  # those that may be alive
-        self._silences: dict[int, Silence] = defaultdict(Silence)
+        self._silences: dict[int, Silence] = defaultdict(lambda: Silence(job.timeouts))
         self._outcome = Outcome()
         self._unserved_since: float | None = None
         self._warn = functools.cache(logger.warning)
@@ -99,7 +88,7 @@ class _Supervisor:
 
     def _beat(self) -> None:
         for beat in itertools.count(1):
-            pause(BEAT_EVERY_SECONDS)
+            pause(self._job.timeouts.heartbeat)
             self._board.set_pulse(beat)
 
     def _title(self, lane: int) -> str:
@@ -129,7 +118,7 @@ class _Supervisor:
                     )
             elif (report or status.is_running) and self._silences[lane].is_too_long(report and report.beat):
                 self._runs.pop(lane).dismiss(is_dead=True)
-                self._lose(lane, f"gave no sign of life for {SILENCE_SECONDS:.0f} seconds")
+                self._lose(lane, f"gave no sign of life for {self._job.timeouts.silence:g} seconds")
         self._limit_the_wait([statuses[lane] for lane in self._runs])
 
     def _lose(self, lane: int, trouble: str) -> None:
@@ -155,7 +144,7 @@ class _Supervisor:
         try:
             with contextlib.suppress(OSError):
                 self._board.set_pulse(ending)
-                deadline = time.monotonic() + _FAREWELL_SECONDS
+                deadline = time.monotonic() + self._job.timeouts.farewell
                 while at_work := self._still_at_work():
                     if time.monotonic() > deadline:
                         break

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from prefect_evals.background import Background, pause
 from prefect_evals.builds.prebuilding import prebuild
 from prefect_evals.errors import InputError
-from prefect_evals.lanes.board import BEAT_EVERY_SECONDS, RELEASE, Board, Job, Report, Silence
+from prefect_evals.lanes.board import RELEASE, Board, Job, Report, Silence
 from prefect_evals.lanes.lane import Lane
 from prefect_evals.planning.descriptions import answer_question
 from prefect_evals.planning.generators import Generator, Resolver
@@ -37,7 +37,7 @@ def do_job(
         return 0
     work = Background(lambda: _work(board, job, lane, generators, report))
     try:
-        _report_while_wanted(board, lane, report, work, flow_has_ended)
+        _report_while_wanted(board, job, lane, report, work, flow_has_ended)
     finally:
         work.stop()
         report.ended = True
@@ -47,13 +47,13 @@ def do_job(
 
 
 def _report_while_wanted(
-    board: Board, lane: int, report: Report, work: Background[None], flow_has_ended: Callable[[], bool]
+    board: Board, job: Job, lane: int, report: Report, work: Background[None], flow_has_ended: Callable[[], bool]
 ) -> None:
-    silence, written, beaten = Silence(), report.model_copy(), time.monotonic()
-    while not work.has_ended(board.tick):
+    silence, written, beaten = Silence(job.timeouts), report.model_copy(), time.monotonic()
+    while not work.has_ended(min(board.tick, job.timeouts.heartbeat)):
         pause()
         sign = board.pulse()
-        if is_due := time.monotonic() - beaten >= BEAT_EVERY_SECONDS:
+        if is_due := time.monotonic() - beaten >= job.timeouts.heartbeat:
             report.beat, beaten = report.beat + 1, time.monotonic()
         if not isinstance(sign, int) or silence.is_too_long(sign) or (is_due and flow_has_ended()):
             logger.debug("The flow has ended, or needs no more from this lane.")

@@ -3,7 +3,7 @@
 from prefect_evals.engines.engine import Engine
 from prefect_evals.engines.options import EngineOptions, TensorRtOptions
 from prefect_evals.errors import InputError
-from prefect_evals.models.folders import read_json
+from prefect_evals.models.files import read_json
 from prefect_evals.models.model import Model
 from prefect_evals.worker.tensorrt_llm_engine import BUILT_FOR_FILE
 

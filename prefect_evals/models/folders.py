@@ -1,12 +1,8 @@
 """Bring a model, an adapter or a tokenizer, named by path, URL or Hub id, to a local folder."""
 
-import json
 import posixpath
 import uuid
-from collections.abc import Sequence
-from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
@@ -15,40 +11,10 @@ from prefect_evals.cache import cached_folder
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import digest
 from prefect_evals.locations import exists, filesystem, is_url, reaching, redact, without_query
+from prefect_evals.models.files import TEMPLATES_FOLDER, Folder, Kinds, choose_weights, small_files
 
-# Configuration, vocabularies and chat templates.
-SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
-TEMPLATES_FOLDER = "additional_chat_templates"
-OPENVINO_FILES = ("openvino_model.xml", "openvino_model.bin")
-TENSORRT_FILES = ("rank*.engine", "rank*_managed_weights.safetensors")
-# The first kind that a folder has is its weights.
-WEIGHT_FILES = (OPENVINO_FILES, TENSORRT_FILES, ("model*.safetensors",), ("pytorch_model*.bin",))
 # What file systems report that changes when a file does.
 _CHANGE_MARKS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "mtime", "LastModified", "Last-Modified")
-
-
-Kinds = Sequence[Sequence[str]]
-
-
-class Folder(NamedTuple):
-    path: Path
-    commit: str | None = None
-
-
-def files_like(folder: Path, patterns: Sequence[str]) -> list[Path]:
-    return sorted({path for pattern in patterns for path in folder.glob(pattern)})
-
-
-def weight_files(folder: Path) -> list[Path]:
-    return next((files for patterns in WEIGHT_FILES if (files := files_like(folder, patterns))), [])
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """An object, which is empty if there is no such file."""
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a JSON object ({error}). Restore the file.") from None
 
 
 def fetch_file(location: str, beside: str) -> Path:
@@ -80,32 +46,17 @@ def fetch(name: str, revision: str | None, weights: Kinds) -> Folder:
     on_hub = not (is_url(name) or Path(name).is_absolute())
     if revision and not on_hub:
         raise InputError(f"`revision` applies to a Hub id, but {redact(name)} is a folder. Remove it.")
+    if on_hub:
+        from prefect_evals.models.hub import fetch_from_hub
+
+        return fetch_from_hub(name, revision, weights)
     try:
-        return _from_hub(name, revision, weights) if on_hub else Folder(_from_location(name, weights))
+        return Folder(_from_location(name, weights))
     except InputError:
         raise
-    except Exception as error:  # The Hub and each kind of file system raise their own.
+    except Exception as error:  # Each kind of file system raises its own.
         cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
-        if on_hub:
-            raise InputError(
-                f"{name} is no folder here, and the Hub did not give it ({redact(cause)}). Check the name and the "
-                "revision; for a private or gated model, set HF_TOKEN."
-            ) from None
         raise InputError(redact(f"cannot fetch {name} ({cause}). Check that it is a folder that lists.")) from None
-
-
-def _from_hub(repository: str, revision: str | None, weights: Kinds) -> Folder:
-    from huggingface_hub import snapshot_download
-
-    for patterns in weights or [()]:
-        allowed = [*SMALL_FILES, *patterns]
-        # A `*` also matches a slash, and of what lies in folders only chat templates are wanted.
-        nested = sorted({f"*/*{Path(pattern).suffix}" for pattern in allowed} - {"*/*.jinja"})
-        path = Path(snapshot_download(repository, revision=revision, allow_patterns=allowed, ignore_patterns=nested))
-        revision = path.name
-        if files_like(path, patterns):
-            break
-    return Folder(path, revision)
 
 
 def _from_location(location: str, weights: Kinds) -> Path:
@@ -120,12 +71,10 @@ def _from_location(location: str, weights: Kinds) -> Path:
     listed = _listing(fs, path)
     if templates := listed.get(TEMPLATES_FOLDER) or listed.get(f"{TEMPLATES_FOLDER}/"):
         inside = _listing(fs, templates)
-        listed |= {f"{TEMPLATES_FOLDER}/{name}": file for name, file in inside.items() if name.endswith(".jinja")}
-
-    def named_like(patterns: Sequence[str]) -> list[str]:
-        return sorted(name for name in listed if any(fnmatch(name, pattern) for pattern in patterns))
-
-    names = named_like(SMALL_FILES) + next(filter(None, map(named_like, weights)), [])
+        listed |= {f"{TEMPLATES_FOLDER}/{name}": file for name, file in inside.items()}
+    loaded, unused = choose_weights(listed, weights, lambda name: _download(fs, location, {name: listed[name]}) / name)
+    # Here only its content tells an unused file's digest, which is part of the model's key.
+    names = small_files(listed) + sorted(loaded + unused)
     return _download(fs, location, {name: listed[name] for name in names})
 
 

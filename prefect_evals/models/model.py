@@ -1,5 +1,6 @@
 """The facts about a model that planning needs, read without loading its weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from prefect_evals.cache import file_digest
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.models.folders import OPENVINO_FILES, Folder, files_like, read_json, weight_files
+from prefect_evals.models.files import OPENVINO_FILES, Folder, files_like, read_json, weight_files
 from prefect_evals.models.tokenizer import Tokenizer, adapted_tokenizer, load_tokenizer
 from prefect_evals.worker.probing import PROBE_TEXT
 
@@ -26,6 +27,8 @@ class Model:
     context: int | None = None
     eos_ids: list[int] = field(default_factory=list)
     config: dict[str, Any] = field(default_factory=dict)
+    unused: Mapping[str, str] = field(default_factory=dict)
+    """As in `Folder`."""
 
     @property
     def probe(self) -> list[int]:
@@ -53,24 +56,24 @@ class Model:
         return not self.folder and not self.commit
 
 
-def weights_digest(folder: Path) -> str:
+def weights_digest(folder: Path, unused: Mapping[str, str]) -> str:
     files = [folder / "config.json", *weight_files(folder), *files_like(folder, ["*.index.json"])]
-    return digest({path.name: file_digest(path) for path in files})
+    return digest({path.name: file_digest(path) for path in files} | dict(unused))
 
 
 def require_unchanged(model: Model) -> None:
     """Training may overwrite a checkpoint between its hashing and its loading."""
-    if model.folder and weights_digest(model.folder) != model.digest:
+    if model.folder and weights_digest(model.folder, model.unused) != model.digest:
         raise EngineError("the model's files changed during the run. Run it again once they are complete")
 
 
 def resolve_model(fetched: Folder, context: int | None, tokenizer_folder: Path | None, adapter: Path | None) -> Model:
-    folder, commit = fetched
+    folder = fetched.path
     if (folder / "adapter_config.json").exists():
         raise InputError(f"{folder} holds a LoRA adapter. Name it as the `adapter`, and its base as the `model`.")
     if not (folder / "config.json").exists() or not weight_files(folder):
         raise InputError(f"{folder} lacks config.json or weights. Name a Hugging Face model, or an export of one.")
-    model = Model(folder, commit, weights_digest(folder))
+    model = Model(folder, fetched.commit, weights_digest(folder, fetched.unused), unused=fetched.unused)
     return _with_tokens(model, folder, context, tokenizer_folder, adapter)
 
 

@@ -16,7 +16,7 @@ from prefect_evals.cache import cached_folder, file_digest
 from prefect_evals.engines.child import run_job
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.jsontext import digest
-from prefect_evals.models.folders import SMALL_FILES, TEMPLATES_FOLDER, files_like, read_json
+from prefect_evals.models.files import SMALL_FILES, TEMPLATES_FOLDER, files_like, read_json
 
 _VOCABULARIES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*")
 

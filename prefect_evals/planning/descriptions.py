@@ -78,7 +78,7 @@ def last_known(store: Store, candidate: Candidate, question: dict[str, Any]) -> 
         return kept
     logger.warning(
         "This store has no description of the engine on %s yet, so nothing counts as reused there. Only a run checks "
-        "that the place exists, its device, and the adapters' shapes.",
+        "its device, and the adapters' shapes.",
         candidate.place,
     )
     return Description(

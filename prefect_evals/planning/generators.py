@@ -16,7 +16,8 @@ from prefect_evals.errors import InputError, within
 from prefect_evals.jsontext import digest
 from prefect_evals.locations import redact
 from prefect_evals.models.compiled import engine_for, require_fit
-from prefect_evals.models.folders import WEIGHT_FILES, fetch, read_json
+from prefect_evals.models.files import WEIGHT_FILES, read_json
+from prefect_evals.models.folders import fetch
 from prefect_evals.models.model import Model, resolve_model, served_model
 from prefect_evals.planning.descriptions import Describe, Description, question_for_a_server, recall_at_any_age
 from prefect_evals.spec import Candidate

@@ -2,7 +2,7 @@
 
 from prefect_evals.generation import Generation
 from prefect_evals.spec.benchmark import Benchmark, HubData, Shots
-from prefect_evals.spec.loading import load_spec, locations_in, validate, without_secrets
+from prefect_evals.spec.loading import SpecSource, load_spec, locations_in, typed_spec, validate, without_secrets
 from prefect_evals.spec.schema import PLACEMENT_KEYS, AdapterSource, Candidate, RayResources, Spec
 
 __all__ = [
@@ -15,8 +15,10 @@ __all__ = [
     "RayResources",
     "Shots",
     "Spec",
+    "SpecSource",
     "load_spec",
     "locations_in",
+    "typed_spec",
     "validate",
     "without_secrets",
 ]

@@ -42,8 +42,21 @@ _MOST_VALUES = 1_000_000
 _DEEPEST = 64
 
 
-def load_spec(source: str | os.PathLike[str] | Mapping[str, Any] | Spec) -> Spec:
+SpecSource = str | os.PathLike[str] | Mapping[str, Any] | Spec
+
+
+def typed_spec(source: SpecSource) -> SpecSource:
+    """A path without the space or the newline that a form or a YAML block leaves around it."""
+    if not isinstance(source, str):
+        return source
+    if not source.strip():
+        raise InputError("The spec is blank. Give the path or URL of one.")
+    return source.strip()
+
+
+def load_spec(source: SpecSource) -> Spec:
     """Return a valid spec whose paths are absolute."""
+    source = typed_spec(source)
     if isinstance(source, Spec):
         source = source.model_dump()
     if isinstance(source, Mapping):

@@ -79,7 +79,8 @@ def read_batch(store: Store, path: str) -> list[Answer] | None:
     if not is_named_for(path, hashlib.sha256(content).hexdigest()):
         logger.warning("Passed over %s, which is damaged.", path)
         return None
-    table = pq.ParquetFile(pa.BufferReader(content)).read()
+    # A later release that shares the store may write more columns.
+    table = pq.ParquetFile(pa.BufferReader(content)).read(_SCHEMA.names)
     columns = dict(zip(table.column_names, table.columns, strict=True))
     if table["logprobs"].null_count == len(table):
         unset = pa.nulls(len(table))

@@ -2,19 +2,19 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from prefect_evals.data.sources import require_data
 from prefect_evals.errors import InputError, within
 from prefect_evals.locations import is_url, redact, require_writable
-from prefect_evals.spec import Spec, load_spec, locations_in
+from prefect_evals.spec import Spec, SpecSource, load_spec, locations_in, typed_spec
 from prefect_evals.store.store import open_store
+from prefect_evals.timeouts import current_timeouts
 
 _THROWN_AWAY = "it starts in a folder that is thrown away"
 
 
 def preflight(
-    source: str | os.PathLike[str] | Mapping[str, Any] | Spec,
+    source: SpecSource,
     store: str | None,
     limit: int | None,
     *,
@@ -23,6 +23,8 @@ def preflight(
     """Return the spec and the place of its store."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Make it 1 or more, or leave it out.")
+    current_timeouts()
+    source, store = typed_spec(source), store and store.strip()
     if is_deployed:
         _refuse_relative_paths(source, store)
     spec = load_spec(source)
@@ -39,7 +41,7 @@ def preflight(
     return spec, location
 
 
-def _refuse_relative_paths(source: str | os.PathLike[str] | Mapping[str, Any] | Spec, store: str | None) -> None:
+def _refuse_relative_paths(source: SpecSource, store: str | None) -> None:
     """Those in a spec's file start at its folder, and are safe."""
     paths = {"store": store} if store else {}
     if isinstance(source, Mapping | Spec):

@@ -1,0 +1,36 @@
+"""The points at which an orchestrator joins a run."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+from prefect_evals.errors import InputError
+from prefect_evals.lanes.sites import Sites
+from prefect_evals.planning.planner import Plan
+from prefect_evals.publishing.publisher import Summary
+from prefect_evals.spec import Spec
+
+T = TypeVar("T")
+
+
+class Hooks:
+    """These add nothing, so the run stays on this host and tells nobody. The flows pass `PrefectHooks`."""
+
+    run_id: str | None = None
+    """The orchestrator's name for the run, for its record."""
+
+    def open_sites(self, spec: Spec, store: str) -> AbstractContextManager[Sites]:
+        """The places other than this host that the spec's candidates name."""
+        for name, candidate in spec.candidates.items():
+            if candidate.place:
+                raise InputError(f"candidate {name!r}: only the flow can reach {candidate.place}. Run that.")
+        return nullcontext({})
+
+    def run_stage(self, name: str, work: Callable[[], T], *, candidate: str | None = None) -> T:
+        return work()
+
+    def report_progress(self, percent: float, description: str) -> None:
+        pass
+
+    def run_publication(self, plan: Plan, publish: Callable[[], Summary]) -> Summary:
+        return publish()

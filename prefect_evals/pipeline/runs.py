@@ -1,0 +1,59 @@
+"""An evaluation and a build, stage by stage. Both take the spec and the store that `preflight` returns."""
+
+import datetime
+import functools
+import logging
+from typing import Any
+
+from prefect_evals.comparing.rules import doubts_about_gate, rules_of
+from prefect_evals.pipeline.hooks import Hooks
+from prefect_evals.pipeline.stages import Run, answer_missing, build_engines, planned, replanning_once
+from prefect_evals.publishing.publisher import Summary, publish
+from prefect_evals.spec import Spec
+
+logger = logging.getLogger(__name__)
+
+
+def run_evaluation(
+    spec: Spec, store: str, limit: int | None = None, fresh: bool = False, hooks: Hooks | None = None
+) -> Summary:
+    """Return the summary, also when the run is incomplete or its gate does not pass."""
+    hooks, started = hooks or Hooks(), datetime.datetime.now(datetime.UTC)
+
+    def stages(run: Run) -> Summary:
+        with planned(run) as plan:
+            rules = rules_of(plan)
+            for doubt in doubts_about_gate(plan, rules) if rules else ():
+                logger.warning(doubt)
+            plan.begin()
+
+            timing = answer_missing(run, plan)
+
+            # Judges and drift read the answers of the first pass.
+            if plan.has_second_pass:
+                plan.add_second_pass()
+                timing += [lane | {"second_pass": True} for lane in answer_missing(run, plan)]
+
+            # Scores, the version, the gate, the report and the run's record.
+            publication = functools.partial(publish, plan, rules, started, timing, run.hooks.run_id)
+            summary = run.hooks.run_publication(plan, publication)
+            plan.finish(is_complete=summary["complete"])
+        return summary
+
+    with hooks.open_sites(spec, store) as sites:
+        return replanning_once(stages, Run(spec, store, limit, fresh, hooks, sites))
+
+
+def run_build(spec: Spec, store: str, hooks: Hooks | None = None) -> Summary:
+    """Return the summary, also when a build fails."""
+    hooks = hooks or Hooks()
+    # Only a compiled model depends on the requests, whose lengths set its shapes.
+    needs_all_requests = any(candidate.engine and candidate.engine.compiles for candidate in spec.candidates.values())
+
+    def stages(run: Run) -> list[dict[str, Any]]:
+        with planned(run) as plan:
+            return build_engines(run, plan)
+
+    with hooks.open_sites(spec, store) as sites:
+        builds = replanning_once(stages, Run(spec, store, None if needs_all_requests else 1, hooks=hooks, sites=sites))
+    return {"name": spec.name, "complete": not any(build["error"] for build in builds), "builds": builds}

@@ -1,0 +1,101 @@
+"""The stages that `run`, `build` and `generate` share."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from prefect_evals.background import Background
+from prefect_evals.errors import StaleDescription
+from prefect_evals.lanes.asking import build_at, describe_at
+from prefect_evals.lanes.rounds import Timing, generate_missing, groups_with_work, start_progress
+from prefect_evals.lanes.sites import Sites
+from prefect_evals.pipeline.hooks import Hooks
+from prefect_evals.planning.planner import Plan, Route, make_plan, scratch_folder
+from prefect_evals.spec import Spec
+from prefect_evals.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Run:
+    spec: Spec
+    store: str
+    limit: int | None = None
+    fresh: bool = False
+    hooks: Hooks = field(default_factory=Hooks)
+    sites: Sites = field(default_factory=dict)
+    trusts_descriptions: bool = True
+    """Whether to take a pool's engine to be what the store remembers of it."""
+
+
+def replanning_once(stages: Callable[[Run], T], run: Run) -> T:
+    """Go through the stages, and once more if a pool's engine has changed since it was described."""
+    try:
+        return stages(run)
+    except StaleDescription:
+        logger.warning("A pool's engine has changed since it was described. Planning again.")
+        return stages(replace(run, trusts_descriptions=False))
+
+
+@contextmanager
+def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
+    """Make the rows and requests, and find those that the store can answer. The plan lasts as long as the block."""
+    may_recall = run.trusts_descriptions and not run.fresh
+    describe = functools.partial(describe_at, run.sites, run.store, may_recall=may_recall)
+    with scratch_folder() as scratch:
+
+        def work() -> Plan:
+            plan = make_plan(run.spec, run.store, run.limit, scratch, fresh=run.fresh, route=route, describe=describe)
+            Store(run.store).prepare_for_writing()
+            return plan
+
+        yield run.hooks.run_stage("plan", work)
+
+
+def build_engines(run: Run, plan: Plan) -> list[dict[str, Any]]:
+    """Build what each group of candidates loads."""
+    return _for_each_group(run, plan, "build", plan.groups(), lambda group: build_at(plan, group, run.sites))
+
+
+def answer_missing(run: Run, plan: Plan) -> Timing:
+    """Have lanes load each engine that has work, and generate what the store lacks."""
+    progress = start_progress(plan, run.hooks.report_progress)
+    run.hooks.report_progress(progress.percent, "Rows answered")
+    by_group = _for_each_group(
+        run, plan, "generate", groups_with_work(plan), lambda group: generate_missing(plan, group, progress, run.sites)
+    )
+    return [lane for lanes in by_group for lane in lanes]
+
+
+def _for_each_group(
+    run: Run, plan: Plan, stage: str, groups: list[list[str]], work: Callable[[list[str]], T]
+) -> list[T]:
+    """Groups that run elsewhere start at once. Those on this host take turns meanwhile."""
+
+    def run_stage(group: list[str]) -> T:
+        return run.hooks.run_stage(stage, lambda: work(group), candidate=group[0])
+
+    elsewhere = {
+        index: Background(functools.partial(run_stage, group))
+        for index, group in enumerate(groups)
+        if plan.spec.candidates[group[0]].place
+    }
+    try:
+        results = {index: run_stage(group) for index, group in enumerate(groups) if index not in elsewhere}
+        # In turn, so that one's refusal does not wait for another's work.
+        while len(results) < len(groups):
+            for index in elsewhere.keys() - results.keys():
+                if elsewhere[index].has_ended(0.2):
+                    results[index] = elsewhere[index].result()
+        return [results[index] for index in range(len(groups))]
+    finally:
+        for thread in elsewhere.values():
+            thread.ask_to_stop()
+        for thread in elsewhere.values():
+            thread.stop()

@@ -1,0 +1,57 @@
+"""What the flows add to a run: a task for each stage, other sites, progress, the asset and events."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TypeVar
+
+from prefect import task
+from prefect.assets import add_asset_metadata, materialize
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
+from prefect_evals.tasks.artifacts import ProgressArtifact
+from prefect_evals.tasks.events import announce_verdict, announce_version, facts_of, versions_asset
+from prefect_evals.tasks.sites import open_sites
+
+from prefect_evals.lanes.sites import Sites
+from prefect_evals.pipeline.hooks import Hooks
+from prefect_evals.planning.planner import Plan
+from prefect_evals.publishing.publisher import Summary
+from prefect_evals.spec import Spec
+
+T = TypeVar("T")
+
+
+class PrefectHooks(Hooks):
+    """The store is the cache. Prefect's would answer by a task's arguments, not by the content that they name."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.run_id = flow_run.id
+        self._progress = ProgressArtifact(spec.name)
+
+    def open_sites(self, spec: Spec, store: str) -> AbstractContextManager[Sites]:
+        return open_sites(spec, store)
+
+    def run_stage(self, name: str, work: Callable[[], T], *, candidate: str | None = None) -> T:
+        title = (lambda: f"{name} {candidate}") if candidate else None
+
+        @task(name=name, task_run_name=title, cache_policy=NO_CACHE, persist_result=False)
+        def stage() -> T:
+            return work()
+
+        return stage()
+
+    def report_progress(self, percent: float, description: str) -> None:
+        self._progress.update(percent, description)
+
+    def run_publication(self, plan: Plan, publish: Callable[[], Summary]) -> Summary:
+        asset = versions_asset(plan.store, plan.spec.name)
+
+        @materialize(asset, by="prefect-evals", name="publish", cache_policy=NO_CACHE, persist_result=False)
+        def publish_version() -> Summary:
+            summary = publish()
+            add_asset_metadata(asset, facts_of(summary))
+            announce_version(summary)
+            announce_verdict(summary)
+            return summary
+
+        return publish_version()
