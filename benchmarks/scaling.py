@@ -27,7 +27,7 @@ SECONDS_A_REQUEST = 0.25
 
 def run(cluster: Cluster, lanes: int, minutes: float, *, has_laggard: bool = False) -> float:
     """Return the rate, in requests a second."""
-    project = Project(Path(tempfile.mkdtemp(dir=cluster.folder)), None)
+    project = Project(Path(tempfile.mkdtemp(dir=cluster.folder)))
     team = Team(cluster, project, f"s3://evals/{uuid.uuid4().hex}")
     model = project.model(delay=SECONDS_A_REQUEST)
     if has_laggard:

@@ -47,6 +47,8 @@ services:
       PREFECT_SERVER_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?Set it in infra/.env}
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect@postgres/prefect
       PGPASSWORD: ${POSTGRES_PASSWORD:?Set it in infra/.env}
+      # In memory, a restart would lose the lease by which a scheduled run holds its deployment's one slot.
+      PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
       PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
       PREFECT_SERVER_UI_STATIC_DIRECTORY: /home/evals/ui
     ports: ["127.0.0.1:4200:4200"]

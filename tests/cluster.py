@@ -1,4 +1,4 @@
-"""A Prefect server on PostgreSQL, with authentication, and its process workers, all on loopback."""
+"""A Prefect server on PostgreSQL, with authentication, and its process workers, on loopback unless told otherwise."""
 
 import contextlib
 import os
@@ -26,10 +26,10 @@ def free_port():
 
 
 class Cluster:
-    def __init__(self, folder, environment=None):
-        self.folder = folder
+    def __init__(self, folder, environment=None, host="127.0.0.1"):
+        self.folder, self._host = folder, host
         self._port, self._database_port, self._password = free_port(), free_port(), secrets.token_hex(8)
-        self.url, self.auth = f"http://127.0.0.1:{self._port}/api", f"tests:{secrets.token_hex(8)}"
+        self.url, self.auth = f"http://{host}:{self._port}/api", f"tests:{secrets.token_hex(8)}"
         self.environment = (
             os.environ
             | NO_USAGE_REPORTS
@@ -75,8 +75,8 @@ class Cluster:
             "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "5",
             "PREFECT_UI_ENABLED": "0",
         }
-        command = [*PREFECT, "server", "start", "--host", "127.0.0.1", "--port", str(self._port)]
-        wait_for_port(self._start("server", command, settings), self._port, self.folder / "server.log")
+        command = [*PREFECT, "server", "start", "--host", self._host, "--port", str(self._port)]
+        wait_for_port(self._start("server", command, settings), self._port, self.folder / "server.log", host=self._host)
 
     def create_pool(self, name, **fields):
         from prefect.workers.process import ProcessWorker
@@ -84,9 +84,9 @@ class Cluster:
         template = ProcessWorker.get_default_base_job_template()
         self.post("/work_pools/", **{"name": name, "type": "process", "base_job_template": template} | fields)
 
-    def start_worker(self, name, pool, *flags, **environment):
-        settings = {"PREFECT_WORKER_QUERY_SECONDS": "2", "PREFECT_WORKER_PREFETCH_SECONDS": "0"} | environment
-        self._start(name, [*PREFECT, "worker", "start", "--name", name, "--pool", pool, *flags], settings)
+    def start_worker(self, name, pool, *flags, within=(), **environment):
+        settings = {"PREFECT_WORKER_QUERY_SECONDS": "1.5", "PREFECT_WORKER_PREFETCH_SECONDS": "0"} | environment
+        self._start(name, [*within, *PREFECT, "worker", "start", "--name", name, "--pool", pool, *flags], settings)
 
     def wait_for_workers(self, pool, count):
         wait_for(lambda: len(self.post(f"/work_pools/{pool}/workers/filter")) >= count)

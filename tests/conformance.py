@@ -33,13 +33,13 @@ LOCAL = [
 ]
 TENSORRT = [
     _engine("tensorrt-llm", "tensorrt", **_EXACT),
-    _engine("tensorrt-llm-pytorch", "tensorrt", "long", name="tensorrt-llm", backend="pytorch"),
+    _engine("tensorrt-llm-pytorch", "tensorrt", name="tensorrt-llm", backend="pytorch"),
 ]
 TRITON = [
     _engine("triton", "triton", served="tensorrt_llm", logits="generation"),
-    _engine("triton-plain", "triton", "long", name="triton", served="tensorrt_llm_plain", logits="context"),
+    _engine("triton-plain", "triton", name="triton", served="tensorrt_llm_plain", logits="context"),
     _engine("triton-ensemble", "triton", name="triton", served="ensemble"),
-    _engine("triton-bls-plain", "triton", "long", name="triton", served="tensorrt_llm_bls_plain"),
+    _engine("triton-bls-plain", "triton", name="triton", served="tensorrt_llm_bls_plain"),
 ]
 OPENAI = [
     _engine("openai", "vllm", api="completions"),
@@ -50,14 +50,9 @@ EVERY_ENGINE = [*LOCAL, *TENSORRT, *TRITON, *OPENAI]
 assert {each.values[0]["name"] for each in EVERY_ENGINE} == ENGINES.keys()
 
 
-def sparing(engines, in_ci):
-    """The others are left to the long suite: each load is slow."""
-    return [each if each.id in in_ci else each._replace(marks=[*each.marks, pytest.mark.long]) for each in engines]
-
-
-def on(*engines, in_ci):
+def on(*engines):
     """For a test that suits only these."""
-    return pytest.mark.parametrize("engine", sparing(engines, in_ci), indirect=True)
+    return pytest.mark.parametrize("engine", engines, indirect=True)
 
 
 def tensorrt_python(folder):

@@ -8,16 +8,19 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from cluster import FINAL, Cluster
-from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 from project import has_ended, questions, wait_for
 
 LANE_WORKERS = ("first", "second")
+# The silence still outlasts a pause on a machine that runs several suites.
+TIMEOUTS = json.dumps({"heartbeat": 1, "silence": 15, "save": 1, "takeover": 2})
 
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory, seaweed, s3):
     """The pool `control` has one worker, and `cpu` two that take one lane each."""
-    with Cluster(tmp_path_factory.mktemp("cluster"), seaweed.environment) as cluster:
+    with Cluster(
+        tmp_path_factory.mktemp("cluster"), seaweed.environment | {"PREFECT_EVALS_TIMEOUTS": TIMEOUTS}
+    ) as cluster:
         for pool in ("control", "cpu"):
             cluster.create_pool(pool)
         cluster.start_worker("control", "control")
@@ -34,7 +37,11 @@ def start_lane_worker(cluster, name):
 
 
 @pytest.fixture
-def team(cluster, project, s3):
+def team(cluster, project, s3, monkeypatch):
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+    monkeypatch.setenv("PREFECT_API_URL", cluster.url)
+    monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", TIMEOUTS)
     with temporary_settings({PREFECT_API_URL: cluster.url, PREFECT_API_AUTH_STRING: cluster.auth}):
         yield Team(cluster, project, f"s3://evals/{uuid.uuid4().hex}")
 
@@ -50,7 +57,7 @@ class Team:
     def files(self):
         return fsspec.url_to_fs(self.store, use_listings_cache=False)[0]
 
-    def start_slow_run(self, rows=1500, lanes=2):
+    def start_slow_run(self, rows=1000, lanes=2):
         """It lasts until `finish`, and has stored its first answers."""
         self.project.model(delay=0.001)
         self.brake.touch()

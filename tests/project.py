@@ -1,7 +1,6 @@
 """A user's folder, with data, a spec and a store, and the commands that they would run in it."""
 
 import json
-import os
 import socket
 import sys
 import time
@@ -10,14 +9,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pyarrow.parquet as pq
-from prefect.server.api.server import SubprocessASGIServer
-from prefect_evals.flows import evaluate
-from prefect_evals.flows.server import _server
 from safetensors.numpy import save_file
 from tiny import save_tokenizer
 
-from prefect_evals import EvaluationFailed
 from prefect_evals.cli import main
+from prefect_evals.pipeline.preflight import preflight
+from prefect_evals.pipeline.runs import run_evaluation
 
 COMMAND = str(Path(sys.executable).with_name("prefect-evals"))
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -51,12 +48,9 @@ def rows_of(summary):
     return pq.read_table(Path(summary["uri"], "rows")).to_pylist()
 
 
-def summary_of(spec, **arguments):
-    """The summary, whether or not the run is complete."""
-    try:
-        return evaluate(spec, **arguments)
-    except EvaluationFailed as failure:
-        return failure.summary
+def summary_of(spec, store=None, limit=None, **arguments):
+    """The summary, whether or not the run is complete. No Prefect is involved."""
+    return run_evaluation(*preflight(spec, store and str(store), limit), limit, **arguments)
 
 
 def wait_for(condition, seconds=240, every=0.1):
@@ -73,21 +67,13 @@ def has_ended(process):
         return True
 
 
-def wait_for_port(process, port, log=None, seconds=240):
+def wait_for_port(process, port, log=None, seconds=240, host="127.0.0.1"):
     def is_up():
         assert process.poll() is None, log and log.read_text()[-2000:]
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+            return probe.connect_ex((host, port)) == 0
 
     wait_for(is_up, seconds)
-
-
-def on_our_server():
-    """The environment for a command that shares this process's temporary server, which saves it starting one."""
-    with _server():
-        server = SubprocessASGIServer()
-        server.start()
-    return os.environ | {"PREFECT_API_URL": server.api_url}
 
 
 def standin_interpreter(folder, script):
@@ -102,13 +88,18 @@ def questions(count):
 
 
 class Project:
-    def __init__(self, folder, capsys):
+    hooks = None
+
+    def __init__(self, folder, capsys=None, monkeypatch=None):
         self.folder = folder
         self.store = folder / "evals-store"
-        self._capsys = capsys
+        self._capsys, self._monkeypatch = capsys, monkeypatch
         self.python = Path(standin_interpreter(folder, "standin.py"))
         self.engine = {"name": "transformers", "python": str(self.python)}
         self.model()
+
+    def timeouts(self, **seconds):
+        self._monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", json.dumps(seconds))
 
     def model(self, name="model", **script):
         folder = save_tokenizer(self.folder / name)
@@ -152,7 +143,7 @@ class Project:
         return path
 
     def run(self, *arguments, limit=None, **keys):
-        return summary_of(self.spec(*arguments, **keys), limit=limit)
+        return summary_of(self.spec(*arguments, **keys), limit=limit, hooks=self.hooks)
 
     def rows(self, *arguments, **keys):
         return rows_of(self.run(*arguments, **keys))

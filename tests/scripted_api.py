@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 
 class Call(NamedTuple):
@@ -34,7 +35,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         listing = {"object": "list", "data": [{"id": name, "owned_by": "us"} for name in self.server.api.models]}
-        self.reply(*((200, listing, {}) if self.path == "/v1/models" else refused(404)))
+        self.reply(*((200, listing, {}) if urlsplit(self.path).path == "/v1/models" else refused(404)))
 
     def do_POST(self):
         api, body = self.server.api, json.loads(self.rfile.read(int(self.headers["content-length"])))

@@ -14,7 +14,7 @@ from prefect_evals.processes import Tether
 
 
 class Seaweed:
-    def __init__(self, folder):
+    def __init__(self, folder, host="127.0.0.1"):
         assert shutil.which("weed"), "Put SeaweedFS's `weed` on the PATH, as .ci/run does."
         key, secret = secrets.token_hex(8), secrets.token_hex(16)
         identity = {"name": "tests", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
@@ -25,14 +25,14 @@ class Seaweed:
                 name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names
             }
         self._port = ports["s3.port"]
-        self._folder = folder
+        self._folder, self._host = folder, host
         self._command = [
             *("weed", "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
             *("-master.volumeSizeLimitMB=64", "-volume.max=100", "-s3", f"-s3.config={folder}/s3.json"),
-            *("-s3.port.iceberg=0", *(f"-{name}={port}" for name, port in ports.items())),
+            *("-s3.port.iceberg=0", f"-s3.ip.bind={host}", *(f"-{name}={port}" for name, port in ports.items())),
         ]
         self.environment = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self._port}",
+            "AWS_ENDPOINT_URL": f"http://{host}:{self._port}",
             "AWS_ACCESS_KEY_ID": key,
             "AWS_SECRET_ACCESS_KEY": secret,
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -41,7 +41,7 @@ class Seaweed:
     def start(self):
         with (self._folder / "log").open("a") as log:
             self._server = Tether(self._command, cwd=self._folder, stdout=log, stderr=log)
-        wait_for_port(self._server.process, self._port, self._folder / "log")
+        wait_for_port(self._server.process, self._port, self._folder / "log", host=self._host)
 
     def kill(self):
         self._server.end()

@@ -6,6 +6,7 @@ The rest of the child is the real one. A model's weights file holds its script, 
     likely     the endings that are the likeliest of the texts to score; each token costs 1, and 0.1 in those
     delay      seconds a request
     pids       a file that gets the process id at each load
+    brake      another place for the file of that name
 
 Under an adapter, a reply ends in the mean of its first layer's update, which shows the adapter and its scale.
 
@@ -110,7 +111,7 @@ class ScriptedRunner:
             cue = fatal.read_text()
             if any(cue in self.tokenizer.decode(request.token_ids) for request in self.waiting):
                 os.kill(os.getpid(), 9)
-        time.sleep(0.5 if (self.folder / "brake").exists() else self.script.get("delay", 0))
+        time.sleep(0.5 if (self.folder / self.script.get("brake", "brake")).exists() else self.script.get("delay", 0))
         self.served += 1
         request = self.waiting.pop(0)
         prompt = self.tokenizer.decode(request.token_ids)

@@ -137,18 +137,17 @@ def test_urls(project, web_root):
     assert not any(b"hush" in path.read_bytes() for path in project.store.rglob("*.json"))
 
 
-def test_a_hub_id_with_a_revision(project, monkeypatch):
-    commits = {"v1": project.adapter("1" * 40, 1), None: project.adapter("2" * 40, 2)}
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, revision, **_: commits[revision])
+def test_a_hub_id_with_a_revision(project, hub_models):
+    first = hub_models.push("team/tuned", project.adapter("first", 1), "v1")
+    latest = hub_models.push("team/tuned", project.adapter("latest", 2))
     adapters = {"short": "team/tuned@v1", "long": {"path": "team/tuned", "revision": "v1"}, "main": "team/tuned"}
     summary = project.run(questions(1), top=project.candidates(**adapters))
     assert by_candidate(summary) == {"short": "ok 1", "long": "ok 1", "main": "ok 2"}
-    assert [each["commit"][0] for each in summary["adapters"]] == ["1", "1", "2"]
+    assert [each["commit"] for each in summary["adapters"]] == [first, first, latest]
 
 
-def test_a_revision_means_the_hub_though_a_folder_has_the_owners_name(project, monkeypatch):
-    folder = project.adapter("team/other", 3)
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: folder)
+def test_a_revision_means_the_hub_though_a_folder_has_the_owners_name(project, hub_models):
+    hub_models.push("team/tuned", project.adapter("team/other", 3))
     assert output_under(project, "team/tuned@main") == "ok 3"
 
 

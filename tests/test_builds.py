@@ -1,12 +1,13 @@
 """Builds in the store and on hosts. A host here is a cache folder."""
 
+import os
 import subprocess
 
 import pytest
-from prefect_evals.flows import build
-from project import COMMAND, on_our_server, questions, wait_for
+from project import COMMAND, questions, wait_for
 
-from prefect_evals import EvaluationFailed
+from prefect_evals.pipeline.preflight import preflight
+from prefect_evals.pipeline.runs import run_build
 
 
 @pytest.fixture
@@ -17,6 +18,10 @@ def spec(project):
 @pytest.fixture
 def move_to(project, monkeypatch):
     return lambda host: monkeypatch.setenv("PREFECT_EVALS_CACHE", str(project.folder / host))
+
+
+def build(spec):
+    return run_build(*preflight(spec, None, None))
 
 
 def state_of(spec):
@@ -30,7 +35,7 @@ def builds_begun(project):
 
 def start_build(project, host):
     own = {"PREFECT_EVALS_CACHE": str(project.folder / host)}
-    return subprocess.Popen([COMMAND, "build", "spec.yaml"], env=on_our_server() | own)
+    return subprocess.Popen([COMMAND, "build", "spec.yaml"], env=os.environ | own)
 
 
 def test_one_hosts_build_serves_the_rest(project, spec, move_to):
@@ -76,7 +81,6 @@ def test_a_killed_build_leaves_nothing_that_passes_for_finished(project, spec, m
     assert project.json("run", spec)["metrics"][0]["value"] == 1
 
 
-@pytest.mark.long
 def test_two_hosts_that_build_at_once_do_no_harm(project, spec, move_to):
     (project.folder / "model/stall").touch()
     with start_build(project, "first") as first, start_build(project, "second") as second:
@@ -91,7 +95,6 @@ def test_two_hosts_that_build_at_once_do_no_harm(project, spec, move_to):
 
 def test_a_failed_build_says_why(project, spec):
     (project.folder / "builds").mkdir()
-    with pytest.raises(EvaluationFailed, match="tiny: IsADirectoryError"):
-        build(spec)
+    assert "IsADirectoryError" in build(spec)["builds"][0]["error"]
     assert project.cli("build", spec)[0] == 3
     assert not list(project.store.glob("builds/*"))

@@ -10,11 +10,13 @@ from pathlib import Path
 import datasets
 import pandas
 import pytest
-from prefect_evals.flows.server import _server
+from prefect_evals.tasks.temporary_server import on_a_server
 from ruamel.yaml import YAML
 
 from prefect_evals.cli import app
 from prefect_evals.spec import Spec, load_spec
+
+pytestmark = pytest.mark.charts
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,7 +61,6 @@ def test_each_link_leads_to_a_file_and_a_heading():
 
 
 @pytest.mark.docs
-@pytest.mark.charts
 def test_the_commands_and_the_python_run_on_a_real_model(project, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setattr("sys.stdin", io.StringIO("Hello\n"))
@@ -74,7 +75,7 @@ def test_the_commands_and_the_python_run_on_a_real_model(project, monkeypatch):
     again = project.json(*first)
     assert (again["requests"], again["new_version"]) == ({"generated": 0, "reused": 24, "failed": 0}, False)
     assert len(datasets.load_dataset(again["uri"], split="train")) == 48
-    with _server():
+    with on_a_server():
         for code in blocks("python"):
             exec(code, {"datasets": datasets, "pandas": pandas, "uri": again["uri"]})
     assert all(json.loads(block) for block in blocks("json"))

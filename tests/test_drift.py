@@ -27,7 +27,6 @@ def test_a_reference_must_have_company(project):
 
 
 @pytest.mark.engines
-@pytest.mark.long
 def test_an_adapters_drift_is_what_torch_computes(tmp_path):
     import torch
     from peft import PeftModel

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 import tiny
-from conformance import LOCAL, TENSORRT, TRITON, Subject, on, outputs, rows_by, sparing, spec_of_cases
-from project import SMOL, questions, summary_of, write_jsonl
+from conformance import LOCAL, TENSORRT, TRITON, Subject, on, outputs, rows_by, spec_of_cases
+from project import questions, summary_of, write_jsonl
 
 from prefect_evals.cache import cache_root
 
@@ -34,38 +34,22 @@ ADAPTERS = {
     "L2": ("b/final", 0.2, {"r": 4, "lora_alpha": 12, "target_modules": ["q_proj", "v_proj"]}),
     "wide": ("wide", 0.11, {"r": 8, "lora_alpha": 16, "rank_pattern": {"up_proj": 2}, "target_modules": "all-linear"}),
 }
-IN_CI = ["openvino", "transformers", "vllm", "tensorrt-llm", "triton"]
-ON_A_REAL_MODEL = pytest.param({"name": "openvino", "model": SMOL}, id="openvino-smol", marks=pytest.mark.long)
 
 
-@pytest.fixture(scope="module", params=[*sparing([*LOCAL, *TENSORRT, *TRITON], IN_CI), ON_A_REAL_MODEL])
+@pytest.fixture(scope="module", params=[*LOCAL, *TENSORRT, *TRITON])
 def engine(request):
-    options = dict(request.param)
-    real_model = options.pop("model", None)
-    subject = Subject(options, request.getfixturevalue)
-    subject.real_model = real_model
-    return subject
+    return Subject(request.param, request.getfixturevalue)
 
 
 @pytest.fixture(scope="module")
-def small_model(tmp_path_factory):
+def model(tmp_path_factory):
     """Its heads share a key, so that one is narrower than a query."""
     return tiny.save_random_llama(tmp_path_factory.mktemp("small"), num_key_value_heads=1)
 
 
 @pytest.fixture(scope="module")
-def model(engine, small_model):
-    # The others take minutes over the real one, which test_parity.py gives them.
-    return engine.real_model or small_model
-
-
-@pytest.fixture(scope="module")
 def adapters(model, tmp_path_factory):
-    return adapters_for(model, tmp_path_factory.getbasetemp() / f"adapters-{Path(model).name}")
-
-
-@functools.cache
-def adapters_for(model, folder):
+    folder = tmp_path_factory.mktemp("adapters")
     return {
         name: tiny.save_adapter(model, folder / path, strength, seed=seed, **config)
         for seed, (name, (path, strength, config)) in enumerate(ADAPTERS.items(), -1)
@@ -111,8 +95,7 @@ def peft_likelihoods(model_name, adapter):
 @pytest.fixture(scope="module")
 def summary(engine, model, adapters, tmp_path_factory):
     # A random model's logits lie so close that a 16-bit cache can swap them.
-    is_close = engine.name == "openvino" and not engine.real_model
-    shared = engine.candidate(model, **{"cache_precision": "f32"} if is_close else {})
+    shared = engine.candidate(model, **{"cache_precision": "f32"} if engine.name == "openvino" else {})
     candidates = {name: shared | {"adapter": folder} for name, folder in ({"base": None} | adapters).items()}
     settings = {"max_tokens": NEW_TOKENS, "logprobs": engine.honours({"logprobs": True})}
     spec = spec_of_cases(folder := tmp_path_factory.mktemp("run"), candidates, {"shots": (PROMPTS, settings)})
@@ -166,7 +149,7 @@ def test_an_untrained_adapter_fails_alone(engine, summary):
     assert len(summary["timing"]) == 1
 
 
-@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["triton"])
+@on(*LOCAL, *TENSORRT, *TRITON)
 def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
     # GPT-2 keeps its weights transposed, but the others have no LoRA for it.
     save = tiny.save_random_gpt2 if engine.name in ("openvino", "transformers") else tiny.save_random_llama
@@ -182,7 +165,7 @@ def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
         assert outputs(rows[name]) == peft_answers(model, folder, FEW)[0] != peft_answers(model, None, FEW)[0]
 
 
-@pytest.mark.parametrize("name", ["transformers", pytest.param("openvino", marks=pytest.mark.long)])
+@pytest.mark.parametrize("name", ["transformers", "openvino"])
 def test_l6_a_merge_applies_what_engines_cannot(name, tmp_path):
     model = tiny.save_random_llama(tmp_path / "model")
     config = {"r": 4, "use_dora": True, "modules_to_save": ["lm_head"], "target_modules": ATTENTION}
@@ -201,7 +184,8 @@ def test_l6_a_merge_applies_what_engines_cannot(name, tmp_path):
     assert [(each["merged"], each["probe"]["acts"]) for each in recorded] == [(True, True), (True, False)]
 
 
-def test_the_npus_path_on_a_cpu_builds_compiles_once_and_applies_an_adapter(project):
+def test_the_npus_path_on_a_cpu_builds_compiles_once_and_applies_an_adapter(project, monkeypatch):
+    monkeypatch.setenv("PREFECT_EVALS_CACHE", str(project.folder / "cache"))
     model = tiny.save_random_llama(project.folder / "llama")
     adapter = tiny.save_adapter(model, project.folder / "adapter", 0.3, r=4)
     shared = {"model": "llama", "engine": {"name": "openvino", "pipeline": "stateful", "weights": "int4"}}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import tiny
-from conformance import EVERY_ENGINE, LOCAL, OPENAI, TENSORRT, TRITON, on, outputs, run_cases
+from conformance import EVERY_ENGINE, LOCAL, TENSORRT, TRITON, on, outputs, run_cases
 from project import SMOL, rows_of, summary_of, write_jsonl
 
 from prefect_evals import InputError
@@ -201,7 +201,7 @@ def test_sampling_follows_the_settings(rows, weights):
         assert counts[token] / len(DRAWS) == pytest.approx(weight / sum(weights.values()), abs=0.08)
 
 
-@on(*EVERY_ENGINE, in_ci=["openvino", "triton", "openai"])
+@on(*EVERY_ENGINE)
 def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
     small = {"concurrency" if "url" in engine.options else "batch_size": 3}
     if engine.name == "vllm":
@@ -212,7 +212,7 @@ def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, r
     assert same == outputs(results["repeats"][:40]) != other
 
 
-@on(*EVERY_ENGINE, in_ci=["stateful", "triton-ensemble", *(each.id for each in OPENAI)])
+@on(*EVERY_ENGINE)
 def test_a_continuation_is_scored_or_refused(engine, scripted_model, tmp_path):
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -249,7 +249,7 @@ def reference_texts(model_name, rows, max_tokens):
     return texts
 
 
-@on(*LOCAL, *TENSORRT, *TRITON, in_ci=["transformers", "triton", "triton-ensemble"])
+@on(*LOCAL, *TENSORRT, *TRITON)
 def test_u4_uneven_prompts_up_to_the_last_position(engine, tmp_path):
     model = tiny.save_random_gpt2(tmp_path / "model")
     prompts = ["hi", "a</s>b", ("the quick brown fox " * 3)[:59]]
@@ -258,7 +258,7 @@ def test_u4_uneven_prompts_up_to_the_last_position(engine, tmp_path):
     assert outputs(rows) == reference_texts(model, rows, lambda row: 64 - row["prompt_tokens"])
 
 
-@on(*LOCAL, *TENSORRT, in_ci=["openvino"])
+@on(*LOCAL, *TENSORRT)
 def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     facts = "".join(f"Question: What is {n} plus {n}?\nAnswer: {n} plus {n} is {2 * n}.\n\n" for n in range(2, 9))
     asked = ["Name a colour.", "What is the capital of France?", "Why is the sea salty?", "Count to five."]
@@ -276,7 +276,7 @@ def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     assert len(json.loads(manifest.read_text())["commits"]["it"]) == 40
 
 
-@on(*LOCAL, *TENSORRT, in_ci=["transformers"])
+@on(*LOCAL, *TENSORRT)
 def test_a_checkpoint_that_lacks_a_tensor_is_not_filled_at_random(engine, scripted_model, tmp_path):
     from safetensors.torch import load_file, save_file
 
@@ -288,13 +288,12 @@ def test_a_checkpoint_that_lacks_a_tensor_is_not_filled_at_random(engine, script
     assert "such as lm_head.weight" in row["error"]
 
 
-@pytest.mark.long
-def test_openvino_quantises_on_request_and_takes_an_export(scripted_model, tmp_path, web_root):
+def test_openvino_quantises_on_request_and_takes_an_export(scripted_model, tmp_path, web_root, monkeypatch):
+    monkeypatch.setenv("PREFECT_EVALS_CACHE", str(tmp_path / "cache"))
     case = {"one": (["$"], {})}
-    before = set(cache_root().glob("builds/*/openvino_model.xml"))
     quantised = {"model": scripted_model, "engine": {"name": "openvino", "weights": "int8"}}
     assert outputs(run_cases(tmp_path / "a", quantised, case)["one"]) == ["ls . ; echo 'm'"]
-    (export,) = set(cache_root().glob("builds/*/openvino_model.xml")) - before
+    (export,) = cache_root().glob("builds/*/openvino_model.xml")
     assert 'element_type="u8"' in export.read_text()
     folder, url = web_root
     shutil.copytree(export.parent, folder / "export")

@@ -2,14 +2,17 @@
 
 import datetime
 import runpy
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
+import tiny
 from deployed import LANE_WORKERS, start_lane_worker
+from namespaces import namespace_with_own
 from prefect_evals.flows import build, evaluate
-from project import SMOL, questions, wait_for
+from project import questions, wait_for
+
+pytestmark = pytest.mark.pools
 
 
 def kill_a_worker_with_its_lane(team):
@@ -18,7 +21,6 @@ def kill_a_worker_with_its_lane(team):
     start_lane_worker(team.cluster, name)
 
 
-@pytest.mark.long
 def test_kill_an_engine_then_a_lane_then_a_worker_with_its_lane(team):
     cluster, run = team.cluster, team.start_slow_run()
     team.engines()[0].kill()
@@ -34,7 +36,6 @@ def test_kill_an_engine_then_a_lane_then_a_worker_with_its_lane(team):
     assert record["requests"] == {"generated": team.rows, "reused": 0, "failed": 0}
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("end", ["kill", "cancel", "lose its host"])
 def test_the_lanes_stop_with_the_flow_and_the_next_run_does_the_rest(team, end):
     cluster, run = team.cluster, team.start_slow_run(lanes=1)
@@ -53,22 +54,25 @@ def test_the_lanes_stop_with_the_flow_and_the_next_run_does_the_rest(team, end):
     assert len(team.stored_keys()) == team.rows
 
 
-@pytest.mark.long
-def test_the_store_and_then_the_server_are_away_for_20_seconds(team, seaweed):
-    run = team.start_slow_run()
+def test_the_store_and_then_the_server_are_away(team, seaweed):
+    cluster, run = team.cluster, team.start_slow_run()
     seaweed.kill()
-    time.sleep(20)
-    seaweed.start()
+    try:
+        wait_for(lambda: "The storage does not answer" in cluster.logs_of(run), every=1)
+    finally:
+        seaweed.start()
     team.wait_for_new_answers(run)
-    team.cluster.kill("server")
-    time.sleep(20)
-    team.cluster.start_server()
+    cluster.kill("server")
+    try:
+        stored = team.batches()
+        wait_for(lambda: len(team.batches() - stored) >= 4, every=1)
+    finally:
+        cluster.start_server()
     team.wait_for_new_answers(run)
     team.finish(run)
     assert len(team.project.engine_pids) == 2
 
 
-@pytest.mark.long
 def test_two_runs_of_one_spec_at_once(team):
     first = team.start_slow_run(lanes=1)
     second = team.start_again(lanes=1)
@@ -77,15 +81,11 @@ def test_two_runs_of_one_spec_at_once(team):
 
 @pytest.fixture
 def small_disk(tmp_path):
-    """Mounting one needs root."""
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", disk], check=True)
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
+    (disk := tmp_path / "disk").mkdir()
+    with namespace_with_own(disk, size="4m") as namespace:
+        yield namespace.view_of(disk)
 
 
-@pytest.mark.long
 def test_the_disk_is_full(team, small_disk):
     team.store = str(small_disk / "store")
     run = team.start_slow_run(lanes=1)
@@ -105,7 +105,6 @@ def test_the_disk_is_full(team, small_disk):
     assert team.finish(team.start())["requests"]["reused"] == stored > 0
 
 
-@pytest.mark.long
 def test_the_automation_marks_a_lane_that_died_with_its_flow(team):
     examples = runpy.run_path(str(Path(__file__).parent.parent / "deployments" / "automations.py"))
     automation = examples["mark_dead_lanes"](datetime.timedelta(seconds=50))
@@ -119,7 +118,6 @@ def test_the_automation_marks_a_lane_that_died_with_its_flow(team):
     automation.delete()
 
 
-@pytest.mark.long
 def test_one_run_mixes_pools_and_notices_a_changed_engine(team):
     cluster, project = team.cluster, team.project
     cluster.create_pool("accelerated")
@@ -142,22 +140,29 @@ def test_one_run_mixes_pools_and_notices_a_changed_engine(team):
     assert (requests["generated"] >= 5, requests["failed"], kinds) == (True, 0, ["new", "cpu"])
 
 
-@pytest.mark.long
 def test_a_store_that_the_workers_do_not_see_is_refused(team):
     spec = team.project.spec(questions(1), candidate={"pool": "cpu"})
     status, _, log = team.project.cli("run", spec, "--store", "memory://only-here")
     assert (status, "does not see the store" in log) == (2, True), log
 
 
-@pytest.mark.long
 def test_openvino_builds_on_the_pool_and_two_lanes_answer_as_one(team):
+    model = str(tiny.save_random_llama(team.project.folder / "llama"))
+
     def spec(lanes):
-        candidates = {"smol": {"model": SMOL, "engine": "openvino", "pool": "cpu", "lanes": lanes}}
+        candidates = {
+            "llama": {
+                "model": model,
+                "engine": {"name": "openvino", "cache_precision": "f32"},
+                "pool": "cpu",
+                "lanes": lanes,
+            }
+        }
         return team.project.spec(questions(8), generation={"max_tokens": 8}, top={"candidates": candidates})
 
     run = team.cluster.start_run("build/build", spec=str(spec(2)), store=team.store)
     assert team.cluster.final_state(run, 600)["type"] == "COMPLETED"
-    assert [each["name"] for each in team.cluster.lanes_of(run)] == ["describe the engine", "compile smol"]
+    assert [each["name"] for each in team.cluster.lanes_of(run)] == ["describe the engine", "compile llama"]
     assert build(spec(2), store=team.store)["builds"][0]["state"] == "cached"
     two = evaluate(spec(2), store=team.store)
     one = evaluate(spec(1), store=team.store, fresh=True)

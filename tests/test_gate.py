@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from deciding import answers, columns, publish, version_of
-from prefect_evals.flows import evaluate, evaluation
 from project import questions
 
 from prefect_evals.commands.promoting import promote_version
+from prefect_evals.pipeline import runs
 from prefect_evals.store.store import open_store
 
 GATE = {"baseline": "old", "max_drop": 0.03}
@@ -38,11 +38,11 @@ def test_verdicts(project, records, status, verdict, reason):
     ]
 
 
-def test_one_failure_fails_the_flow_run_and_checks_share_the_error_rate(project):
+def test_one_failure_fails_the_gate_and_checks_share_the_error_rate(project):
     records = [each | {"bad": "no", "twin": each["new"]} for each in answers(130)]
-    state = evaluate(columns(project, records, GATE, ("old", "new", "twin", "bad")), return_state=True)
-    assert (state.is_failed(), "Gate: FAIL" in state.message) == (True, True)
-    new, twin, bad = state.result(raise_on_failure=False).summary["gate"]["comparisons"]
+    status, summary = publish(project, records, GATE, ("old", "new", "twin", "bad"))
+    assert (status, summary["gate"]["verdict"]) == (1, "fail")
+    new, twin, bad = summary["gate"]["comparisons"]
     assert (new["verdict"], twin["verdict"], bad["verdict"]) == ("inconclusive", "inconclusive", "fail")
     assert new["low"] > -0.03 and "once the number of checks is allowed for" in new["reason"]
     assert publish(project, records, GATE | {"candidates": "new"}, ("old", "new", "twin", "bad"))[0] == 0
@@ -106,9 +106,7 @@ def test_the_baseline_follows_what_is_live(project):
 def test_an_alias_that_moved_during_the_run_is_not_overwritten(project, monkeypatch):
     first, rival = (version_of(project, answers(500, fixed=fixed), names=("new",)) for fixed in (0, 90))
     project.json("promote", first, "live")
-    monkeypatch.setattr(
-        evaluation, "doubts_about_gate", lambda *_: promote_version(open_store(None), rival, "live") and []
-    )
+    monkeypatch.setattr(runs, "doubts_about_gate", lambda *_: promote_version(open_store(None), rival, "live") and [])
     gate = publish(project, answers(500, fixed=5), LIVE, ("new",))[1]["gate"]
     assert (gate["verdict"], gate["promoted"], "moved during the run" in gate["reason"]) == ("pass", None, True)
     assert project.json("show", "demo@live")["version"] in rival

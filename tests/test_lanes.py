@@ -1,5 +1,6 @@
 """Several lanes, repair, and what a lane elsewhere checks. A thread stands in for the pool."""
 
+import contextlib
 import datetime
 import json
 import os
@@ -9,13 +10,15 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from project import questions, read_jsonl, rows_of
+from project import questions, read_jsonl, rows_of, summary_of
 
 from prefect_evals import InputError
 from prefect_evals.background import Background
-from prefect_evals.lanes import backlog, board, working
+from prefect_evals.lanes import backlog, board, supervising, working
 from prefect_evals.lanes.sites import Beside, Status, _ThreadRun
+from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.pipeline.preflight import preflight
+from prefect_evals.pipeline.runs import run_build
 from prefect_evals.planning import descriptions
 
 
@@ -41,8 +44,8 @@ def test_each_visible_gpu_gets_one_lane_and_the_model_is_built_once(project, mon
     assert len(read_jsonl(project.folder / "served")) == 64
 
 
-def test_a_slow_lane_does_not_hold_the_run_back(project, monkeypatch):
-    monkeypatch.setattr(backlog, "_PATIENCE_SECONDS", 0.5)
+def test_a_slow_lane_does_not_hold_the_run_back(project):
+    project.timeouts(takeover=0.5)
     (project.model() / "laggard").write_text("3600")
     first = project.run(questions(200), candidate={"lanes": 2})
     assert first["requests"] == {"generated": 200, "reused": 0, "failed": 0}
@@ -60,13 +63,15 @@ class Lost:
 )
 @pytest.mark.parametrize("losses", [3, 4])
 def test_lost_lanes_are_repaired_three_times(project, monkeypatch, status, losses):
-    monkeypatch.setattr(board, "SILENCE_SECONDS", 0.05)
-    start, lost = Beside.start, [Lost(status)] * losses
+    # Only a lost lane's silence is too long, however slow this machine is.
+    monkeypatch.setattr(supervising, "Silence", lambda _: types.SimpleNamespace(is_too_long=lambda _: not started))
+    start, lost, started = Beside.start, [Lost(status)] * losses, []
 
     def start_or_lose(*arguments):
-        if not lost:
-            monkeypatch.setattr(board, "SILENCE_SECONDS", 60)
-        return lost.pop() if lost else start(*arguments)
+        if lost:
+            return lost.pop()
+        started.append(True)
+        return start(*arguments)
 
     monkeypatch.setattr(Beside, "start", start_or_lose)
     (row,) = project.rows(questions(1))
@@ -82,13 +87,13 @@ def test_an_answer_that_the_store_loses_is_generated_again(project, monkeypatch)
 def test_a_lane_stops_and_saves_when_its_flow_falls_silent(project, monkeypatch):
     served = project.folder / "served"
     silence = types.SimpleNamespace(is_too_long=lambda _: served.exists() and served.read_text().count("\n") > 2)
-    monkeypatch.setattr(working, "Silence", lambda: silence)
+    monkeypatch.setattr(working, "Silence", lambda _: silence)
     project.model(delay=0.05)
     assert 0 < project.run(questions(2000))["requests"]["generated"] < 200
 
 
 @pytest.fixture
-def pool(monkeypatch):
+def pool(project):
     """Its lanes get only the board, as a worker's do. `titles` lists them; `before` runs ahead of each."""
     site = types.SimpleNamespace(name="the pool", tick=0.05, lanes=1, wait_seconds=1, stamp="image 1", titles=[])
     site.before = lambda title: None
@@ -98,11 +103,12 @@ def pool(monkeypatch):
         site.before(title)
         return _ThreadRun(Background(lambda: working.do_job(board.Board(posted.files.location, site.tick), number)))
 
-    def open_site(candidate, store, wait_seconds):
-        site.boards, site.start = store, start
-        return site
+    class OnThePool(Hooks):
+        def open_sites(self, spec, store):
+            site.boards, site.start = store, start
+            return contextlib.nullcontext({"the pool 'gpu'": site})
 
-    monkeypatch.setattr("prefect_evals.tasks.placing.PoolSite", open_site)
+    project.hooks = OnThePool()
     return site
 
 
@@ -162,21 +168,21 @@ def test_an_adapter_that_changes_or_goes_before_its_lane_starts_fails_alone(proj
 
 def test_a_fresh_run_on_a_pool_gives_the_store_no_second_answer(project, pool):
     project.run(questions(1), **POOLED)
-    summary = project.json("run", project.spec(questions(3), **POOLED), "--fresh")
+    summary = summary_of(project.spec(questions(3), **POOLED), fresh=True, hooks=project.hooks)
     assert (summary["requests"]["generated"], [row["output"] for row in rows_of(summary)]) == (3, ["ok"] * 3)
     assert pq.read_table(next((project.store / "generations").iterdir())).num_rows == 3
 
 
 def test_a_pool_builds_for_itself(project, pool):
     spec = project.spec(questions(1), candidate={"pool": "gpu", "engine": project.engine | {"dtype": "float16"}})
-    (built,) = project.json("build", spec)["builds"]
+    (built,) = run_build(*preflight(spec, None, None), project.hooks)["builds"]
     assert (Path(built["uri"], "build.json").exists(), pool.titles) == (True, ["describe the engine", "compile tiny"])
 
 
 def test_a_pool_that_lacks_the_engine_is_refused(project, pool):
     spec = project.spec(questions(1), candidate={"pool": "gpu", "engine": project.engine | {"python": "/no/python"}})
-    status, _, log = project.cli("run", spec)
-    assert (status, "cannot start /no/python" in log) == (2, True)
+    with pytest.raises(InputError, match="cannot start /no/python"):
+        summary_of(spec, hooks=project.hooks)
 
 
 @pytest.mark.parametrize(
@@ -197,6 +203,7 @@ def test_a_wrong_placement_is_refused(project, candidate, message):
 def test_a_pool_needs_a_server(project):
     status, _, log = project.cli("run", project.spec(questions(1), **POOLED))
     assert (status, "Set PREFECT_API_URL" in log) == (2, True)
+    assert "The pool 'gpu' was not checked" in project.cli("check", "spec.yaml")[1]
     assert project.cli("deploy", "--pool", "control")[0] == 2
 
 

@@ -9,7 +9,7 @@ import threading
 import time
 
 import pytest
-from project import questions, read_jsonl, rows_of, summary_of, wait_for, write_jsonl
+from project import questions, read_jsonl, rows_of, wait_for, write_jsonl
 from scripted_api import ScriptedApi, refused, said
 
 from prefect_evals.worker.openai_runner import seconds_to_wait
@@ -102,7 +102,7 @@ def test_a_restart_in_mid_run(project, api):
     def restart():
         wait_for(lambda: len(api.calls) > 20, every=0.01)
         api.__exit__()
-        time.sleep(2)
+        time.sleep(0.5)
         calls_before.append(len(api.calls))
         api.__enter__()
 
@@ -153,10 +153,8 @@ def test_concurrency_is_bounded_and_used(project, api):
     ("fault", "message"),
     [
         (refused(503), "`patience` is 1 seconds"),
-        pytest.param(
-            refused(429, headers={"Retry-After": "3600"}), "asks for a wait of 3600 seconds", marks=pytest.mark.long
-        ),
-        pytest.param(refused(401), "Check `api_key`", marks=pytest.mark.long),
+        (refused(429, headers={"Retry-After": "3600"}), "asks for a wait of 3600 seconds"),
+        (refused(401), "Check `api_key`"),
     ],
 )
 def test_a_server_that_stays_away_is_given_up_and_the_next_run_resumes(project, api, fault, message):
@@ -194,15 +192,10 @@ def test_with_a_revision_answers_are_reused_even_once_the_server_has_gone(projec
     assert "cannot reach" in project.refusal(questions(2), candidate=live(api))
 
 
+@pytest.mark.server
 def test_keys_come_from_the_environment_or_a_block_and_show_nowhere(project, api, monkeypatch):
-    from prefect import flow
     from prefect.blocks.system import Secret
-    from prefect_evals.flows.server import _server
-
-    @flow
-    def run_with_a_block():
-        Secret(value=KEY).save("api-key", overwrite=True)
-        return summary_of(project.spec(candidate=live(api, api_key="block://api-key")))
+    from prefect_evals.tasks.temporary_server import on_a_server
 
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
     monkeypatch.setenv("TEAM_TOKEN", f"{KEY}-team")
@@ -210,8 +203,9 @@ def test_keys_come_from_the_environment_or_a_block_and_show_nowhere(project, api
     spec = project.spec(questions(1), candidate=live(api, headers={"X-Token": "env://TEAM_TOKEN", "X-Team": "evals"}))
     _, output, log = project.cli("run", spec, "--verbose")
     monkeypatch.delenv("OPENAI_API_KEY")
-    with _server():
-        run_with_a_block()
+    with on_a_server():
+        Secret(value=KEY).save("api-key", overwrite=True)
+    project.cli("run", project.spec(candidate=live(api, api_key="block://api-key")))
     sent = [[call.headers.get(name) for name in ("authorization", "x-token", "x-team")] for call in api.calls]
     assert sent == [[f"Bearer {KEY}", f"{KEY}-team", "evals"], [f"Bearer {KEY}", None, None]]
     stored = b"".join(path.read_bytes() for path in project.store.rglob("*") if path.is_file())
@@ -222,7 +216,8 @@ def test_a_key_typed_into_a_spec_reaches_no_flow_parameter():
     from prefect_evals.flows import evaluate
 
     engine = {"name": "openai", "url": f"http://me:{KEY}@host/v1", "api_key": KEY, "headers": {"Authorization": KEY}}
-    assert KEY not in json.dumps(evaluate.serialize_parameters({"spec": {"candidates": {"it": {"engine": engine}}}}))
+    for flow in (evaluate, evaluate.with_options(retries=1)):
+        assert KEY not in json.dumps(flow.serialize_parameters({"spec": {"candidates": {"it": {"engine": engine}}}}))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 from cluster import PREFECT
 from prefect.events import emit_event
 from prefect_evals.flows import evaluate
+from prefect_evals.tasks import check
 from project import SMOL, questions, wait_for
 
 from prefect_evals import InputError
@@ -72,6 +73,7 @@ def test_deploy_again_keeps_what_the_team_added(team):
     cluster.request(
         "PATCH", path, job_variables={"env": {"A": "1"}}, parameters=before[name]["parameters"] | {"limit": 5}
     )
+    cluster.request("PATCH", path, concurrency_limit=2)
     cluster.request("PATCH", f"{path}/schedules/{before[name]['schedules'][0]['id']}", active=False)
     for flags in (["--cron", "0 3 1 1 *"], []):
         assert f"{spec}  0 3 1 1 * (Europe/Berlin), paused" in team.project.cli(*command[:-2], *flags)[1]
@@ -80,6 +82,7 @@ def test_deploy_again_keeps_what_the_team_added(team):
     (schedule,) = after[name]["schedules"]
     assert [schedule["schedule"][key] for key in ("cron", "timezone")] == ["0 3 1 1 *", "Europe/Berlin"]
     assert (schedule["active"], after[name]["job_variables"]) == (False, {"env": {"A": "1"}})
+    assert [each[name]["global_concurrency_limit"]["limit"] for each in (before, after)] == [1, 2]
     assert after[name]["parameters"] == {"spec": str(spec), "store": team.store, "limit": 5}
 
 
@@ -149,7 +152,42 @@ def test_places_that_cannot_work_are_refused_before_any_lane(team):
 
 def test_a_deployed_flow_that_would_starve_its_lanes_is_refused(team):
     team.project.spec(questions(1), candidate={"pool": "control"})
-    assert "would starve its lanes" in team.cluster.final_state(team.start())["message"]
+    run = team.start()
+    assert "would starve its lanes" in team.cluster.final_state(run)["message"]
+    team.require_no_process()
+    assert team.cluster.logs_of(run).count("would starve its lanes") == 1
+    assert "Traceback" not in team.cluster.logs_of(run)
+
+
+def test_a_scheduled_deployment_runs_one_at_a_time(team):
+    cluster, project = team.cluster, team.project
+    project.model()
+    team.brake.touch()
+    spec = project.spec(questions(1000), top={"name": "turns", "store": team.store})
+    assert project.cli("deploy", "--pool", "control", "--spec", f"{spec}\n", "--cron", "0 2 1 1 *")[0] == 0
+    first = cluster.start_run("evaluate/turns")
+    team.wait_for_new_answers(first)
+    second = cluster.start_run("evaluate/turns")
+    team.wait(first, lambda: cluster.state(second)["name"] == "AwaitingConcurrencySlot")
+    team.brake.unlink()
+    assert cluster.final_state(second)["type"] == "COMPLETED"
+    assert [record["requests"]["generated"] for record in team.records()] == [1000, 0]
+
+
+def test_check_says_whether_a_pool_exists_and_has_a_live_worker(team):
+    team.cluster.create_pool("deserted")
+    team.cluster.create_pool("undeployed")
+    assert team.project.cli("deploy", "--pool", "control", "--lane-pool", "deserted")[0] == 0
+    for placement, line in [
+        ({"pool": "cpu"}, "The pool 'cpu' exists, and has 2 live workers.\n"),
+        ({"pool": "cpus"}, "The pool 'cpus' does not exist. Did you mean 'cpu'?"),
+        ({"pool": "deserted"}, "exists, and has no live worker. A run would wait for one"),
+        ({"pool": "undeployed"}, "--lane-pool undeployed"),
+        ({"pool": "cpu", "queue": "defualt"}, "has no queue 'defualt'"),
+    ]:
+        assert line in team.project.cli("check", team.project.spec(questions(1), candidate=placement))[1]
+    (status,) = check(team.project.spec(candidate={"pool": "cpu"}))["pools"]
+    assert status == {"pool": "cpu", "queue": None, "exists": True, "live_workers": 2, "problem": None}
 
 
 def test_a_pool_with_no_worker_gets_a_notice_and_a_bounded_wait(team):

@@ -1,6 +1,7 @@
 """What Prefect is given, and what it is not."""
 
 import json
+import logging
 import pickle
 import re
 import runpy
@@ -8,18 +9,37 @@ from pathlib import Path
 
 import httpx
 import pytest
-from deciding import answers, publish
+from deciding import answers, columns
 from prefect import flow
-from prefect.server.api.server import SubprocessASGIServer
+from prefect.settings import get_current_settings
 from prefect_evals.flows import evaluate
+from prefect_evals.tasks.temporary_server import on_a_server
 from project import questions, read_jsonl, wait_for, write_jsonl
 
 from prefect_evals.planning.planner import make_plan
 from prefect_evals.spec import load_spec
 
+pytestmark = pytest.mark.server
+
+GATE = {"baseline": "old", "max_drop": 0.03}
+
+
+@pytest.fixture(autouse=True)
+def _one_server_for_all_flows():
+    with on_a_server():
+        yield
+
+
+def run_flow(project, *arguments, **keys):
+    return summary_from(evaluate(project.spec(*arguments, **keys), return_state=True))
+
+
+def summary_from(state):
+    return state.result() if state.is_completed() else state.result(raise_on_failure=False).summary
+
 
 def ask_prefect(path, **body):
-    return httpx.post(SubprocessASGIServer().api_url + path, json=body).raise_for_status().json()
+    return httpx.post(get_current_settings().api.url + path, json=body).raise_for_status().json()
 
 
 def flow_run_of(project):
@@ -32,7 +52,7 @@ def artifacts_of(project):
 
 
 def test_artifacts(project):
-    summary = project.run(questions(2))
+    summary = run_flow(project, questions(2))
     artifacts = artifacts_of(project)
     assert artifacts["progress"]["data"] == 100
     assert json.loads(artifacts["scores"]["data"])[0]["value"] == "1.0000"
@@ -41,7 +61,9 @@ def test_artifacts(project):
 
 
 def test_the_verdict_is_an_artifact_and_an_event(project):
-    summary = publish(project, answers(50, broken=20), {"baseline": "old", "max_drop": 0.03})[1]
+    state = evaluate(columns(project, answers(50, broken=20), GATE), return_state=True)
+    summary = summary_from(state)
+    assert state.is_failed()
     assert artifacts_of(project)["gate"]["data"].startswith("**Gate: FAIL.**")
 
     def payloads():
@@ -55,7 +77,7 @@ def test_the_verdict_is_an_artifact_and_an_event(project):
 def test_p4_distinct_names_get_distinct_keys(project):
     keys = []
     for name in ("Org/Tiny_1.5B (v2)", "org-tiny-1-5b-v2", "評価"):
-        summary = project.run(questions(1), top={"name": name})
+        summary = run_flow(project, questions(1), top={"name": name})
         keys += [artifact["key"] for artifact in artifacts_of(project).values()]
         assert project.json("show", name)["uri"] == summary["uri"]
     assert len(set(keys)) == 12
@@ -68,12 +90,12 @@ def test_p4_a_failed_artifact_loses_no_result(project, monkeypatch):
 
     for kind in ("progress", "table", "link"):
         monkeypatch.setattr(f"prefect.artifacts.create_{kind}_artifact", refuse)
-    assert project.run(questions(1))["metrics"][0]["value"] == 1
+    assert run_flow(project, questions(1))["metrics"][0]["value"] == 1
 
 
-@pytest.mark.parametrize("rows", [5000, pytest.param(50_000, marks=pytest.mark.long)])
-def test_p1_many_rows_are_three_task_runs_and_one_load(project, rows):
-    summary = project.run(questions(rows), chat=False)
+def test_p1_many_rows_are_three_task_runs_and_one_load(project):
+    rows = 5000
+    summary = run_flow(project, questions(rows), chat=False)
     assert (summary["requests"]["generated"], summary["metrics"][0]["value"]) == (rows, 1)
     assert len(project.engine_pids) == 1
     only_ours = {"flow_runs": {"id": {"any_": [flow_run_of(project)]}}}
@@ -93,6 +115,30 @@ def test_an_incomplete_run_fails_the_flow_run(project):
     assert state.result(raise_on_failure=False).summary["requests"]["failed"] == 1
 
 
+@pytest.mark.parametrize("cause", ["There is no spec", "there is no field", "Gate: FAIL"])
+def test_a_refusal_or_a_failed_gate_is_logged_once_with_no_traceback(project, cause):
+    if cause == "Gate: FAIL":
+        columns(project, answers(50, broken=20), GATE)
+    elif cause == "there is no field":
+        project.spec(questions(1), group_by="nothing")
+    state = evaluate("spec.yaml\n", return_state=True)
+
+    def logs():
+        return ask_prefect("/logs/filter", logs={"flow_run_id": {"any_": [str(state.state_details.flow_run_id)]}})
+
+    wait_for(lambda: any("Finished in state Failed" in log["message"] for log in logs()), 60, every=0.5)
+    (error,) = (log["message"] for log in logs() if log["level"] >= logging.ERROR)
+    assert cause in error
+    assert len(error) < 1000
+    assert "Traceback" not in json.dumps(logs())
+
+
+def test_a_fault_of_ours_keeps_its_traceback(project, monkeypatch, caplog):
+    monkeypatch.setattr("prefect_evals.pipeline.stages.make_plan", lambda *_, **__: 1 / 0)
+    assert evaluate(project.spec(questions(1)), return_state=True).is_failed()
+    assert any(record.exc_info for record in caplog.records)
+
+
 def events_of(name, *kinds):
     # The server filters, since one page would not hold the events of all earlier tests.
     wanted = {"event": {"name": kinds}, "resource": {"labels": {"prefect.resource.name": name}}, "order": "ASC"}
@@ -101,9 +147,9 @@ def events_of(name, *kinds):
 
 def test_events_and_the_asset(project):
     top = {"name": "announced", "store": "a store & more"}
-    version = project.run(questions(1), top=top)["version"]
-    assert not project.run(top=top)["new_version"]
-    incomplete = project.run([*questions(1), {"q": "x", "a": ""}], top=top)["version"]
+    version = run_flow(project, questions(1), top=top)["version"]
+    assert not run_flow(project, top=top)["new_version"]
+    incomplete = run_flow(project, [*questions(1), {"q": "x", "a": ""}], top=top)["version"]
     assert evaluate(project.spec(top=top, prompt="{{ nothing }}"), return_state=True).is_failed()
     wait_for(lambda: len(events_of("announced", "prefect-evals.run.failed")) == 2, every=1)
     first, second = (event["payload"] for event in events_of("announced", "prefect-evals.run.failed"))

@@ -30,7 +30,7 @@ def test_a_lane_on_each_gpu_and_repair_after_both_are_killed(project, monkeypatc
         with ThreadPoolExecutor() as pool:
             killed = pool.submit(kill_the_lanes)
             try:
-                summary = project.run(questions(400), candidate={"ray": True})
+                summary = project.json("run", project.spec(questions(400), candidate={"ray": True}))
             finally:
                 brake.unlink(missing_ok=True)
             killed.result()

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from huggingface_hub.utils import filter_repo_objects
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect_evals.flows import lanes
 
@@ -50,22 +49,16 @@ def files_in(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
-def test_a_models_further_chat_templates_are_fetched_and_are_not_its_weights(web_root, tmp_path, monkeypatch):
-    def download(repository, revision, **patterns):
-        assert list(filter_repo_objects(WANTED + UNWANTED, **patterns))[:2] == WANTED[:2]
-        assert not list(filter_repo_objects(UNWANTED, **patterns))
-        return web_root[0]
-
+def test_a_models_further_chat_templates_are_fetched_and_are_not_its_weights(web_root, tmp_path, hub_models):
     for name in WANTED + UNWANTED:
         (web_root[0] / name).parent.mkdir(exist_ok=True)
         (web_root[0] / name).write_text("{}")
         MemoryFileSystem().pipe_file(f"/{tmp_path.name}/{name}", b"{}")
-    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    fetch("team/model", None, WEIGHT_FILES)
-    for location in (web_root[1], f"memory://{tmp_path.name}"):
+    hub_models.push("team/model", web_root[0])
+    for location in ("team/model", web_root[1], f"memory://{tmp_path.name}"):
         assert files_in(folder := fetch(location, None, WEIGHT_FILES).path) == WANTED
     (web_root[0] / WANTED[0]).unlink()
-    assert weights_digest(folder) == weights_digest(web_root[0])
+    assert weights_digest(folder, {}) == weights_digest(web_root[0], {})
 
 
 def test_a_download_has_no_time_limit_and_follows_a_proxy(web, monkeypatch):
@@ -140,7 +133,7 @@ def test_a_buckets_refusal_is_no_outage(error, raised, monkeypatch):
     def call():
         raise error
 
-    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0)
+    monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", '{"outage": 0.01}')
     with pytest.raises(raised):
         outages.patiently(MemoryFileSystem(), call)
 

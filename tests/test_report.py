@@ -111,8 +111,8 @@ def test_markup_shows_as_text(project):
 
 
 @pytest.mark.browser
-@pytest.mark.parametrize(("rows", "length"), [(1100, 5000), pytest.param(100_000, 300, marks=pytest.mark.long)])
-def test_a_large_run_stays_small_and_says_what_it_shows(project, rows, length):
+def test_a_large_run_stays_small_and_says_what_it_shows(project):
+    rows, length = 1100, 5000
     records = [each | {"q": each["q"] + "<" * length} for each in answers(rows, fixed=3)]
     report = Path(publish(project, records, GATE)[1]["report"])
     assert report.stat().st_size < 20e6

@@ -6,10 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from prefect_evals.flows import evaluate
 from project import questions, rows_of
-
-from prefect_evals import EvaluationFailed
 
 SAMPLING = {"temperature": 1, "top_p": 0.9}
 
@@ -86,10 +83,9 @@ def test_c2_a_model_at_a_url_is_fetched_again_when_it_changes(project, web_root)
         assert project.rows(questions(1), candidate={"model": f"{url}/model"})[0]["output"] == reply
 
 
-def test_c2_a_moved_hub_branch_is_generated_afresh_and_its_commit_recorded(project, monkeypatch):
-    for commit, reply in (("a" * 40, "ok"), ("b" * 40, "no")):
-        snapshot = project.model(f"snapshots/{commit}", replies={"": reply})
-        monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, found=snapshot, **__: found)
+def test_c2_a_moved_hub_branch_is_generated_afresh_and_its_commit_recorded(project, hub_models):
+    for reply in ("ok", "no"):
+        commit = hub_models.push("team/tiny", project.model(replies={"": reply}))
         summary = project.run(questions(1), candidate={"model": "team/tiny", "revision": "main"})
         assert rows_of(summary)[0]["output"] == reply
         assert json.loads(Path(summary["uri"], "manifest.json").read_text())["commits"] == {"tiny": commit}
@@ -104,9 +100,9 @@ def test_each_sample_has_its_own_seed_wherever_it_stands(project):
 def test_r1_a_failed_row_counts_as_wrong_and_is_retried(project):
     model = project.model(replies={"question 3": "no"})
     (model / "refuse").write_text("question 4")
-    with pytest.raises(EvaluationFailed, match="refused by the script") as failure:
-        evaluate(project.spec(questions(5)))
-    summary = failure.value.summary
+    summary = project.run(questions(5))
+    assert not summary["complete"]
+    assert "refused by the script" in summary["rows"][0]["first_error"]
     (metric,) = summary["metrics"]
     assert [metric[key] for key in ("value", "n", "expected", "scored", "failed")] == [0.6, 5, 5, 4, 1]
     assert metric["stderr"] == pytest.approx((0.3 / 5) ** 0.5)

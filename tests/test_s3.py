@@ -1,17 +1,15 @@
 """Specs, data, models, adapters and the store in a bucket of a real S3 server."""
 
 import json
+import logging.handlers
 import os
 import subprocess
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import datasets
 import pytest
-from project import COMMAND, on_our_server, questions, wait_for
-
-from prefect_evals.lanes import lane
+from project import COMMAND, questions, wait_for
 
 pytestmark = pytest.mark.s3
 
@@ -66,16 +64,21 @@ def test_everything_lies_in_the_bucket(project, s3, bucket, seaweed, monkeypatch
     assert not any(secret in content for content in s3.cat(s3.find(f"{bucket}/store")).values())
 
 
-@pytest.mark.long
-def test_a_store_that_is_away_for_20_seconds(project, seaweed, s3, bucket, monkeypatch, no_client_retries):
-    monkeypatch.setattr(lane, "_SAVE_EVERY_SECONDS", 0.5)
-    project.model(delay=0.05)
+def test_a_store_that_is_away_for_a_while(project, seaweed, s3, bucket, no_client_retries, monkeypatch):
+    logged = logging.handlers.BufferingHandler(1000)
+    monkeypatch.setattr(logging.getLogger("prefect_evals.outages"), "handlers", [logged])
+    project.timeouts(save=0.2)
+    brake = project.model() / "brake"
+    brake.touch()
 
     def outage():
         wait_for(lambda: s3.find(f"{bucket}/generations"))
         seaweed.kill()
-        time.sleep(20)
-        seaweed.start()
+        try:
+            wait_for(lambda: any("does not answer" in record.getMessage() for record in logged.buffer))
+        finally:
+            seaweed.start()
+            brake.unlink()
 
     with ThreadPoolExecutor() as pool:
         over = pool.submit(outage)
@@ -89,7 +92,7 @@ def test_a_store_that_is_away_for_20_seconds(project, seaweed, s3, bucket, monke
 def test_two_runs_of_one_spec_at_once(project, bucket):
     project.model(delay=0.05)
     command = [COMMAND, "run", project.spec(questions(100)), "--store", bucket, "--json"]
-    runs = [subprocess.Popen(command, stdout=subprocess.PIPE, env=on_our_server()) for _ in range(2)]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     first, second = (json.loads(run.communicate()[0]) for run in runs)
     assert (first["version"], outputs_of(first)) == (second["version"], ["ok"] * 100)
     assert project.json("verify", "--store", bucket)["damaged"] == []

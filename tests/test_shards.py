@@ -1,13 +1,13 @@
 """How requests are cut into shards, and which of them a lane takes."""
 
 import itertools
+import json
 import random
 from collections import Counter
 
 import pytest
 
 from prefect_evals.data.sources import Record
-from prefect_evals.lanes import backlog
 from prefect_evals.lanes.backlog import Backlog
 from prefect_evals.lanes.board import Board, Job, Mark, Report
 from prefect_evals.lanes.shards import post_shards, read_shard
@@ -81,7 +81,7 @@ def test_the_shards_of_lanes_that_never_come_are_taken_at_once(tmp_path):
 @pytest.mark.parametrize("state", [{}, {"ended": True}, {"tokens": 10, "seconds": 3600}])
 def test_only_the_unsaved_rest_of_another_lanes_shard_is_done_again(tmp_path, monkeypatch, state):
     # Were the patience of an hour to apply to a lane that has ended or lags, this would hang.
-    monkeypatch.setattr(backlog, "_PATIENCE_SECONDS", 3600 if state else 0.05)
+    monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", json.dumps({"takeover": 3600 if state else 0.05}))
     board, job = post(tmp_path, {"g": numbered(8)}, lanes=2)
     board.mark(0, Mark(0, 0))
     board.write_report(0, Report(finished={0: 0b0101}, **state))
@@ -100,7 +100,7 @@ def test_of_two_lanes_that_take_a_shard_at_once_the_lower_has_it(tmp_path):
 
 
 def test_an_engine_that_reloads_goes_back_to_an_adapter_only_after_waiting(tmp_path, monkeypatch):
-    monkeypatch.setattr(backlog, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", json.dumps({"takeover": 0.05}))
     board, job = post(tmp_path, dict.fromkeys("abc", numbered(128)), lanes=2)
     handed, before_waiting = work_through(board, job, 1, reloads=True)
     loads = [name for name, _ in itertools.groupby(each.generator for each in handed[:before_waiting])]

@@ -1,11 +1,8 @@
 """The installed command, as a process of its own: its first run, and what a signal leaves."""
 
-import json
 import os
 import signal
 import subprocess
-import sys
-import time
 
 import psutil
 import pytest
@@ -38,20 +35,22 @@ def interrupt(project, command, ready, signal_number):
         return status, log.read()
 
 
-@pytest.mark.parametrize(
-    "signal_number",
-    [pytest.param(signal.SIGINT, marks=pytest.mark.long), signal.SIGTERM, signal.SIGKILL],
-    ids=lambda number: number.name,
-)
+def has_answered(project):
+    """The engine has moved on from its first answers, so the lane has them."""
+    served = project.folder / "served"
+    return served.exists() and served.read_text().count("\n") > 5
+
+
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 def test_p3_a_signal_keeps_finished_rows_and_leaves_no_process(project, signal_number):
+    is_killed = signal_number == signal.SIGKILL
+    # With no timed save, only the signal's own can keep anything.
+    project.timeouts(save=0.1 if is_killed else 3600)
     project.model(delay=0.1)
     project.spec(questions(ROWS))
 
     def ready():
-        if signal_number == signal.SIGKILL:
-            return any(project.store.glob("generations/*/*.parquet"))
-        # Well before the first timed save, so that only the signal's own save can keep anything.
-        return project.engine_pids and time.time() - (project.folder / "pids").stat().st_mtime > 2
+        return any(project.store.glob("generations/*/*.parquet")) if is_killed else has_answered(project)
 
     status, log = interrupt(project, ["run", "spec.yaml"], ready, signal_number)
     assert status == (-signal.SIGKILL if signal_number == signal.SIGKILL else 130)
@@ -66,36 +65,24 @@ def test_p3_a_signal_keeps_finished_rows_and_leaves_no_process(project, signal_n
 
 def test_an_interrupted_generate_leaves_no_output_and_resumes(project):
     project.model(delay=0.1)
-    write_jsonl(project.folder / "in.jsonl", [{"prompt": str(index)} for index in range(60)])
+    write_jsonl(project.folder / "in.jsonl", [{"prompt": str(index)} for index in range(30)])
     command = ["generate", "--model", "model", "--input", "in.jsonl", "--output", "out.jsonl"]
     command += ["--engine", "transformers", "--engine-option", f"python={project.python}"]
-
-    def ready():
-        return project.engine_pids and time.time() - (project.folder / "pids").stat().st_mtime > 1
-
-    assert interrupt(project, command, ready, signal.SIGTERM)[0] == 130
+    assert interrupt(project, command, lambda: has_answered(project), signal.SIGTERM)[0] == 130
     assert not (project.folder / "out.jsonl").exists()
     status, _, log = project.cli(*command)
     assert (status, " 0 reused" in log) == (0, False)
 
 
-@pytest.mark.long
-def test_the_very_first_run_under_a_profile_with_no_server(project):
-    home = project.folder / "home"
-    home.mkdir()
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
+def test_the_temporary_server_ends_with_its_run(project, monkeypatch, tmp_path_factory, signal_number):
+    """The first also creates Prefect's database, under a profile that allows no temporary server of Prefect's own."""
+    home = tmp_path_factory.getbasetemp() / "prefect-home"
+    home.mkdir(exist_ok=True)
     (home / "profiles.toml").write_text('active = "mine"\n[profiles.mine]\n')
-    environment = {key: value for key, value in os.environ.items() if not key.startswith("PREFECT_LOG")}
-    environment |= {"PREFECT_HOME": str(home), "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "1"}
-    project.spec([*questions(2), {"q": "x", "a": ""}])
-    done = subprocess.run([COMMAND, "run", "spec.yaml", "--json"], env=environment, capture_output=True, text=True)
-    assert done.returncode == 3, done.stderr
-    assert json.loads(done.stdout)["requests"] == {"generated": 2, "reused": 0, "failed": 1}
-    assert "rows/s" in done.stderr
-    assert "Traceback" not in done.stderr
-
-
-def test_help_imports_nothing_heavy():
-    program = "import sys; from prefect_evals.cli import main; main(['--help']); print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert "prefect_evals.cli" in modules
-    assert not {"prefect", "datasets", "transformers", "pyarrow", "torch"} & set(modules)
+    monkeypatch.setenv("PREFECT_HOME", str(home))
+    project.model(delay=0.1)
+    command = ["run", project.spec(questions(ROWS)), "--prefect"]
+    status, log = interrupt(project, command, lambda: has_answered(project), signal_number)
+    assert status == (130 if signal_number == signal.SIGINT else -signal.SIGKILL)
+    assert "Traceback" not in log

@@ -3,8 +3,7 @@
 import json
 
 import pytest
-from prefect_evals.flows import evaluate
-from project import questions, rows_of, write_jsonl
+from project import questions, rows_of, summary_of, write_jsonl
 
 from prefect_evals import InputError, Spec
 
@@ -94,7 +93,7 @@ def test_a_wrong_call(project, arguments):
 def test_paths_start_at_the_specs_folder(project, monkeypatch, tmp_path_factory):
     spec = project.spec(questions(2), top={"store": "kept"})
     monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
-    assert evaluate(spec)["uri"].startswith(str(project.folder / "kept"))
+    assert summary_of(spec)["uri"].startswith(str(project.folder / "kept"))
 
 
 def test_a_path_a_url_a_dict_and_an_object_give_one_version(project, web_root):
@@ -103,14 +102,14 @@ def test_a_path_a_url_a_dict_and_an_object_give_one_version(project, web_root):
     content = json.loads(path.read_text())
     write_jsonl(folder / "data.jsonl", questions(2))
     (folder / "spec.yaml").write_text(path.read_text())
-    summaries = [evaluate(spec) for spec in (path, str(path), f"{url}/spec.yaml", content, Spec(**content))]
+    summaries = [summary_of(spec) for spec in (path, str(path), f"{url}/spec.yaml", content, Spec(**content))]
     assert len({summary["version"] for summary in summaries}) == 1
     assert [row["output"] for row in rows_of(summaries[0])] == ["ok", "ok"]
 
 
 def test_python_callers_get_input_errors(project):
     with pytest.raises(InputError, match="Did you mean 'name'"):
-        evaluate({"nme": "x"})
+        summary_of({"nme": "x"})
 
 
 def test_a_backspace_in_a_pattern_is_refused(project):

@@ -10,8 +10,8 @@ from prefect_evals.comparing.evidence import ALPHA, Evidence, holm, verdicts
 
 TRIALS = 10_000
 MARGIN = 0.03
-SIZES = [50, pytest.param(200, marks=pytest.mark.long), pytest.param(500, marks=pytest.mark.long), 2000]
-COMPARISONS = [1, pytest.param(5, marks=pytest.mark.long), 20]
+SIZES = [50, 200, 500, 2000]
+COMPARISONS = [1, 5, 20]
 
 
 def right_or_wrong(rows, fixed, broken):
@@ -30,6 +30,11 @@ def simulate(rows, fixed, broken, bound, comparisons=1):
     return [[p_values(rows, up, down, bound) for up, down, _ in trial] for trial in drawn.tolist()]
 
 
+def noise_of(rate):
+    """Three standard errors of a simulated rate: 0.5 points at 2.5%, and 0.7 at 95%."""
+    return 3 * (rate * (1 - rate) / TRIALS) ** 0.5
+
+
 def share(title, outcomes):
     print(f"\n{title}: {(found := float(np.mean(outcomes))):.4f}")
     return found
@@ -38,7 +43,9 @@ def share(title, outcomes):
 @pytest.mark.parametrize("rows", SIZES)
 @pytest.mark.parametrize(("fixed", "broken"), [(0, 0.002), (0, 0.01), (0.01, 0.04), (0.05, 0.05), (0.3, 0.1), (0.7, 0)])
 def test_intervals_cover_the_truth(rows, fixed, broken):
-    assert share("coverage", [min(found) > ALPHA for (found,) in simulate(rows, fixed, broken, fixed - broken)]) >= 0.93
+    assert share(
+        "coverage", [min(found) > ALPHA for (found,) in simulate(rows, fixed, broken, fixed - broken)]
+    ) >= 0.95 - noise_of(0.95)
 
 
 @pytest.mark.parametrize("rows", SIZES)
@@ -46,7 +53,7 @@ def test_intervals_cover_the_truth(rows, fixed, broken):
 @pytest.mark.parametrize("noise", [0, 0.035, 0.2])
 def test_candidates_that_are_worse_by_the_margin_rarely_pass(rows, comparisons, noise):
     trials = simulate(rows, noise, noise + MARGIN, -MARGIN, comparisons)
-    assert share("false pass", ["pass" in verdicts(trial) for trial in trials]) <= 0.06
+    assert share("false pass", ["pass" in verdicts(trial) for trial in trials]) <= 0.025 + noise_of(0.025)
 
 
 @pytest.mark.parametrize("rows", SIZES)
@@ -54,7 +61,7 @@ def test_candidates_that_are_worse_by_the_margin_rarely_pass(rows, comparisons, 
 @pytest.mark.parametrize(("noise", "margin"), [(0.05, 0), (0.25, 0), (0.25, MARGIN)])
 def test_equal_candidates_rarely_fail(rows, comparisons, noise, margin):
     trials = simulate(rows, noise, noise, -margin, comparisons)
-    assert share("false fail", ["fail" in verdicts(trial) for trial in trials]) <= 0.05
+    assert share("false fail", ["fail" in verdicts(trial) for trial in trials]) <= 0.025 + noise_of(0.025)
 
 
 def test_an_equal_candidate_passes_on_2000_rows():
@@ -75,16 +82,14 @@ def clustered(random, rows):
 
 
 @pytest.mark.parametrize("rows", SIZES)
-@pytest.mark.parametrize(
-    "draw", [rare_collapses, *(pytest.param(each, marks=pytest.mark.long) for each in (graded, clustered))]
-)
+@pytest.mark.parametrize("draw", [rare_collapses, graded, clustered])
 def test_intervals_of_other_scores_cover_the_truth(rows, draw):
     random, covered = np.random.default_rng(7), []
     for _ in range(TRIALS):
         totals, sizes, truth = draw(random, rows)
         evidence = Evidence(totals, sizes, np.ones(len(sizes)), -1, 1, sizes.mean())
         covered.append(min(evidence.p_above(truth), evidence.p_below(truth)) > ALPHA)
-    assert share("coverage", covered) >= 0.93
+    assert share("coverage", covered) >= 0.95 - noise_of(0.95)
 
 
 @pytest.mark.parametrize(("rows", "fixed", "broken"), [(50, 0, 1), (50, 6, 0), (200, 3, 12), (2000, 130, 100)])

@@ -11,10 +11,8 @@ import datasets
 import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from prefect_evals.flows import evaluate
-from project import questions, read_jsonl, rows_of, write_jsonl
+from project import questions, read_jsonl, rows_of, summary_of, write_jsonl
 
-from prefect_evals import outages
 from prefect_evals.store import versions
 
 OLD = {"candidates": {"old": {"column": "old"}}}
@@ -138,10 +136,10 @@ def test_a_store_that_stays_away_ends_the_run_with_its_cause(project, monkeypatc
     def refuse(*arguments):
         raise RuntimeError("no route")
 
-    monkeypatch.setattr(outages, "PATIENCE_SECONDS", 0)
+    project.timeouts(outage=0.01)
     monkeypatch.setattr(MemoryFileSystem, "put_file", refuse)
     status, _, log = project.cli("run", project.spec(questions(1)), "--store", f"memory://{project.folder.name}")
-    assert (status, "failed for 0 seconds (no route)" in log) == (3, True)
+    assert (status, "failed for 0.01 seconds (no route)" in log) == (3, True)
 
 
 def test_export(project):
@@ -163,7 +161,7 @@ def test_export(project):
 def test_a_store_that_is_not_a_local_folder(project):
     store = f"memory://{project.folder.name}"
     spec = project.spec(questions(2))
-    assert [evaluate(spec, store=store)["requests"]["generated"] for _ in range(2)] == [2, 0]
+    assert [summary_of(spec, store=store)["requests"]["generated"] for _ in range(2)] == [2, 0]
     assert project.cli("export", "demo", "--store", store, "--output", "rows.jsonl")[0] == 0
     assert len(read_jsonl(project.folder / "rows.jsonl")) == 2
 
@@ -187,3 +185,16 @@ def test_an_unreadable_target_is_forecast_and_kept(project):
     spec = project.spec([{"q": "x", "a": "1"}, {"q": "y", "a": "many"}], scorers=["number"])
     assert "It would be incomplete" in project.cli("check", spec)[1]
     assert [row["target"] for row in project.rows(scorers=["number"])] == ["1", "many"]
+
+
+@pytest.mark.parametrize("change", ["more", "fewer"])
+def test_a_batch_with_other_columns_than_ours_is_reused(project, change):
+    version = project.run(questions(2))["version"]
+    (batch,) = project.store.glob("generations/*/*")
+    table = pq.read_table(batch)
+    other = table.append_column("reasoning", [["a", "b"]]) if change == "more" else table.drop_columns("transcript")
+    pq.write_table(other, batch)
+    batch.rename(batch.with_stem(hashlib.sha256(batch.read_bytes()).hexdigest()[:32]))
+    again = project.run()
+    assert again["requests"] == {"generated": 0, "reused": 2, "failed": 0}
+    assert again["version"] == version

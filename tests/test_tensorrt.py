@@ -30,7 +30,6 @@ def notes(project, kind):
     return [note[kind] for note in read_jsonl(project.folder / "notes") if kind in note]
 
 
-@pytest.mark.long
 def test_a_build_is_sized_from_the_run_shared_through_the_store_and_tied_to_its_gpu(
     project, engine, llama, monkeypatch
 ):
@@ -57,7 +56,6 @@ def test_a_build_is_sized_from_the_run_shared_through_the_store_and_tied_to_its_
     assert project.json("check", alone)["requests"]["reuse"] == 0
 
 
-@pytest.mark.long
 def test_an_engine_built_elsewhere(project, engine, llama, web_root, monkeypatch):
     def refusal(candidate=None, **benchmark):
         return project.refusal(candidate=elsewhere | (candidate or {}), **benchmark)

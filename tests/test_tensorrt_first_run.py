@@ -14,7 +14,7 @@ from conformance import outputs, rows_by, spec_of_cases, tensorrt_python
 from project import summary_of, wait_for
 from tensorrt_questions import PROMPT
 
-pytestmark = [pytest.mark.engines, pytest.mark.tensorrt, pytest.mark.long]
+pytestmark = [pytest.mark.engines, pytest.mark.tensorrt]
 
 IS_REAL = bool(os.environ.get("TENSORRT_PYTHON"))
 SETUPS = {"plain": (1, None), "quantised": (1, "W8A16"), "two-gpus": (2, None)} if IS_REAL else {"all": (2, "W8A16")}

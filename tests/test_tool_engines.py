@@ -13,7 +13,7 @@ SHOP = Path(__file__).parent.parent / "examples/shop"
 
 
 @pytest.mark.engines
-@on(*LOCAL[:3], TRITON[0], in_ci=[])
+@on(*LOCAL[:3], TRITON[0])
 def test_a_real_model_completes_a_loop(engine, tmp_path):
     from huggingface_hub import snapshot_download
 

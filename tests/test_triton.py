@@ -90,7 +90,6 @@ def test_a_fifth_of_calls_break_some_in_mid_answer(triton, llama, tmp_path):
     assert any("error" in call for call in triton.calls)
 
 
-@pytest.mark.long
 def test_a_restart_in_mid_run(llama, adapters, tmp_path):
     def restart():
         wait_for(lambda: len(server.calls) > 5)

@@ -34,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     turn_off_usage_reports()
     # Collecting the imported libraries' objects would delay the exit by over a second.
     atexit.register(gc.freeze)
+    # Imports make many objects and no garbage.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # SIGTERM then saves finished work as Ctrl-C does.

@@ -79,9 +79,7 @@ def _download(repository: str, listing: Listing, kinds: Kinds, *, offline: bool 
     digests = {name: sha256 for name in unused if (sha256 := listing.files[name])}
     paths |= download_all(loaded + [name for name in unused if name not in digests])
     if not paths:
-        raise InputError(
-            f"{repository} has no configuration, tokenizer or weights. Name a Hugging Face model."
-        )
+        raise InputError(f"{repository} has no configuration, tokenizer or weights. Name a Hugging Face model.")
     name, path = next(iter(paths.items()))
     return Folder(path.parents[name.count("/")], listing.commit, digests)
 

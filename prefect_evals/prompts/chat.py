@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from prefect_evals.errors import InputError, RowError
+from prefect_evals.prompts.chat_jinja import render_chat
 from prefect_evals.prompts.messages import Message, turn
 
 Declared = list[dict[str, Any]] | None
@@ -86,12 +87,8 @@ class ChatTemplate:
             self._checked.add(roles)
 
     def _apply(self, messages: list[Message], tools: Declared, *, is_open: bool = False) -> str:
-        # What `apply_chat_template` calls. The tokenizer classes would import torch, which takes seconds.
-        from transformers.utils.chat_template_utils import render_jinja_template
-
-        arguments = {"add_generation_prompt": not is_open, "continue_final_message": is_open} | self._arguments
-        arguments |= {"tools": tools} if tools else {}
+        variables = self._arguments | ({"tools": tools} if tools else {})
         try:
-            return render_jinja_template([messages], chat_template=self._source, **arguments)[0][0]
+            return render_chat(self._source, messages, is_open=is_open, variables=variables)
         except Exception as error:  # A template is a small program, and can raise anything.
             raise RowError(f"the chat template failed: {str(error).rstrip('.')}") from None

@@ -30,13 +30,20 @@ def conclude(
         path = f"reports/{slug(manifest['name'])}/{manifest['version']}/{digest(gate, limit)[:12]}.html"
         conclusion = {"gate": gate, "speeds": speeds_of(run, [run]), "report": None}
         try:
-            content = gather(reader, manifest, [run, *latest_runs(store, manifest["name"], HISTORY_RUNS)])
-            with store.writing(path) as scratch:
-                scratch.write_text(as_html(reader, content), encoding="utf-8")
+            runs = [run, *latest_runs(store, manifest["name"], HISTORY_RUNS)]
+            if not _is_as_last_time(store, path, runs):
+                with store.writing(path) as scratch:
+                    scratch.write_text(as_html(reader, gather(reader, manifest, runs)), encoding="utf-8")
         except InputError as error:  # Damage elsewhere in the store must not cost this run its record.
             logger.warning("There is no report: %s", error)
             return conclusion
-    return conclusion | {"speeds": content.speeds, "report": store.shown(path)}
+    return conclusion | {"speeds": speeds_of(run, runs), "report": store.shown(path)}
+
+
+def _is_as_last_time(store: Store, path: str, runs: list[RunRecord]) -> bool:
+    """The run before this one left the same report, and this one has no speed to add to it."""
+    has_same_report = bool(runs[1:]) and runs[1].get("report") == store.shown(path)
+    return has_same_report and not runs[0]["timing"] and store.has(path)
 
 
 def _promote(store: Store, manifest: Manifest, rules: Rules, gate: dict[str, Any]) -> None:
