@@ -17,6 +17,7 @@ import standard_data
 
 # By built-in: its shots, and how many times as fast we must be with no engine named.
 CONTESTS = {"mmlu": (5, 6.0), "arc_easy": (0, 2.5), "hellaswag": (0, 1.8)}
+WHOLE_COMMAND = {"mmlu": 4.0, "arc_easy": 2.2, "hellaswag": 2.0}
 ON_OPENVINO = 1.5
 ENGINES = (None, "openvino", "transformers")
 
@@ -69,7 +70,8 @@ def contest(folder: Path, name: str, batch_sizes: list[int], repeats: int) -> li
         finding = (
             f"{label}: {speed:.1f} times as fast (whole command: {best.whole / ours.whole:.1f}), error {error:.5f}"
         )
-        checks.append((finding, speed >= goal and error <= (0.001 if engine == "transformers" else 0.05)))
+        is_fast = speed >= goal and (engine is not None or best.whole / ours.whole >= WHOLE_COMMAND[name])
+        checks.append((finding, is_fast and error <= (0.001 if engine == "transformers" else 0.05)))
     return checks
 
 
@@ -85,7 +87,7 @@ def main() -> int:
         return 0
     with clean_slate() as folder:
         write_rows(arguments.data, folder)
-        # It exports the model, and creates Prefect's database.
+        # It exports the model.
         measure(COMMAND, "run", write_spec(folder, "arc_easy", "openvino"), "--limit", 1)
         return verdict(
             [check for name in CONTESTS for check in contest(folder, name, arguments.batch_sizes, arguments.repeats)]

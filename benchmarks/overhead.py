@@ -3,7 +3,7 @@
 import sys
 
 from instant import write_candidate, write_spec
-from measuring import COMMAND, PEERS, clean_slate, measure, median, report, verdict
+from measuring import COMMAND, clean_slate, measure, median, report, verdict
 
 ROWS = 20_000
 REUSED_ROWS = 1000
@@ -15,8 +15,7 @@ def main() -> int:
         candidates = {"instant": write_candidate(folder, steps=4)}
         small = (COMMAND, "run", write_spec(folder, "small", REUSED_ROWS, candidates), "--json")
         measure(*small)
-        turns = [(measure(*small), measure(sys.executable, PEERS, "empty_flow", "-", folder)) for _ in range(REPEATS)]
-        reused, empty = (median(list(each), "whole") for each in zip(*turns, strict=True))
+        reused = median([measure(*small) for _ in range(REPEATS)], "whole")
         large = measure(COMMAND, "run", write_spec(folder, "large", ROWS, candidates), "--json", "--fresh")
         help_seconds = median([measure(COMMAND, "--help") for _ in range(REPEATS)], "whole").whole
     report(f"{ROWS} rows", large)
@@ -25,9 +24,8 @@ def main() -> int:
     checks = [
         (f"a lane passes {rate:.0f} tokens a second ({overall:.0f} with planning and publishing)", rate >= 50_000),
         (
-            f"{REUSED_ROWS} reused rows take {reused.whole:.1f} s ({reused.result['seconds']['total']:.1f} s in the "
-            f"flow), and an empty flow {empty.whole:.1f} s",
-            reused.whole - empty.whole <= 5 and reused.result["requests"]["reused"] == REUSED_ROWS,
+            f"{REUSED_ROWS} reused rows take {reused.whole:.1f} s as a whole command",
+            reused.whole <= 5 and reused.result["requests"]["reused"] == REUSED_ROWS,
         ),
         (f"--help takes {help_seconds:.2f} s", help_seconds < 1),
     ]

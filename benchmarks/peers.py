@@ -91,13 +91,6 @@ def vllm_alone(workload: Workload, batch_tokens: str) -> tuple[float, list[str]]
     return time.perf_counter() - start, [result.outputs[0].text for result in results]
 
 
-def empty_flow(workload: Workload) -> tuple[float, list[str]]:
-    from prefect import flow
-
-    flow(lambda: None, name="empty")()
-    return 0.0, []
-
-
 if __name__ == "__main__":
     peer, name, folder, *settings = sys.argv[1:]
     seconds, texts = globals()[peer](Workload(name, Path(folder)), *settings)

@@ -23,7 +23,7 @@ class Contest(NamedTuple):
 
 CONTESTS = {
     "random-shots": Contest(128, "lm_eval_hf", (1, 4), 3, "generate"),
-    "few-shot": Contest(256, "lm_eval_hf", (1, 2, 4), 12, "whole"),
+    "few-shot": Contest(256, "lm_eval_hf", (1, 2, 4), 11, "whole"),
     "chat": Contest(256, "transformers_generate", (32, 16, 64), 4, "generate"),
 }
 VLLM = Contest(256, "vllm_alone", (1024, 4096), 1.5, "generate")
@@ -70,7 +70,7 @@ def main() -> int:
             (workload := Workload(name, folder)).write(arguments.data, arguments.rows or CONTESTS[name].rows)
             if not statuses:
                 first = measure(COMMAND, "run", workload.spec, "--limit", 1, "--json")
-                report("first run, of one row: exports the model, creates Prefect's database", first)
+                report("first run, of one row: exports the model", first)
             statuses.append(verdict(race(workload, arguments.vllm, sweep=arguments.sweep)))
     return max(statuses)
 

@@ -9,8 +9,9 @@ import threading
 
 import pytest
 
-# The tests get a home and a cache of their own, and never a real server. pytest's workers share the first process's.
-if "PYTEST_XDIST_WORKER" not in os.environ:
+# The tests get a home and a cache of their own, and never a real server. pytest's workers inherit the first process's,
+# and .ci/run gives all its suites one.
+if "TESTS_HOME" not in os.environ:
     os.environ.update(TESTS_HOME=tempfile.mkdtemp(prefix="prefect-evals-tests-"), TESTS_OWNER=str(os.getpid()))
     atexit.register(shutil.rmtree, os.environ["TESTS_HOME"], ignore_errors=True)
 _HOME = os.environ["TESTS_HOME"]
