@@ -8,8 +8,9 @@ from prefect.logging.handlers import APILogHandler
 from prefect_evals.errors import EvaluationFailed, InputError, StaleDescription
 
 _EXPLAINED = (EvaluationFailed, InputError, StaleDescription)
+_OUR_FLOWS = ("evaluate", "build", "lane")
 # Once a deployed flow has ended, Prefect logs its exception again with no flow's name.
-_OUR_FLOWS = ("evaluate", "build", "lane", "<unknown>", None)
+_NO_FLOW = ("<unknown>", None)
 
 _handler = APILogHandler(logging.INFO)
 _handler.addFilter(lambda _: bool(FlowRunContext.get() or TaskRunContext.get()))
@@ -20,14 +21,19 @@ def send_logs_to_prefect() -> None:
     logger.addHandler(_handler)
     logger.setLevel(logger.level or logging.INFO)
     for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
-        logging.getLogger(name).addFilter(_adds_something)
+        logging.getLogger(name).addFilter(_says_it_once)
 
 
-def _adds_something(record: logging.LogRecord) -> bool:
-    """The flow run's final state holds an explained error's message. Its task's state and its tracebacks repeat it."""
-    if getattr(record, "flow_name", None) not in _OUR_FLOWS:
+def _says_it_once(record: logging.LogRecord) -> bool:
+    """An explained error becomes one message of its flow run. Prefect would repeat it with two tracebacks."""
+    flow = getattr(record, "flow_name", None)
+    if flow not in (*_OUR_FLOWS, *_NO_FLOW):
         return True
-    if record.exc_info:
-        return not isinstance(record.exc_info[1], _EXPLAINED)
-    is_a_failed_task = record.name == "prefect.task_runs" and record.levelno >= logging.ERROR
-    return not (is_a_failed_task and any(f"{kind.__name__}:" in record.getMessage() for kind in _EXPLAINED))
+    if record.exc_info and isinstance(error := record.exc_info[1], _EXPLAINED):
+        record.msg, record.args, record.exc_info = "%s", (str(error),), None
+        return record.name == "prefect.flow_runs" and flow in _OUR_FLOWS
+    message = record.getMessage()
+    if message.startswith("Finished in state") and any(f"{kind.__name__}:" in message for kind in _EXPLAINED):
+        record.msg, record.args = "Finished in state Failed()", ()
+        record.levelno, record.levelname = logging.INFO, "INFO"
+    return True

@@ -82,7 +82,7 @@ def test_the_spec_works_from_its_own_folder(project):
     assert (content["name"], content["candidates"]["model"]) == ("1.0", {"model": "../model"})
     content["candidates"]["model"]["engine"] = project.engine
     YAML().dump(content, path)
-    forecast = preview(load_spec(path), str(project.store), None)
+    forecast = preview(load_spec(path), str(project.store), None, [])
     assert (forecast["can_complete"], forecast["requests"]["generate"]) == (True, 2)
     assert "Café" in forecast["rows"][0]["prompt"]
 

@@ -126,7 +126,10 @@ def test_a_refusal_or_a_failed_gate_is_logged_once_with_no_traceback(project, ca
     def logs():
         return ask_prefect("/logs/filter", logs={"flow_run_id": {"any_": [str(state.state_details.flow_run_id)]}})
 
-    wait_for(lambda: any("Finished in state Failed" in log["message"] for log in logs()), 60, every=0.5)
+    def has_finished():
+        return any("Finished in state Failed" in log["message"] and not log["task_run_id"] for log in logs())
+
+    wait_for(has_finished, 60, every=0.5)
     (error,) = (log["message"] for log in logs() if log["level"] >= logging.ERROR)
     assert cause in error
     assert len(error) < 1000

@@ -20,6 +20,8 @@ def test_a_real_model_completes_a_loop(engine, tmp_path):
     spec = load_spec(SHOP / "shop.yaml").model_dump()
     model = snapshot_download(SMOL, allow_patterns=["*.json", "*.txt", "*.safetensors"])
     candidate = engine.candidate(model) | {"adapter": str(SHOP / "adapter"), "context": 1024}
+    if engine.name == "vllm":  # A step must have room for the whole context.
+        candidate["engine"] = candidate["engine"] | {"args": {"block_size": 32, "max_num_batched_tokens": 1024}}
     rows = rows_of(summary_of(spec | {"store": tmp_path, "candidates": {"tuned": candidate}}, limit=2))
     assert [row["error"] or row["output"] for row in rows] == ["12", "12"]
     steps = transcript_of(rows[1])["steps"]

@@ -1,6 +1,9 @@
 """`run`, `build` and `check`."""
 
+import contextlib
 import logging
+import sys
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from prefect_evals.cli.common import (
@@ -75,6 +78,14 @@ def build(
     return 0 if summary["complete"] else INCOMPLETE
 
 
+@contextlib.contextmanager
+def _keeping_output_clear() -> Iterator[None]:
+    """Ray and users' scorers print, and the standard output is for the result alone."""
+    with contextlib.redirect_stdout(sys.stderr):
+        yield
+
+
+@_keeping_output_clear()
 def _summary_of(
     command: Literal["evaluate", "build"], source: str, store: str | None, *, prefect: bool, **arguments: Any
 ) -> dict[str, Any]:

@@ -123,7 +123,7 @@ def _explain(error: BaseException) -> str:
     root = _root(error)
     if isinstance(root, OfflineModeIsEnabled):
         way_out = "Unset HF_HUB_OFFLINE for one run, since the cache does not have all of it"
-    elif isinstance(root, httpx.HTTPStatusError) and root.response.status_code in (400, 401, 403, 404):
+    elif isinstance(root, HfHubHTTPError) and root.response.status_code in (400, 401, 403, 404):
         way_out = "Check the name and the revision; for a private or gated model, set HF_TOKEN"
     elif isinstance(root, httpx.HTTPError | ConnectionError):
         way_out = "Check the network and HF_ENDPOINT, and run it again"
