@@ -10,6 +10,10 @@ class InputError(Exception):
     """A wrong spec, file or call. The message names the place and the way out."""
 
 
+class DamagedVersion(InputError):
+    """A file of a stored version is missing or has changed."""
+
+
 class EvaluationFailed(Exception):
     """The run is incomplete, its gate did not pass, or a build failed. `summary` is what it would have returned."""
 

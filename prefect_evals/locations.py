@@ -1,5 +1,6 @@
 """Paths and URLs: where they start, how they are shown, and writing a file whole or not at all."""
 
+import errno
 import functools
 import glob
 import logging
@@ -160,6 +161,25 @@ def whole_file(location: str) -> Iterator[Path]:
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
         scratch.replace(final)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def create_file(location: str, content: bytes) -> None:
+    """Write a whole file, or raise `FileExistsError`: by a hard link in a folder, and a conditional put in a bucket."""
+    fs, path = filesystem(location)
+    if not isinstance(fs, LocalFileSystem):
+        return patiently(fs, lambda: fs.pipe_file(path, content, mode="create"))
+    scratch = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with whole_file(str(scratch)) as draft:
+            draft.write_bytes(content)
+        os.link(scratch, path)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        with open(path, "xb") as file:  # This file system has no hard links.
+            file.write(content)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_LASTING = (FileNotFoundError, PermissionError)
+_LASTING = (FileNotFoundError, FileExistsError, PermissionError)
 
 
 def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:

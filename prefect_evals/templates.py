@@ -11,6 +11,7 @@ from pydantic import AfterValidator, TypeAdapter, WrapValidator
 from prefect_evals.errors import InputError, RowError, suggest
 from prefect_evals.jsontext import as_text, dumps, from_cell
 from prefect_evals.metering import Excess, MeteredSandbox
+from prefect_evals.time_limits import TimedOut, substitute
 
 _MOST_EXCESSES = 5
 _WHOLE_RECORD = "record"
@@ -55,7 +56,7 @@ class _Sandbox(MeteredSandbox):
         del self.filters["random"], self.globals["lipsum"]
         self.filters["tojson"] = lambda value: dumps(_defined(value))
         self.filters["fromjson"] = _from_json
-        self.filters["regex_replace"] = lambda value, pattern, new: re.sub(pattern, new, _printed(value))
+        self.filters["regex_replace"] = lambda value, pattern, new: substitute(pattern, new, _printed(value))
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         if isinstance(obj, str) and isinstance(argument, int) and re.fullmatch(r"""\s*\[["'{\[].*\]\s*""", obj, re.S):
@@ -134,13 +135,16 @@ class Template:
         self.is_constant = not self._names
         self.plain_text = " ".join(node.data for node in tree.find_all(nodes.TemplateData))
 
+    @property
+    def field_names(self) -> set[str]:
+        return {name for name in self._names | (self._subscripts or set()) if isinstance(name, str)} - {_WHOLE_RECORD}
+
     def fields_read(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         names = self._names | (set(fields) if self._subscripts is None else self._subscripts)
         return {name: fields[name] for name in sorted(names) if name in fields}
 
     def fields_missing(self, fields: Mapping[str, Any]) -> list[str]:
-        names = self._names | (self._subscripts or set())
-        return sorted(name for name in names - {_WHOLE_RECORD, *fields} if isinstance(name, str))
+        return sorted(self.field_names - fields.keys())
 
     def values(self, fields: Mapping[str, Any]) -> str | list[str]:
         """With `one_value`: its text, or the items of a list that is all it prints."""
@@ -164,10 +168,12 @@ class Template:
             name = next((name for name in self.fields_missing(fields) if repr(name) in str(error)), None)
             problem = f"the record has no field {name!r}. {field_hint(name, fields)}" if name else str(error)
             raise RowError(f"`{self._key}`: {problem}") from None
-        except Excess as error:
+        except (Excess, TimedOut) as error:
             # Reaching a limit takes time, which must not be spent on every row.
             self._excesses += 1
             raise (RowError if self._excesses < _MOST_EXCESSES else InputError)(f"`{self._key}`: {error}") from None
+        except MemoryError:
+            raise
         except Exception as error:  # A template is a small program, and can raise anything.
             raise RowError(f"`{self._key}`: {error}") from None
 

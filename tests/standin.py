@@ -17,6 +17,7 @@ Files beside the weights inject faults, and leave the model's identity alone:
     refuse     fail the requests whose prompts hold this text
     crash      die after this many requests; the file is then removed, unless the number is 0
     fatal      die whenever a request whose prompt holds this text is in the batch
+    hang       never return from a step on a request whose prompt holds this text
     poison     die on loading an adapter whose mean update is this
     mute       give no log-probabilities
     stall      hold a build half done for as long as this file exists
@@ -111,6 +112,10 @@ class ScriptedRunner:
             cue = fatal.read_text()
             if any(cue in self.tokenizer.decode(request.token_ids) for request in self.waiting):
                 os.kill(os.getpid(), 9)
+        if (hang := self.folder / "hang").exists() and hang.read_text() in self.tokenizer.decode(
+            self.waiting[0].token_ids
+        ):
+            time.sleep(10**6)
         time.sleep(0.5 if (self.folder / self.script.get("brake", "brake")).exists() else self.script.get("delay", 0))
         self.served += 1
         request = self.waiting.pop(0)

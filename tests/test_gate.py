@@ -149,6 +149,8 @@ def test_promote_refuses(project):
         (GATE | {"baseline": "demo:old"}, "would pass on the next run"),
         (GATE | {"candidates": ["nwe"]}, "Did you mean 'new'"),
         (GATE | {"candidates": ["old"]}, "no candidate but the baseline"),
+        (GATE | {"ignore": "quiz"}, "leaves nothing to compare"),
+        ({"floors": {"exact": 0.5}, "ignore": "f1"}, "comparison with a `baseline`"),
         (GATE | {"promote": "Live!"}, "lower-case"),
     ],
 )
@@ -179,16 +181,8 @@ def test_a_gate_with_no_keys_is_refused(project):
     assert "`gate` is empty" in project.cli("check", columns(project, answers(3), top={"gate": None}))[2]
 
 
-def test_a_pass_hides_no_lost_samples_metrics_or_scorers(project):
-    def gate(records, scorers, **keys):
-        return publish(project, records, LIVE | {"promote": None}, ("new",), scorers=scorers, **keys)[1]["gate"]
-
-    (own := project.folder / "own.py").write_text("def same(output, target): return output == target")
-    project.json("promote", version_of(project, answers(300), names=("new",), scorers=["exact", "own:same"]), "live")
-    assert "also has quiz.same, which this run does not check" in gate(answers(300), ["exact"])["reason"]
-    assert "100 of 300 samples are missing" in gate(answers(300)[:200], ["exact"], limit=1000)["reason"]
-    own.write_text("def same(output, target):  # A comment changes nothing.\n    return output == target")
-    assert "is the baseline already" in gate(answers(300), ["exact", "own:same"])["reason"]
-    own.write_text("def same(output, target): return 1")
-    reworded = [each | {"new": "maybe"} for each in answers(300)]
-    assert "the scorer changed" in gate(reworded, ["own:same"])["reason"]
+def test_a_pass_hides_no_lost_samples(project):
+    project.json("promote", version_of(project, answers(300), names=("new",)), "live")
+    gate = publish(project, answers(300)[:200], LIVE, ("new",), limit=1000)[1]["gate"]
+    assert "100 of 300 samples are missing" in gate["reason"]
+    assert "is the baseline already" in publish(project, answers(300), LIVE, ("new",))[1]["gate"]["reason"]

@@ -63,6 +63,7 @@ def test_a_version_replaces_the_last_and_gets_a_tag(project, hub):
     hub.files |= {"manifest.json": b"{}", "rows/part-00001.parquet": b"old"}
     assert project.cli("export", "demo", "--hub", "team/results")[0] == 0
     stored = {str(path.relative_to(summary["uri"])): path.read_bytes() for path in Path(summary["uri"]).rglob("*.*")}
+    del stored["requests.parquet"]
     assert (hub.files, hub.tags) == (stored, {summary["version"]: "abc"})
     assert hub.created.get("private") or hub.created["visibility"] == "private"
 

@@ -116,3 +116,14 @@ def test_a_title_as_wide_as_the_table_is_named(project):
     Path("d.csv").write_text("Tickets,Exported in May\ntext,label\nMy parcel is late.,shipping\n")
     status, _, log = project.cli("init", "d.csv", "--model", "model")
     assert (status, "title above the header" in log) == (2, True)
+
+
+def test_labels_that_differ_in_case_are_one_and_a_trial_of_the_spec_succeeds(project):
+    labels = ["Spam", "spam", "Ham", "spam", "HAM", "Ham"] * 20
+    write_jsonl(project.folder / "d.jsonl", [{"text": "x" * n, "label": label} for n, label in enumerate(labels)])
+    assert project.cli("init", "d.jsonl", "--model", "./model", "--output", "mine.yaml")[0] == 0
+    content = YAML(typ="safe").load(path := project.folder / "mine.yaml")
+    assert content["benchmarks"]["d"]["prompt"].endswith("one of: Ham, spam.")
+    content["candidates"]["model"]["engine"] = project.engine
+    YAML().dump(content, path)
+    assert [project.cli(*command)[0] for command in (["check", path], ["run", path, "--limit", 4])] == [0, 0]

@@ -1,7 +1,7 @@
 import pytest
 from project import questions, read_jsonl, rows_of
 
-from prefect_evals.scoring.base import Case, Expected
+from prefect_evals.scoring.base import Case, Expected, Verdict
 from prefect_evals.scoring.judge import Judge
 
 
@@ -21,12 +21,18 @@ def with_a_judge(project, replies, candidates, **judge):
         ("Grade: 2 at first sight, but the score is [[5]].", 1),
         ("Rating: 3/5", 0.5),
         (" 1.\n", 0),
+        ("Grade: 2 at first.\nGrade:\u200b5", 1),
+        ("Grade: 5\n\nReasons for this grade:\n1. It is correct.", 1),
+        ("Grade: 5. The score is high. Reason for the score: it is kind", 1),
+        ('{"grade": 4, "reason": "fine"}', 0.75),
+        *((f"Grade: 2 at first.\nFinal grade:{end}", None) for end in ("", " N/A", " 9")),
+        ("Grade:\n1. Correct: yes\n2. Short: yes", None),
         *((reply, None) for reply in ("Grade: 3/10", "Grade: 7", "Grade: 1-5", "Grade: 3 or 4", "It has 2 slips", "")),
     ],
 )
 def test_a_grade_is_read_or_left_out(reply, value):
-    case = Case("said", Expected(), verdicts={"judge": [(reply, None)]})
-    assert Judge(candidate="it", rubric="Be fair.").mark(case) == (value, reply, None)
+    case = Case("said", Expected(), verdicts={"judge": [Verdict(reply)]})
+    assert Judge(candidate="it", rubric="Be fair.").mark(case) == (value, reply, None, None)
 
 
 @pytest.mark.parametrize(
@@ -36,11 +42,12 @@ def test_a_grade_is_read_or_left_out(reply, value):
         (("Winner: A", "Winner: A"), 0.5),
         (("B", "Winner: tie"), 0.25),
         (("Winner: A or B", "B"), None),
+        (("Winner: A. On reflection, winner: neither", "B"), None),
         (("The winner is a close call", "B"), None),
     ],
 )
 def test_a_comparison_needs_both_verdicts(replies, value):
-    case = Case("said", Expected(), verdicts={"judge": [(reply, None) for reply in replies]})
+    case = Case("said", Expected(), verdicts={"judge": [Verdict(reply) for reply in replies]})
     assert Judge(candidate="it", rubric="Be fair.", against="base").mark(case).value == value
 
 
@@ -92,3 +99,40 @@ def test_a_call_that_fails_fails_its_row_until_the_next_run(project):
 )
 def test_refused(project, judge, message):
     assert message in project.refusal(questions(1), **with_a_judge(project, {}, {"old": {"column": "a"}}, **judge))
+
+
+def test_a_reply_that_was_cut_off_gives_no_grade(project):
+    keys = with_a_judge(
+        project, {"Rubric": "Grade: 10"}, {"old": {"column": "a"}}, scale=[1, 10], generation={"max_tokens": 8}
+    )
+    keys["top"]["gate"] = {"floors": {"judge": 0.5}}
+    summary = project.run(questions(2), **keys)
+    assert [(row["scores"], row["extracted"]) for row in rows_of(summary)] == [
+        ({"judge": None}, {"judge": "Grade: 1"})
+    ] * 2
+    assert "2 of the judge's 2 verdicts could not be read" in summary["gate"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "new", "counts", "verdict"),
+    [
+        ("Winner: A", "bad", (0, 60), "inconclusive"),
+        ("Winner: tie", "bad", (60, 0), "pass"),
+        ("Winner: A", "ok", (60, 0), "pass"),
+    ],
+)
+def test_verdicts_that_flip_with_the_order_are_no_ties(project, reply, new, counts, verdict):
+    keys = with_a_judge(project, {"Rubric": reply}, {"old": {"column": "a"}, "new": {"column": "new"}}, against="old")
+    keys["top"]["gate"] = {"baseline": "old", "max_drop": 0.1}
+    summary = project.run([record | {"new": new} for record in questions(60)], **keys)
+    assert ((summary["metrics"][0]["ties"], summary["metrics"][0]["flipped"]), summary["gate"]["verdict"]) == (
+        counts,
+        verdict,
+    )
+
+
+def test_the_judge_sees_the_system_message_and_a_missing_question_is_named(project):
+    keys = with_a_judge(project, {"[System message]\nRefunds end": "5"}, {"old": {"column": "a"}}, rubric="Be fair.")
+    assert project.run(questions(1), system="Refunds end after 14 days.", **keys)["metrics"][0]["value"] == 1
+    assert "will see no question" not in project.cli("check", "spec.yaml")[2]
+    assert "will see no question" in project.cli("check", project.spec(prompt=None, **keys))[2]

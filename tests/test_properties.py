@@ -27,7 +27,8 @@ from prefect_evals.data.sources import read_records
 from prefect_evals.data.writers import write_records
 from prefect_evals.errors import RowError
 from prefect_evals.planning.requests import make_request, scoring_request
-from prefect_evals.scoring.extraction import find_choice, find_number
+from prefect_evals.scoring.letters import find_choice
+from prefect_evals.scoring.numbers import find_number
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.store.store import slug
 from prefect_evals.templates import Template, literal, reading

@@ -45,6 +45,49 @@ from prefect_evals.scoring.scorers import Choice, Contains, Exact, Number, Regex
         ("H2O", "2", (0, None)),
         ("model B52", "2", (0, None)),
         ("", "0", (0, None)),
+        *[
+            (text, "26", (1, "26"))
+            for text in (
+                r"She has \boxed{26} left after 3 days.",
+                r"$\boxed{x = \textbf{26}\text{ cm}^2}$ after 3",
+                r"\boxed{3}. No: \boxed{26^\circ}, of 90",
+                r"Put it in \boxed{}. It is 26",
+                "**Answer: 26**\n\nCheck: 26 + 4 = 30.",
+                "The answer is 26, after 3 days.",
+                "The final answer is 20 + 6 = 26 (not 27).",
+                "Answer: 16 eggs are laid each day.\nSo 26",
+                "Answer: 10 + 6 = 16.\nThen 16 + 10 = 26",
+                "Answer:\n1. Add them.\n2. We get 26",
+                "The answer is not 5 but 26",
+                "3 \u09a6\u09bf\u09a8\u09c7 \u09e8\u09ec",
+                "3日で\uff12\uff16個",
+                "\u0662\u0666",
+            )
+        ],
+        *[(f"to {minus}7 degrees", "-7", (1, "-7")) for minus in "\u2010\u2011\u2013\u2014\ufe63\uff0d"],
+        *[
+            (text, "12400", (1, "12400"))
+            for text in ("12'400", "12\u2019400", "12_400", "12\u066c400", "共12\uff0c400个")
+        ],
+        ("Rs 1,24,000", "124000", (1, "124000")),
+        *[
+            (text, "4", (0, None))
+            for text in (
+                *(
+                    "3 + 4",
+                    "3 * 4",
+                    "3 \u00d7 4",
+                    "(1 + 2) / 4",
+                    "7 - 4",
+                    "3\u20134",
+                    "3~4",
+                    "3万4",
+                    "sqrt(4)",
+                    r"\log 4",
+                ),
+                *(r"\boxed{3, 4}", r"\boxed{x} or 4", r"\boxed{3 \times 4}", "The answer is 3 or 4", r"2^{n+4}"),
+            )
+        ],
     ],
 )
 def test_number(output, target, expected):
@@ -72,6 +115,13 @@ def test_number_options():
         ("C. Paris", "C"),
         ("B) 12", "B"),
         ("I would pick (D) here", "D"),
+        *[(rf"(A) is too near. So $\boxed{{{box}}}$", "C") for box in ("C", r"\text{(C)}", r"\textbf{C: the moon}")],
+        ("Answer: A\nNo, wait.\nFinal answer: $\\boxed{\\mathrm{C}}$", "C"),
+        (r"\boxed{A}, or rather, the answer is C", "C"),
+        ("(A) is wrong, so (C)", "C"),
+        ("(A) is not right", None),
+        (r"\boxed{A, B}", None),
+        ("Answer\uff1a\uff23", "C"),
         ("Answer: Both", None),
         ("The answer is a city", None),
         ("Answer: I think so", None),
@@ -113,3 +163,8 @@ def test_text_scorers(scorer, output, target, expected):
 def test_a_target_that_nothing_could_match_is_an_error(scorer, target):
     with pytest.raises(RowError, match=target):
         scorer.check_target(target)
+
+
+@pytest.mark.parametrize("output", ["(A) passt nicht. Die Antwort ist C.", "A不对。答案是\uff1aC因为", "Answer: C"])
+def test_choice_takes_the_cues_of_other_languages(output):
+    assert Choice(cues=["Antwort ist", "答案是"]).score(output, "C") == (1, "C")

@@ -52,6 +52,19 @@ def by_metric(summary, key="value"):
         ("math", "It is 1e3.", ["1000"], 1),
         ("math", "0.0000001", ["0.0000002"], 0),
         ("math", "0.3333333", [r"\frac{1}{3}"], 1),
+        ("math", r"\boxed{6.6 \times 10^{-34}}", [r"1.6 \times 10^{-19}"], 0),
+        ("math", r"\boxed{0}", [r"1.6 \times 10^{-19}"], 0),
+        ("math", r"\boxed{x = 2 \cdot 10^{-20}}", [r"x = 3 \cdot 10^{-20}"], 0),
+        ("math", r"\boxed{\frac{1}{3^{400}}}", [r"\frac{1}{3^{401}}"], 0),
+        ("math", r"\boxed{16 \times 10^{-20}}", [r"1.6 \times 10^{-19}"], 1),
+        ("math", r"She has \boxed{26} left after 3 days.", ["26"], 1),
+        ("rouge", "Цена выросла на 5 процентов", ["Поезд опоздал на 5 минут"], 0.4),
+        ("rouge", "mùa mưa", ["mía mơa"], 0),
+        ("rouge", "cafe\u0301", ["Café"], 1),
+        ({"name": "rouge", "stem": True}, "cats running", ["cat runs"], 1),
+        ("f1", "今天下雨。", ["今天下雪"], 0.75),
+        ("f1", "«Москва»", ["москва"], 1),
+        ("json", '````json\n{"a": "open with ``` and go"}\n````', [], 1),
         ("math", "I cannot say", ["1"], None),
         ("json", '```json\n{"a": 1}\n```', [], 1),
         ("json", '{"a": NaN}', [], None),
@@ -223,8 +236,8 @@ def test_repeats_do_not_pass_for_more_samples():
 
 def test_groups_and_clusters(project):
     cells = [("x", "p1", 1), ("y", "p2", 0), ("x", "p1", 1), ("x", "p3", 0), ("y", "p2", 0), ("y", "p1", 1)]
-    records = [{"q": "q", "a": "1", "said": str(said), "topic": topic, "text": text} for topic, text, said in cells]
-    summary = project.run(records, top=STORED, group_by="topic", cluster="text")
+    records = [{"a": "1", "said": str(said), "topic": topic, "text": text} for topic, text, said in cells]
+    summary = project.run(records, top=STORED, prompt=None, group_by="topic", cluster="text")
     # The clusters' sums lie 1.5, -1 and -0.5 from what the mean would give them.
     assert by_metric(summary, "stderr") == pytest.approx({"exact": math.sqrt(3.5 * 3 / 2) / 6})
     groups = [(each["group"], each["value"], each["n"]) for each in summary["groups"]]
@@ -232,5 +245,30 @@ def test_groups_and_clusters(project):
     assert "quiz: y" in project.cli("show", "demo")[1]
 
 
-def test_bleu_needs_a_tokenizer_for_text_without_spaces(project):
-    assert "such as zh" in project.refusal([{"q": "1", "a": "今天天气很好"}], scorers=["bleu"])
+@pytest.mark.parametrize(
+    "pair", [("今天天气很好我们去公园", "今天天气很好我们去学校"), ("วันนี้อากาศดี เราไปเดินเล่น", "วันนี้อากาศดี เราไปวิ่งเล่น")]
+)
+def test_bleu_reads_text_without_spaces_by_character(project, pair):
+    found = by_metric(scored(project, [pair], scorers=["bleu", {"name": "bleu", "metric": "char", "tokenize": "char"}]))
+    assert 50 < found["bleu"] == pytest.approx(found["char"])
+
+
+def test_a_stored_nan_fails_its_row_as_null_does(project):
+    rows = rows_of(scored(project, [(math.nan, "NaN"), (None, "x"), ("NaN", "NaN")]))
+    assert [(row["finish_reason"], row["scores"]["exact"]) for row in rows] == [
+        ("error", 0),
+        ("error", 0),
+        ("unknown", 1),
+    ]
+
+
+def test_groups_that_are_labels_see_their_false_positives(project):
+    from sklearn.metrics import precision_recall_fscore_support
+
+    said, wanted = [*"aaaba"], [*"aabbc"]
+    summary = scored(project, zip(said, wanted, strict=True), scorers=["macro_f1"], group_by="a")
+    precision, recall, f1, _ = precision_recall_fscore_support(wanted, said, zero_division=0)
+    assert [group["value"] for group in summary["groups"]] == pytest.approx(f1)
+    labels = summary["metrics"][0]["labels"]
+    assert [(each["precision"] or 0, each["recall"]) for each in labels] == list(zip(precision, recall, strict=True))
+    assert "0.5000     1.0000  0.6667" in project.cli("show", "demo")[1]

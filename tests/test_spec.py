@@ -29,7 +29,7 @@ from prefect_evals import InputError, Spec
         pytest.param({"target": "{{ aa }}"}, "`target`: the record has no field 'aa'. Did you mean 'a'?", id="X3"),
         ({"target": "a"}, "Write {{ a }}"),
         ({"prompt": "Say {q}"}, "Write {{ q }}"),
-        ({"prompt": "{{ Q }}"}, "data.jsonl, line 1: `prompt`: the record has no field 'Q'. Did you mean 'q'?"),
+        ({"prompt": "{{ qq }}"}, "data.jsonl, line 1: `prompt`: the record has no field 'qq'. Did you mean 'q'?"),
         ({"prompt": "{% if missing %}x{% endif %}"}, "no field 'missing'"),
         ({"prompt": "{{ q "}, "prompt: not a valid template"),
         ({"prompt": "{{ q.__class__.__mro__ }}"}, "unsafe"),

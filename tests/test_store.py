@@ -152,7 +152,7 @@ def test_export(project):
     out = project.folder / "out"
     rows = read_jsonl(out / "rows.jsonl")
     assert rows[0]["input"] == {"a": "-5", "old": "-5", "é": 1}
-    assert [row["scores"] for row in rows] == [{"exact": 1}, {"exact": 0}, {"number": 1}, {"number": 1}]
+    assert [row["scores"] for row in rows] == [{"exact": 1}, {"exact": 0}, {"number": 1}, {"number": 0}]
     with (out / "rows.csv").open(encoding="utf-8", newline="") as file:
         assert [row["output"] for row in csv.DictReader(file)][:2] == ["-5", "'=1+1"]
     assert pq.read_table(out / "rows.parquet").to_pylist() == rows_of(summary)

@@ -10,7 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 from project import questions
 
+from prefect_evals.pipeline import runs
 from prefect_evals.store import pruning
+from prefect_evals.store.generations import store_answers
+from prefect_evals.store.store import Store
+from prefect_evals.worker.protocol import Answer
 
 AT_ONCE = ("--grace-hours", 0)
 
@@ -23,6 +27,13 @@ def run_built(project, count=2, **keys):
 
 def files_of(project):
     return {str(path.relative_to(project.store)) for path in project.store.rglob("*") if path.is_file()}
+
+
+def damaged(project):
+    status, output, _ = project.cli("verify", "--json")
+    paths = [each["path"] for each in json.loads(output)["damaged"]]
+    assert status == (3 if paths else 0)
+    return paths
 
 
 def listed(report):
@@ -54,17 +65,83 @@ def test_verify_passes_a_sound_store(project):
     "pattern",
     [
         *("generations/*/*", "builds/*/build.json", "builds/*/*/model.safetensors", "probes/*"),
-        *("versions/*/*/rows/*", "versions/*/*/manifest.json", "runs/*/*"),
+        *("versions/*/*/rows/*", "versions/*/*/manifest.json", "versions/*/*/requests.parquet", "runs/*/*"),
     ],
 )
-def test_verify_names_a_file_that_is_cut_short(project, pattern):
-    run_built(project)
+def test_verify_names_a_file_that_is_cut_short_and_a_rerun_mends_it(project, pattern):
+    version = run_built(project)["version"]
     (path,) = project.store.glob(pattern)
     path.write_bytes(path.read_bytes()[:-5])
-    status, output, _ = project.cli("verify", "--json")
-    assert (status, [each["path"] for each in json.loads(output)["damaged"]]) == (
-        3,
-        [str(path.relative_to(project.store))],
+    assert damaged(project)[0] == str(path.relative_to(project.store))
+    if not pattern.startswith(("builds", "runs")):
+        assert (run_built(project)["version"], damaged(project)) == (version, [])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "named"),
+    [
+        ("generations/*/*", ["generations"]),
+        ("versions/*/*/manifest.json", ["versions", "aliases"]),
+        ("runs/*/*", ["aliases"]),
+    ],
+)
+def test_verify_follows_references(project, pattern, named):
+    project.run(questions(1))
+    for folder in ("versions", "runs"):
+        shutil.rmtree(project.store / folder)
+    project.run(questions(2))
+    project.json("promote", "demo", "live")
+    min(project.store.glob(pattern)).unlink()
+    assert [path.partition("/")[0] for path in damaged(project)] == named
+    project.run()
+    assert damaged(project) == []
+
+
+def test_an_aliased_version_that_lost_its_manifest_is_named_spared_and_mended(project):
+    older = project.run(questions(1), id="q")["version"]
+    newer = project.run(questions(200), id="q")
+    project.json("promote", "demo", "live")
+    Path(newer["uri"], "manifest.json").unlink()
+    _, output, log = project.cli("show", "demo")
+    assert (older in output, f"Passed over demo@{newer['version']}" in log) == (True, True)
+    before = files_of(project)
+    assert (project.cli("prune", "--yes", *AT_ONCE)[0], files_of(project)) == (2, before)
+    top = {"gate": {"baseline": "demo@live", "max_drop": 0.03}}
+    assert [project.run(id="q", top=top)["gate"]["verdict"] for _ in range(2)] == ["inconclusive", "pass"]
+
+
+def test_prune_leaves_a_live_run_alone_and_clears_a_dead_ones_lease(project, monkeypatch):
+    old = project.run(questions(1))["version"]
+    project.model("other", replies={"question": "no"})
+    project.run(candidate={"model": "other"})
+    project.model("third", replies={"question": "maybe"})
+    publish, removed = runs.publish, []
+
+    def prune_first(*arguments):
+        shutil.copytree(project.store / "live", "leases")
+        removed.extend(project.json("prune", "--keep", 1, "--yes", *AT_ONCE)["items"])
+        return publish(*arguments)
+
+    monkeypatch.setattr(runs, "publish", prune_first)
+    project.run(candidate={"model": "third"})
+    assert (removed, old in versions_of(project), damaged(project)) == ([], True, [])
+    shutil.copytree("leases", project.store / "live", dirs_exist_ok=True)
+    age(project, 1)
+    kinds = [kind for kind, _ in listed(project.json("prune", "--keep", 1, "--yes", *AT_ONCE))]
+    assert kinds == ["generations"] * 2 + ["unfinished"] + ["version"] * 2
+
+
+def test_of_several_answers_to_one_request_every_run_takes_the_oldest_and_says_so(project):
+    first = project.run(questions(2))
+    (batch,) = project.store.glob("generations/*/*")
+    for text in "abcdefgh":
+        rival = Answer(pq.read_table(batch)["key"][0].as_py(), text, "eos", None, [1])
+        store_answers(Store(str(project.store)), batch.parent.name, [rival])
+    output = project.cli("run", "spec.yaml")[1]
+    assert (first["disputed"], first["version"] in output, "1 requests have several answers" in output) == (
+        0,
+        True,
+        True,
     )
 
 

@@ -13,7 +13,7 @@ from pydantic import PrivateAttr
 
 from prefect_evals.errors import RowError
 from prefect_evals.jsontext import as_text
-from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer
+from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Kind, Mark, Scorer
 from prefect_evals.scoring.likelihoods import FORMULAS
 from prefect_evals.scoring.totals import Mean, Pooled, Totals, Whole
 
@@ -87,6 +87,9 @@ class TaskMetric(Scorer):
         """The aggregation's name, if it is one of lm-eval's own."""
         module, name = (str(getattr(self._aggregate, key, "")) for key in ("__module__", "__name__"))
         return name if module == "lm_eval.api.metrics" or (name == _CHECKLISTS and "ifeval" in module) else None
+
+    def reads_greedy(self, kind: Kind) -> bool:
+        return kind in ("choices", "continuation")
 
     def mark(self, case: Case) -> Mark:
         results, filtered = self._results.of(case)

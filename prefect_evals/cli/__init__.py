@@ -3,6 +3,8 @@
 import atexit
 import gc
 import io
+import logging
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,6 +15,7 @@ from prefect_evals.cli import chatting, deciding, deploying, evaluating, generat
 from prefect_evals.cli.common import INCOMPLETE, WRONG_INPUT
 from prefect_evals.errors import InputError
 from prefect_evals.processes import turn_off_usage_reports
+from prefect_evals.visible import visible, visible_line
 
 app = App(
     name="prefect-evals",
@@ -45,12 +48,30 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except CycloptsError:  # Already printed.
         return WRONG_INPUT
     except InputError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(visible(f"Error: {error}"), file=sys.stderr)
         return WRONG_INPUT
     except OSError as error:
         from prefect_evals.locations import redact
 
-        print(redact(f"Error: {error}. Stored generations are kept: mend this and run it again."), file=sys.stderr)
+        print(
+            visible(redact(f"Error: {error}. Stored generations are kept: mend this and run it again.")),
+            file=sys.stderr,
+        )
+        return INCOMPLETE
+    except MemoryError:
+        print(
+            "Error: out of memory. Stored generations are kept: run it again with more, or split the spec.",
+            file=sys.stderr,
+        )
+        return INCOMPLETE
+    except Exception as error:  # Python's own status for it would be 1, which is the gate's.
+        logging.getLogger("prefect_evals").debug("Where it was raised:", exc_info=True)
+        # A query or a login may stand in the message of any library.
+        cause = re.sub(r"://\S+", "://...", f"{type(error).__name__}: {error}")
+        print(
+            f"Error: {visible_line(cause)}. This may be a lack of memory, or a bug: --verbose shows where.",
+            file=sys.stderr,
+        )
         return INCOMPLETE
     except KeyboardInterrupt:
         print("Interrupted. Finished generations are stored: run the same command to go on.", file=sys.stderr)

@@ -1,7 +1,6 @@
 """`chat`."""
 
 import contextlib
-import functools
 import logging
 import sys
 from collections.abc import Iterator, Mapping
@@ -12,6 +11,7 @@ from cyclopts import Parameter
 from prefect_evals.cli.common import INCOMPLETE, VerboseFlag, set_up_logs
 from prefect_evals.cli.flags import ModelFlags, SettingFlags, spec_from_flags, without_spec_places
 from prefect_evals.errors import EngineError, InputError, RowError, suggest
+from prefect_evals.visible import visible
 
 if TYPE_CHECKING:
     from prefect_evals.commands.chatting import Chat
@@ -110,7 +110,7 @@ def _lines(opened: "Chat") -> Iterator[str]:
 
 def _answer(opened: "Chat", text: str) -> bool:
     try:
-        answer, seconds = opened.ask(text, functools.partial(print, end="", flush=True))
+        answer, seconds = opened.ask(text, lambda part: print(visible(part), end="", flush=True))
     except RowError as error:
         logger.error("Error in %s.%s", error, " /reset forgets the history." if opened.history else "")
         return False

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from prefect_evals.visible import visible
+
 NOT_PASSED = 1
 WRONG_INPUT = 2
 INCOMPLETE = 3
@@ -23,9 +25,15 @@ Reference = Annotated[
 ]
 
 
+class _Visibly(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return visible(super().format(record))
+
+
 def set_up_logs(verbose: bool = False) -> None:
     logger = logging.getLogger("prefect_evals")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.handlers[0].setFormatter(_Visibly())
     logger.setLevel(logging.DEBUG if verbose else logging.INFO)
     logger.propagate = False
     if not verbose:
@@ -38,4 +46,4 @@ def set_up_logs(verbose: bool = False) -> None:
 
 
 def print_result(content: Any, text: str, *, as_json: bool) -> None:
-    print(json.dumps(content) if as_json else text)
+    print(json.dumps(content) if as_json else visible(text))

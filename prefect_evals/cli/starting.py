@@ -8,6 +8,7 @@ from cyclopts import Parameter
 from prefect_evals.cli.common import VerboseFlag, set_up_logs
 from prefect_evals.cli.flags import Repeatable, without_spec_places
 from prefect_evals.errors import InputError
+from prefect_evals.visible import visible_line
 
 
 def init(
@@ -48,7 +49,7 @@ def init(
         wishes = Wishes(source, model, name, prompt_column or [], target_column, encoding, sheet)
         choices = write_spec(wishes, output, force=force)
     path = shlex.quote(f"./{output}" if output.startswith("-") else output)
-    print(f"Wrote {output}.", *(f"  {line}" for line in choices), sep="\n")
+    print(f"Wrote {output}.", *(f"  {visible_line(line)}" for line in choices), sep="\n")
     print(f"Next, see a prompt and then run it:\n  prefect-evals check {path}\n  prefect-evals run {path}")
 
 

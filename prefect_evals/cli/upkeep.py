@@ -42,7 +42,7 @@ def prune(
         name: Apply the retention to this evaluation's versions only.
         keep: Keep this many of each evaluation's most recently run versions.
         older_than_days: Keep the versions that were run within this many days.
-        grace_hours: Spare whatever was written within this many hours, since a live run may need it.
+        grace_hours: Spare whatever was written within this many hours.
         yes: Remove what is listed.
     """
     set_up_logs(verbose)
@@ -64,5 +64,5 @@ def prune(
     else:
         lines = ["There is nothing to remove."]
     if report["spared"]:
-        lines.append(f"Spared {report['spared']} more, written within {grace_hours:g} hours (--grace-hours).")
+        lines.append(f"Spared {report['spared']} more, in use or written within {grace_hours:g} hours (--grace-hours).")
     print_result(report, "\n".join(lines), as_json=as_json)

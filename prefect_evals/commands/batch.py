@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from prefect_evals.data.formats import Fields
+from prefect_evals.data.headers import Named
 from prefect_evals.data.sources import Source, find_files, read_records, source_of
 from prefect_evals.data.writers import TEXT_SUFFIXES, check_output, write_records
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.jsontext import as_text, loads
 from prefect_evals.pipeline.stages import Run, answer_missing, planned
 from prefect_evals.planning.ledger import Ledger, open_ledger
-from prefect_evals.publishing.publisher import adapter_reports
+from prefect_evals.prompts.fields import fields_named
+from prefect_evals.publishing.manifests import adapter_reports
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import open_store
@@ -39,7 +41,7 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
         raise InputError("--answer-field and --error-field must be two different names, which nothing else takes.")
     reserved = dict.fromkeys(extras, f"Rename it, or leave out --{'tools' if benchmark.tools else 'logprobs'}")
     reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
-    columns = _columns(spec, source_of(benchmark), reserved, names.adapter)
+    columns = _columns(spec, source_of(benchmark), fields_named(spec, benchmark), reserved, names.adapter)
     run = Run(spec, open_store(spec.store).location, fresh=fresh)
     with planned(run, route=lambda fields: _candidate(spec, fields, names.adapter)) as plan:
         plan.begin()
@@ -61,14 +63,16 @@ def _candidate(spec: Spec, fields: Fields, adapter_field: str | None) -> str:
     return next(iter(spec.candidates)) if named in (None, "") else as_text(named).strip()
 
 
-def _columns(spec: Spec, source: Source, reserved: dict[str, str], adapter_field: str | None) -> list[str]:
+def _columns(
+    spec: Spec, source: Source, named: Named, reserved: dict[str, str], adapter_field: str | None
+) -> list[str]:
     columns: dict[str, Any] = {}
-    for place, fields in read_records(*source):
+    for place, fields in read_records(*source, named):
         for taken in reserved.keys() & fields.keys():
             raise InputError(f"{place}: the field {taken!r} exists already. {reserved[taken]}.")
-        if (named := _candidate(spec, fields, adapter_field)) not in spec.candidates:
-            hint = suggest(named, list(spec.candidates)[1:])
-            raise InputError(f"{place}: no --adapter is named {named!r}. {hint} Leave it empty for the base model.")
+        if (adapter := _candidate(spec, fields, adapter_field)) not in spec.candidates:
+            hint = suggest(adapter, list(spec.candidates)[1:])
+            raise InputError(f"{place}: no --adapter is named {adapter!r}. {hint} Leave it empty for the base model.")
         columns |= fields
     if adapter_field and adapter_field not in columns:
         raise InputError(f"--adapter-field: no record has {adapter_field!r}. {suggest(adapter_field, columns)}")

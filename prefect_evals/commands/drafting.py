@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from prefect_evals.commands.columns import Columns, as_list, is_blank
 from prefect_evals.commands.targets import Scoring, Unclear, of_choices, of_text, require_clear
 from prefect_evals.commands.yamltext import Commented, as_yaml, without_comments
+from prefect_evals.data.headers import Named
 from prefect_evals.data.sources import read_records
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import as_text
@@ -46,7 +47,8 @@ def write_spec(wishes: Wishes, output: str, *, force: bool) -> list[str]:
     given = validate(content, place=lambda keys: f"--{keys[-1] if keys else 'name'}")
     candidate |= _model(str(given.candidates[label].model), path)
     data = absolute(wishes.data)
-    read = itertools.islice(read_records(data, wishes.encoding, wishes.sheet), MOST_RECORDS + 1)
+    named = Named(frozenset(filter(None, [*wishes.prompt_columns, wishes.target_column])))
+    read = itertools.islice(read_records(data, wishes.encoding, wishes.sheet, named), MOST_RECORDS + 1)
     records = [record.fields for record in read]
     columns = Columns(records[:MOST_RECORDS])
     keys = _id(columns, is_whole=len(records) <= MOST_RECORDS) | _task(columns, wishes)

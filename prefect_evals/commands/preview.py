@@ -5,10 +5,12 @@ import json
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
-from prefect_evals.comparing.rules import doubts_about_gate, rules_of
+from prefect_evals.comparing.doubts import doubts_about_gate
+from prefect_evals.comparing.rules import rules_of
 from prefect_evals.planning.descriptions import last_known
 from prefect_evals.planning.ledger import Ledger, open_ledger
 from prefect_evals.planning.planner import Plan, make_plan, scratch_folder
+from prefect_evals.publishing.rescoring import start_rescoring
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
@@ -39,10 +41,11 @@ def preview(spec: Spec, store: str, limit: int | None, pools: Sequence[PoolStatu
         rules = rules_of(plan)
         warnings = doubts_about_gate(plan, rules) if rules else []
         if plan.has_second_pass:
+            start_rescoring(plan, rules)
             plan.add_second_pass()
         with open_ledger(plan.ledger) as ledger:
             rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
-            complete = all(spec.tolerates(pair["fail"], pair["expected"]) for pair in rows)
+            complete = all(plan.tolerates(pair["benchmark"], pair["fail"], pair["expected"]) for pair in rows)
             requests = _forecast(ledger.request_counts())
             more = {"judges": sorted(spec.judges), "drift": bool(plan.tracings), "warnings": warnings, "pools": pools}
             forecast = {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows}

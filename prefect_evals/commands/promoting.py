@@ -5,9 +5,10 @@ from typing import Any
 
 from prefect_evals.errors import InputError
 from prefect_evals.names import require_alias
-from prefect_evals.store.aliases import Promotion, aliases_of, promotions, record_promotion
+from prefect_evals.store.aliases import Promotion, aliases_of, move_alias, promotions
 from prefect_evals.store.runs import find_version, read_runs
 from prefect_evals.store.store import Store
+from prefect_evals.store.versions import require_whole
 
 logger = logging.getLogger(__name__)
 
@@ -17,9 +18,12 @@ def promote_version(store: Store, reference: str, alias: str, *, force: bool = F
         require_alias(alias)
     except ValueError as error:
         raise InputError(f"Cannot promote to {alias!r}: {error}.") from None
-    manifest = find_version(store, reference)
+    manifest = find_version(store, reference, passes_over_damage=False)
+    require_whole(store, manifest)
     name, version = manifest["name"], manifest["version"]
     runs = [run for run in read_runs(store, name) if run["version"] == version]
+    if not runs:
+        raise InputError(f"{name}@{version} has no run's record, since its run did not end. Run its spec again.")
     full = [run for run in runs if run["limit"] is None]
     if not force and not (manifest["complete"] and full):
         kind = "has only run under --limit" if manifest["complete"] else "is incomplete"
@@ -27,7 +31,10 @@ def promote_version(store: Store, reference: str, alias: str, *, force: bool = F
     verdict = next((run["gate"]["verdict"] for run in full or runs if run["gate"]), None)
     if verdict not in (None, "pass"):
         logger.warning("The gate's last verdict on %s@%s was %s.", name, version, verdict)
-    return record_promotion(store, name, version, alias, {"by": "hand", "verdict": verdict})
+    facts = {"by": "hand", "verdict": verdict}
+    while not (done := move_alias(store, name, version, alias, facts, expected=aliases_of(store, name).get(alias))):
+        logger.info("Another promotion to %s came first, and this one replaces it.", alias)
+    return done
 
 
 def alias_history(store: Store, name: str) -> list[dict[str, Any]]:

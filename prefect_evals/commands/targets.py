@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -52,14 +53,15 @@ def of_text(columns: Columns, target: str, prompts: Sequence[str], *, is_named: 
         raise Unclear("holds objects, or lists in some records only")
     accepted = [text for each in lists for text in each or ()] if all(lists) else values
     texts = [as_text(each).strip() for each in accepted]
-    distinct = sorted(set(texts))
+    # Each in its commonest spelling.
+    distinct = sorted({text.casefold(): text for text, _ in reversed(Counter(texts).most_common())}.values())
     are_labels = 1 < len(distinct) <= _MOST_LABELS and ("label" in plain(target) or 2 * len(distinct) <= len(texts))
     if all(map(_NUMBER.fullmatch, texts)):
         is_sum = "answer" in plain(target) and not (are_labels and set(distinct) == {"0", "1"})
         if not is_named and ("label" in plain(target) or (are_labels and not is_sum)):
             raise Unclear("holds codes, whose meaning the model is not told")
         return scored("numbers, compared with an answer's last one", "number", 512, "End with the answer as a number.")
-    if set(distinct) <= set("ABCDEFGHIJ"):
+    if {text.upper() for text in distinct} <= set("ABCDEFGHIJ"):
         if all(re.search(r"\bA[.):].*\bB[.):]", prompt, re.DOTALL) for prompt in prompts):
             return scored("the letters of options", "choice", 32, "Answer with the letter alone.")
         if not is_named:

@@ -6,9 +6,11 @@ from typing import Any
 from prefect_evals.comparing.differences import Difference, difference
 from prefect_evals.comparing.pairing import Pairing
 from prefect_evals.comparing.samples import Reader, open_reader
+from prefect_evals.comparing.scoring import has_edited_source
 from prefect_evals.comparing.sides import Side, find_side
 from prefect_evals.errors import InputError
 from prefect_evals.store.store import Store
+from prefect_evals.visible import visible_line
 from prefect_evals.wording.tables import as_plain_text
 from prefect_evals.wording.verdicts import difference_table
 
@@ -53,6 +55,8 @@ def notices_of(pairing: Pairing, differences: list[Difference]) -> Iterator[str]
         yield f"{pairing.benchmark}: the sides differ in `cluster`. Intervals use the candidate's: {after or 'none'}."
     for each in differences:
         place = "{benchmark}, {metric}".format_map(each.names)
+        if not each.problem and has_edited_source(*pairing.sides, pairing.benchmark, each.names["metric"]):
+            yield f"{place}: its scorer's file was edited between the versions, so they may be scored differently."
         if each.problem:
             yield f"{place}: not compared, since {each.problem}."
         elif len(each.unscored):
@@ -72,11 +76,11 @@ def comparison_as_text(found: dict[str, Any]) -> str:
             "" if each["diverges_at"] is None else " The others diverge after {diverges_at} characters, at the median."
         )
         lines.append((line + rest).format_map(each))
-    return "\n".join([*lines, *found["notices"]])
+    return "\n".join([*lines, *map(visible_line, found["notices"])])
 
 
 def _some_of(ids: list[str]) -> str:
-    shown = ", ".join(" ".join(each.split())[:40] for each in ids[:_FEW])
+    shown = ", ".join(visible_line(each[:40]) for each in ids[:_FEW])
     return shown + (f" and {len(ids) - _FEW} more" if ids[_FEW:] else "")
 
 

@@ -10,7 +10,7 @@ import scipy
 from prefect_evals.comparing.evidence import Evidence
 from prefect_evals.comparing.measures import Measure, NotComparable
 from prefect_evals.comparing.pairing import Pairing
-from prefect_evals.comparing.sides import Side
+from prefect_evals.comparing.scoring import has_other_scorer
 
 _NUMBERS = ("baseline_value", "value", "difference", "low", "high", "p_value")
 _NO_SAMPLES = functools.partial(np.zeros, 0, int)
@@ -28,6 +28,8 @@ class Difference:
     broken: np.ndarray = field(default_factory=_NO_SAMPLES)
     unscored: np.ndarray = field(default_factory=_NO_SAMPLES)
     """Paired, but with no score on one side."""
+    unanswered: int = 0
+    """Of those, how many the candidate alone did not answer, where no score is known to be the worst."""
 
     def entry(self) -> dict[str, Any]:
         counts = {"n": self.compared} | {name: len(getattr(self, name)) for name in ("fixed", "broken", "unscored")}
@@ -42,16 +44,24 @@ def names_of(entry: dict[str, Any]) -> dict[str, Any]:
     return {key: entry[key] for key in ("benchmark", "candidate", "metric")} | facts
 
 
-def difference(pairing: Pairing, metric: str, *, spare_baseline: bool = False) -> Difference:
+def difference(
+    pairing: Pairing, metric: str, *, spare_baseline: bool = False, left_out: np.ndarray | None = None
+) -> Difference:
     """With `spare_baseline`, a sample that failed there is left out, and not taken for a wrong answer."""
     (_, candidate), benchmark = pairing.sides, pairing.benchmark
     entry = candidate.metrics(benchmark)[metric]
     found = Difference(names_of(entry))
     try:
         before, after = _measures(pairing, entry | found.names)
-        counts_there = before.is_scored & ~pairing.before.ills["failed"] if spare_baseline else before.is_scored
-        counts = counts_there[pairing.partners[pairing.paired]] & after.is_scored[pairing.paired]
-        positions, found.unscored = pairing.paired[counts], pairing.paired[~counts]
+        paired, partners = pairing.paired, pairing.partners[pairing.paired]
+        lacks_there, lacks_here = before.unanswered(before, after)[partners], after.unanswered(before, after)[paired]
+        found.unanswered = int((lacks_here & ~lacks_there).sum())
+        counts = before.is_scored[partners] & after.is_scored[paired] & ~lacks_there & ~lacks_here
+        if spare_baseline:
+            counts &= ~pairing.before.ills["failed"][partners]
+        if left_out is not None:
+            counts &= ~left_out[paired]
+        positions, found.unscored = paired[counts], paired[~counts]
         _require_same_scores(pairing, metric, before, after, positions)
         _fill_in(found, before, after, pairing.partners[positions], positions)
     except NotComparable as reason:
@@ -63,27 +73,22 @@ def _measures(pairing: Pairing, entry: dict[str, Any]) -> tuple[Measure, Measure
     (baseline, candidate), benchmark, metric = pairing.sides, pairing.benchmark, entry["metric"]
     if pairing.is_by_position:
         raise NotComparable("its samples are known by position only. Give the benchmark an `id`, and run both again")
+    for side, whose in ((candidate, "candidate"), (baseline, "baseline")):
+        if (counts := side.counts(benchmark))["failed"] == counts["expected"]:
+            raise NotComparable(f"all the {whose}'s rows failed")
     ties = None
     if not pairing.spans_versions and candidate.scorer(benchmark, metric).get("against") == baseline.candidate:
         # The judge has compared these two already, and the baseline would tie with itself.
         ties = np.full(len(pairing.before), 0.5)
     elif metric not in baseline.metrics(benchmark):
         raise NotComparable("the baseline has no such metric. Run it again with this scorer")
-    elif _scoring(baseline, benchmark, metric) != _scoring(candidate, benchmark, metric):
-        raise NotComparable("the scorer changed between the versions. Run the baseline again with this one")
+    elif has_other_scorer(baseline, candidate, benchmark, metric):
+        raise NotComparable(
+            "the scorer changed between the versions, so they were scored differently. Run the baseline again"
+        )
     return Measure(baseline, benchmark, entry, pairing.before, ties), Measure(
         candidate, benchmark, entry, pairing.after
     )
-
-
-def _scoring(side: Side, benchmark: str, metric: str) -> list[Any]:
-    """All that is recorded of how a metric was made. A default scorer is one with no options."""
-    scorer, definition = side.scorer(benchmark, metric), side.definition(benchmark)
-    candidates = side.manifest["resolved"]["candidates"]
-    judges = [candidates[scorer[key]] for key in ("candidate", "against") if key in scorer]
-    task = definition.get("use") if not scorer and isinstance(definition.get("use"), dict) else None
-    code = definition.get("scorer_code", {}).get(metric)
-    return [{"name": metric} | scorer, [each | {"engine": None} for each in judges], task, code]
 
 
 def _require_same_scores(pairing: Pairing, metric: str, before: Measure, after: Measure, positions: np.ndarray) -> None:

@@ -2,21 +2,38 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from prefect_evals.comparing.comparison import ILL_WORDS
+import numpy as np
+
 from prefect_evals.comparing.differences import Difference, difference, names_of
 from prefect_evals.comparing.evidence import Evidence, verdicts
 from prefect_evals.comparing.measures import Measure, NotComparable
+from prefect_evals.comparing.obstacles import blind_scorer, uneven_sides, untrusted_judge
 from prefect_evals.comparing.pairing import Pairing
 from prefect_evals.comparing.rules import Check, Rules
 from prefect_evals.comparing.samples import Reader
+from prefect_evals.comparing.scoring import has_edited_source, has_other_scorer
 from prefect_evals.comparing.sides import Side
 from prefect_evals.errors import InputError
 from prefect_evals.store.versions import Manifest
-from prefect_evals.wording.verdicts import overall_reason, reason_for
+from prefect_evals.wording.verdicts import changes_since_baseline, overall_reason, reason_for
 
 _ORDER = ("fail", "inconclusive", "pass")
+_NEEDS_RANGE = "and nothing shows that 0 is the worst score. Give the scorer a `range`"
+
+
+class Rescored(NamedTuple):
+    """A stored baseline, with the scores that this run gives its outputs."""
+
+    side: Side
+    """It has this run's samples in their order, and those that the baseline lacks have failed."""
+    hindrances: dict[tuple[str, str], str]
+    """By benchmark and metric, why it could not be scored again."""
+    faults: dict[str, str]
+    """By benchmark, the first error of a scorer on it."""
+    by_record: set[tuple[str, str]]
+    """The benchmarks and metrics whose scorers read the record, and so this run's."""
 
 
 @dataclass
@@ -43,75 +60,134 @@ class _Finding:
         return entry | {"reason": reason_for(entry)}
 
 
-def apply_gate(reader: Reader, rules: Rules, manifest: Manifest, limit: int | None) -> dict[str, Any]:
+def apply_gate(
+    reader: Reader, rules: Rules, manifest: Manifest, limit: int | None, rescored: Rescored | None
+) -> dict[str, Any]:
     name = rules.gate.baseline
-    baseline = rules.stored or (Side(manifest, name) if name and not rules.is_first else None)
+    baseline = rules.stored or (Side(manifest, name) if name and not rules.no_baseline else None)
+    margins = _Margins(reader, rules, baseline, rescored, limit)
     findings = [
-        *(_against(reader, rules, baseline, Side(manifest, check.candidate), check, limit) for check in rules.margins),
-        *(_alone(reader, rules, Side(manifest, check.candidate), check) for check in rules.floors),
+        *(margins.check(Side(manifest, check.candidate), check) for check in rules.margins),
+        *(_floor(reader, rules, Side(manifest, check.candidate), check) for check in rules.floors),
     ]
     if not manifest["complete"]:
         for finding in findings:
             finding.obstacle = "the run is incomplete. Run it again"
-    found = zip(findings, verdicts([each.p_values for each in findings]), strict=True)
+    found = zip(findings, verdicts([finding.p_values for finding in findings]), strict=True)
     entries = [finding.decided(verdict, rules.alpha) for finding, verdict in found]
-    verdict = min((each["verdict"] for each in entries), key=_ORDER.index)
-    remarks = [f"Note that {rules.dropped}"] if rules.dropped else []
-    if any(str(baseline) == str(Side(manifest, each.candidate)) for each in rules.margins):
+    comparisons, floors = entries[: len(rules.margins)], entries[len(rules.margins) :]
+    comparisons += [margins.missing(check).decided("inconclusive", rules.alpha) for check in rules.missing]
+    verdict = min((entry["verdict"] for entry in comparisons + floors), key=_ORDER.index)
+    remarks = changes_since_baseline(comparisons)
+    if any(str(baseline) == str(Side(manifest, check.candidate)) for check in rules.margins):
         remarks.append(f"{baseline} is the baseline already, and was compared with itself.")
     return {
         "verdict": verdict,
-        "reason": " ".join([overall_reason(verdict, entries, limit), *remarks]),
+        "reason": " ".join([overall_reason(verdict, comparisons + floors, limit), *remarks]),
         "baseline": baseline and str(baseline),
         "limited": limit is not None,
         "promoted": None,
-        "comparisons": entries[: len(rules.margins)],
-        "floors": entries[len(rules.margins) :],
+        "comparisons": comparisons,
+        "floors": floors,
     }
 
 
-def _against(
-    reader: Reader, rules: Rules, baseline: Side | None, side: Side, check: Check, limit: int | None
-) -> _Finding:
-    found = Difference(names_of(side.metrics(check.benchmark)[check.metric]))
-    if not baseline:
-        alias = str(rules.gate.baseline).partition("@")[2].partition(":")[0]
-        obstacle = f"there is no baseline yet. Make one with `prefect-evals promote {side.version} {alias}`"
-    elif check.benchmark not in baseline.benchmarks:
-        obstacle = "the baseline has no such benchmark. Run it again with this one"
-    else:
+@dataclass
+class _Margins:
+    """The checks against the baseline."""
+
+    reader: Reader
+    rules: Rules
+    baseline: Side | None
+    rescored: Rescored | None
+    limit: int | None
+
+    def check(self, side: Side, check: Check) -> _Finding:
+        metric = side.metrics(check.benchmark)[check.metric]
+        if not self.baseline:
+            return _undecided(metric, check, str(self.rules.no_baseline).replace("NAME@VERSION", side.version))
+        if check.benchmark not in self.baseline.benchmarks:
+            return _undecided(metric, check, "the baseline has no such benchmark. Run it again with this one")
         try:
-            pairing = Pairing(reader, baseline, side, check.benchmark)
-            found = difference(pairing, check.metric, spare_baseline=True)
-            obstacle = found.problem or next(_unevenness(pairing, found, rules.gate.max_uneven, limit), "")
+            return self._compare(Pairing(self.reader, self.baseline, side, check.benchmark), metric, check)
         except InputError as error:  # The version is published, and must get its record.
-            obstacle = str(error).rstrip(".")
-    bound = -check.bound if found.names["higher_is_better"] else check.bound
-    return _Finding(found.entry() | {"max_drop": check.bound}, found.evidence, bound, obstacle or None)
+            return _undecided(metric, check, str(error).rstrip("."))
+
+    def missing(self, check: Check) -> _Finding:
+        assert self.baseline
+        metric = self.baseline.metrics(check.benchmark)[check.metric] | {"candidate": check.candidate}
+        way_out = f"Restore it, or list {check.benchmark}.{check.metric} in `gate.ignore`"
+        return _undecided(metric, check, f"the baseline has it, and this run does not. {way_out}")
+
+    def _compare(self, stored: Pairing, metric: dict[str, Any], check: Check) -> _Finding:
+        place, rescored = (check.benchmark, check.metric), self.rescored
+        if rescored and place not in rescored.hindrances:
+            pairing = stored.scored_again(self.reader, rescored.side)
+            unsure = _by_another_record(stored, pairing, check.metric) if place in rescored.by_record else None
+            found = difference(pairing, check.metric, spare_baseline=True, left_out=unsure)
+        else:
+            pairing, found = stored, difference(stored, check.metric, spare_baseline=True)
+        # Where the limit cut the data, the run is not expected to have all of a stored baseline's samples.
+        deleted = len(stored.only_baseline) if self.limit is None or len(stored.after) < self.limit else 0
+        obstacle = next(self._obstacles(stored, pairing, found, metric, deleted), None)
+        if obstacle and rescored and (why := rescored.hindrances.get(place) or rescored.faults.get(check.benchmark)):
+            obstacle += f". Scoring the baseline again failed, as {why.rstrip('.')}"
+        changes = {"deleted": deleted, "changed": len(pairing.changed), "retargeted": pairing.retargeted}
+        entry = found.entry() | {"max_drop": check.bound, "rescored": pairing is not stored} | changes
+        return _Finding(entry, found.evidence, -check.bound if metric["higher_is_better"] else check.bound, obstacle)
+
+    def _obstacles(
+        self, stored: Pairing, pairing: Pairing, found: Difference, metric: dict[str, Any], deleted: int
+    ) -> Iterator[str]:
+        gate, benchmark, name = self.rules.gate, pairing.benchmark, metric["metric"]
+        yield from untrusted_judge(gate, metric)
+        if found.unanswered:
+            yield f"{found.unanswered} of the candidate's samples have no answer, {_NEEDS_RANGE}"
+        if found.problem:
+            yield found.problem
+        if pairing is stored and has_edited_source(*stored.sides, benchmark, name):
+            yield "the file of the scorer was edited between the versions. Run the baseline again"
+        if baselines := pairing.sides[0].metrics(benchmark).get(name):
+            yield from untrusted_judge(gate, baselines, " on the baseline")
+        yield from uneven_sides(gate, pairing, found, deleted)
+        if pairing is not stored and _has_other_scoring(stored, pairing, name):
+            yield from blind_scorer(gate, pairing, name)
 
 
-def _unevenness(pairing: Pairing, found: Difference, most: float, limit: int | None) -> Iterator[str]:
-    # Where the limit cut the data, the run is not expected to have all of a stored baseline's samples.
-    is_whole = limit is None or len(pairing.after) < limit
-    unpaired = len(pairing.only_candidate) + len(pairing.changed) + len(pairing.only_baseline) * is_whole
-    missing, paired = unpaired + len(found.unscored), len(pairing.paired)
-    if missing / (paired + unpaired) > most:
-        yield (
-            f"{missing} of {paired + unpaired} samples are missing, changed or without a score on one side. "
-            "`compare` lists them; run both on the same data"
-        )
-    for ill, (before, after) in pairing.ills.items():
-        if abs(before - after) / paired > most:
-            yield f"{before} of the baseline's {paired} samples {ILL_WORDS[ill]}, but {after} of the candidate's"
+def _undecided(metric: dict[str, Any], check: Check, obstacle: str) -> _Finding:
+    entry = Difference(names_of(metric)).entry() | {"max_drop": check.bound, "rescored": False}
+    return _Finding(entry | dict.fromkeys(("deleted", "changed", "retargeted"), 0), None, check.bound, obstacle)
 
 
-def _alone(reader: Reader, rules: Rules, side: Side, check: Check) -> _Finding:
+def _has_another_score(stored: Pairing, rescored: Pairing, metric: str) -> np.ndarray:
+    """For each sample, whether the baseline's score is now another than the one that it was published with."""
+    if metric not in stored.sides[0].metrics(stored.benchmark):
+        return np.ones(len(stored.after), bool)
+    then, now = stored.before.scores(metric)[stored.partners], rescored.before.scores(metric)
+    return ~np.isclose(then, now, rtol=1e-9, atol=1e-9, equal_nan=True)
+
+
+def _by_another_record(stored: Pairing, rescored: Pairing, metric: str) -> np.ndarray:
+    """A field that changed may describe the candidate's answer, and must not earn the baseline the same score."""
+    return stored.has_other_record & _has_another_score(stored, rescored, metric)
+
+
+def _has_other_scoring(stored: Pairing, rescored: Pairing, metric: str) -> bool:
+    is_recorded = (test(*stored.sides, stored.benchmark, metric) for test in (has_other_scorer, has_edited_source))
+    return any(is_recorded) or bool(_has_another_score(stored, rescored, metric)[rescored.paired].any())
+
+
+def _floor(reader: Reader, rules: Rules, side: Side, check: Check) -> _Finding:
     metric, samples = side.metrics(check.benchmark)[check.metric], reader.samples(side, check.benchmark)
     measure = Measure(side, check.benchmark, metric, samples)
     scored = int(measure.is_scored.sum())
     entry = names_of(metric) | {"value": metric["value"], "low": None, "high": None, "n": scored}
     entry["floor"] = check.bound
     try:
+        for obstacle in untrusted_judge(rules.gate, metric):
+            raise NotComparable(obstacle)
+        if unanswered := measure.unanswered(measure).sum():
+            raise NotComparable(f"{unanswered} samples have no answer, {_NEEDS_RANGE}")
         if metric["value"] is None:
             raise NotComparable("it has no value")
         if (unscored := len(samples) - scored) / len(samples) > rules.gate.max_uneven:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import sys
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,8 +11,7 @@ import numpy as np
 from prefect_evals.comparing.evidence import Evidence
 from prefect_evals.comparing.samples import Samples
 from prefect_evals.comparing.sides import Side
-from prefect_evals.jsontext import as_text, loads
-from prefect_evals.scoring.catalogue import read_scorer
+from prefect_evals.scoring.catalogue import SCORERS, read_scorer
 from prefect_evals.scoring.likelihoods import FORMULAS
 from prefect_evals.scoring.totals import BEST_VALUES, Pooled
 
@@ -60,6 +58,17 @@ class Measure:
         self.rises_with_rows = entry["higher_is_better"] or self._way in ("perplexity", "bits")
         self.scores = samples.scores(self._metric) if scores is None else scores
         self.is_scored = ~np.isnan(self.scores)
+        self._range = entry.get("range")
+
+    def unanswered(self, *sides: "Measure") -> np.ndarray:
+        """The samples with no answer whose 0 might flatter them, to judge by the scores that these sides have."""
+        scorer = self._side.scorer(self._benchmark, self._metric)
+        function = scorer["of"] if scorer.get("name") == "majority" else scorer
+        seen = np.concatenate([side.scores[side.is_scored] for side in sides])
+        zero_is_worst = self.rises_with_rows and len(seen) and seen.min() >= 0 and seen.max() > 0
+        if not function or function["name"] in SCORERS or self._range or zero_is_worst:
+            return np.zeros(len(self.scores), bool)
+        return self._samples.lacks_answer(self._metric)
 
     def clusters(self, positions: np.ndarray) -> Clusters:
         """Of these samples, which are in the order of their ids."""
@@ -67,10 +76,9 @@ class Measure:
             raise NotComparable("its task sums it up in a way of its own, so it has no interval")
         if not len(positions):
             raise NotComparable("no sample can be compared")
-        labels = np.arange(len(positions))
-        if column := self._side.definition(self._benchmark).get("cluster"):
-            names = (sys.intern(as_text(loads(rows[0][0])[column])) for rows in self._samples.values(["input"]))
-            labels = np.unique(np.fromiter(names, object)[positions], return_inverse=True)[1]
+        # Numbered as they first appear, so that the order of the data does not decide the bundles.
+        _, firsts, labels = np.unique(self._samples.cluster_labels[positions], return_index=True, return_inverse=True)
+        labels = np.argsort(np.argsort(firsts))[labels]
         size = len(positions) / int(labels.max() + 1)
         return Clusters(labels if self._way == "mean" else labels % _MOST_JACKKNIVES, size)
 
@@ -78,7 +86,7 @@ class Measure:
         if self._way != "mean":
             return self._by_jackknife(positions, clusters)
         scores = self.scores[positions]
-        scale = min(0.0, scores.min()), max(1.0, scores.max())
+        scale = (self._range[0], self._range[1]) if self._range else (min(0.0, scores.min()), max(1.0, scores.max()))
         return Shares(float(scores.mean()), np.bincount(clusters.labels, scores), scale)
 
     def alone(self) -> Evidence:

@@ -1,5 +1,6 @@
 """Pair two candidates' samples on one benchmark by id, and keep account of all that have no fair partner."""
 
+import copy
 import functools
 import pickle
 import sqlite3
@@ -15,6 +16,7 @@ from prefect_evals.calls.expected import without_nulls
 from prefect_evals.comparing.samples import Reader, Row, Samples
 from prefect_evals.comparing.sides import Side
 from prefect_evals.jsontext import loads
+from prefect_evals.prompts.expectations import Expectations
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.scoring.drift import Divergences
 from prefect_evals.spec import Benchmark
@@ -35,14 +37,33 @@ class Pairing:
         """For each sample, its position on the baseline's side."""
         self.has_same_answers = np.zeros(len(after), bool)
         """Known only between versions."""
+        self.has_other_record = np.zeros(len(after), bool)
         self._is_changed = np.zeros(len(after), bool)
+        self._has_other_target = np.zeros(len(after), bool)
         self._divergences = self._read_texts() if self.spans_versions else None
-        order, is_shared = after.by_id, self.partners != _NONE
+        self._is_shared = self.partners != _NONE
         is_taken = np.zeros(len(before), bool)
-        is_taken[self.partners[is_shared]] = True
+        is_taken[self.partners[self._is_shared]] = True
         self.only_baseline = sorted(before.names(np.flatnonzero(~is_taken)))
-        self.only_candidate, self.changed = (after.names(order[each[order]]) for each in (~is_shared, self._is_changed))
-        self.paired = order[(is_shared & ~self._is_changed)[order]]
+        self.only_candidate = after.names(after.by_id[~self._is_shared[after.by_id]])
+        self.retargeted = 0
+        """How many paired samples have another target than the baseline was published with."""
+        self._leave_out(self._is_changed | self._has_other_target)
+
+    def scored_again(self, reader: Reader, baseline: Side) -> "Pairing":
+        """With the baseline's scores by the candidate's scorers and targets, so that another target is no change."""
+        other = copy.copy(self)
+        other.is_by_position, other.spans_versions = self.is_by_position, False
+        other.sides, other.before = (baseline, self.sides[1]), reader.samples(baseline, self.benchmark)
+        other.partners = np.arange(len(self.after), dtype=np.int32)
+        other.retargeted = int((self._has_other_target & ~self._is_changed).sum())
+        other._leave_out(self._is_changed)
+        return other
+
+    def _leave_out(self, is_changed: np.ndarray) -> None:
+        order = self.after.by_id
+        self.changed = self.after.names(order[is_changed[order]])
+        self.paired = order[(self._is_shared & ~is_changed)[order]]
 
     @functools.cached_property
     def is_by_position(self) -> bool:
@@ -51,7 +72,7 @@ class Pairing:
         has_no_id = ["id" not in side.definition(self.benchmark) for side in self.sides]
         return self.spans_versions and any(map(all, zip(is_counted, has_no_id, strict=True)))
 
-    @functools.cached_property
+    @property
     def ills(self) -> dict[str, list[int]]:
         """On each side, how many paired samples have each."""
         sides = (self.before, self.partners[self.paired]), (self.after, self.paired)
@@ -68,11 +89,12 @@ class Pairing:
         pairs = zip(self._partners_rows(), self.after.values(Row._fields), strict=True)
         for position, pair in enumerate(pairs):
             old, new = ([*map(Row._make, rows)] for rows in pair)
-            if old and self.spans_versions and self._has_changed(old[0], new[0]):
-                self._is_changed[position] = True
-            elif old:
+            if old and self.spans_versions:
+                self.has_other_record[position] = old[0].input != new[0].input
+                self._is_changed[position], self._has_other_target[position] = self._changes(old[0], new[0])
+            if old and not self._is_changed[position]:
                 self.has_same_answers[position] = bool(answers := _answers(old)) and answers == _answers(new)
-                for theirs, own in zip(old, new, strict=False):
+                for theirs, own in () if self._has_other_target[position] else zip(old, new, strict=False):
                     divergences.add(theirs.said, own.said)
         return divergences
 
@@ -88,21 +110,23 @@ class Pairing:
                 found = scratch.execute("SELECT rows FROM samples WHERE position = ?", (int(partner),)).fetchone()
                 yield pickle.loads(found[0]) if found else []
 
-    def _has_changed(self, old: Row, new: Row) -> bool:
-        if old.target != new.target and None not in (old.target, new.target):
-            return True
+    def _changes(self, old: Row, new: Row) -> tuple[bool, bool]:
+        """Whether it asks something else, and whether it expects something else."""
+        has_other_target = old.target != new.target and None not in (old.target, new.target)
         if old.input == new.input:
-            return False
+            return False, has_other_target
         first, second = loads(old.input), loads(new.input)
         tools = [side.definition(self.benchmark).get("tools", {}) for side in self.sides]
-        for key in ("column", "expected"):
-            if without_nulls(first.get(tools[0].get(key))) != without_nulls(second.get(tools[1].get(key))):
-                return True
+        has_other_tools, has_other_calls = (
+            without_nulls(first.get(tools[0].get(key))) != without_nulls(second.get(tools[1].get(key)))
+            for key in ("column", "expected")
+        )
         asked = [(sampler.asked(first), sampler.asked(second)) for sampler in self._samplers]
         if any(map(any, asked)):
-            return any(one != other for one, other in asked)
-        # With no prompt, any field but the answers may be the question.
-        return any(first[name] != second[name] for name in (first.keys() & second.keys()) - self._answer_columns)
+            is_changed = any(one != other for one, other in asked)
+        else:  # With no prompt, any field but the answers and the target may be the question.
+            is_changed = any(first[name] != second[name] for name in (first.keys() & second.keys()) - self._not_asked)
+        return is_changed or has_other_tools, has_other_target or has_other_calls
 
     @functools.cached_property
     def _samplers(self) -> list[Sampler]:
@@ -110,8 +134,14 @@ class Pairing:
         return [Sampler(Benchmark.model_construct(None, **each), 0) for each in keys[: 1 + (keys[0] != keys[1])]]
 
     @functools.cached_property
-    def _answer_columns(self) -> set[str | None]:
-        return {each.get("column") for side in self.sides for each in side.manifest["resolved"]["candidates"].values()}
+    def _not_asked(self) -> set[str | None]:
+        answers = {
+            each.get("column") for side in self.sides for each in side.manifest["resolved"]["candidates"].values()
+        }
+        targets = [
+            Benchmark.model_construct(target=side.definition(self.benchmark).get("target")) for side in self.sides
+        ]
+        return answers.union(*(Expectations(target).field_names for target in targets))
 
 
 def _partners(before: Samples, after: Samples) -> np.ndarray:

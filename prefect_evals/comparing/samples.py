@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 
 from prefect_evals.calls.transcript import all_it_said
 from prefect_evals.comparing.sides import Side
+from prefect_evals.prompts.copies import Asked, cluster_labels
 from prefect_evals.scoring.metrics import CUT_OFF
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import download_row_file
@@ -36,8 +37,8 @@ class Row(NamedTuple):
 class Samples:
     """In the order of the data, in which a sample's repeats follow each other."""
 
-    def __init__(self, tables: Callable[[Sequence[str]], Iterator[pa.Table]]) -> None:
-        self._tables = tables
+    def __init__(self, tables: Callable[[Sequence[str]], Iterator[pa.Table]], definition: dict[str, Any]) -> None:
+        self._tables, self._definition = tables, definition
         ids, firsts, ills = [], [], []
         for table in tables(["sample_id", "repeat", "finish_reason", "truncated"]):
             firsts.append(is_first := table["repeat"].to_numpy() == 0)
@@ -63,19 +64,36 @@ class Samples:
 
     def scores(self, metric: str) -> np.ndarray:
         """Each one's mean over its repeats, or NaN."""
-        rows = np.concatenate(
-            [pc.struct_field(each["scores"], [metric]).to_numpy() for each in self._tables(["scores"])]
-        )
+        rows = self._row_scores(metric)
         if len(rows) == len(self):
             return rows
         ends = itertools.pairwise(itertools.chain(self._starts, [len(rows)]))
         known = ([score for score in rows[start:end].tolist() if not math.isnan(score)] for start, end in ends)
         return np.fromiter((math.fsum(each) / len(each) if each else math.nan for each in known), float, len(self))
 
+    def lacks_answer(self, metric: str) -> np.ndarray:
+        """Which have a row in which the scorer found no answer, and which got 0 or no score for that."""
+        nothing = [
+            pc.struct_field(each["extracted"], [metric]).is_null().to_numpy() for each in self._tables(["extracted"])
+        ]
+        return np.logical_or.reduceat(
+            np.concatenate(nothing) & (np.nan_to_num(self._row_scores(metric)) == 0), self._starts
+        )
+
+    @functools.cached_property
+    def cluster_labels(self) -> np.ndarray:
+        return cluster_labels(self._definition, (Asked(*rows[0]) for rows in self.values(Asked._fields)))
+
+    def _row_scores(self, metric: str) -> np.ndarray:
+        return np.concatenate(
+            [pc.struct_field(each["scores"], [metric]).to_numpy() for each in self._tables(["scores"])]
+        )
+
     def values(self, columns: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
         """Read anew: each sample's rows."""
-        tables = self._tables(["sample_id", *columns])
-        rows = (row for table in tables for row in zip(*(each.to_pylist() for each in table.columns), strict=True))
+        names = ["sample_id", *columns]
+        tables = self._tables(list(dict.fromkeys(names)))
+        rows = (row for table in tables for row in zip(*(table[name].to_pylist() for name in names), strict=True))
         return ([row[1:] for row in repeats] for _, repeats in itertools.groupby(rows, lambda row: row[0]))
 
 
@@ -85,7 +103,11 @@ class Reader:
     def __init__(self, store: Store, folder: Path) -> None:
         self.store, self._folder = store, folder
         self._copies: dict[str, list[Path]] = {}
-        self.samples = functools.lru_cache(maxsize=2)(self._samples)
+        self.samples = functools.lru_cache(maxsize=3)(self._samples)
+
+    def adopt(self, side: Side, files: list[Path]) -> None:
+        """Rows that are in no stored version."""
+        self._copies[side.version] = files
 
     def rows(self, side: Side, benchmark: str, columns: Sequence[str], ids: Sequence[str]) -> Iterator[dict[str, Any]]:
         wanted = pa.array(ids, pa.string())
@@ -93,7 +115,7 @@ class Reader:
             yield from table.filter(pc.is_in(table["sample_id"], wanted)).to_pylist()
 
     def _samples(self, side: Side, benchmark: str) -> Samples:
-        return Samples(functools.partial(self._tables, side, benchmark))
+        return Samples(functools.partial(self._tables, side, benchmark), side.definition(benchmark))
 
     def _tables(self, side: Side, benchmark: str, columns: Sequence[str]) -> Iterator[pa.Table]:
         """A column that the version lacks is null."""

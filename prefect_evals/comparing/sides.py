@@ -28,6 +28,10 @@ class Side:
     def benchmarks(self) -> list[str]:
         return [each["benchmark"] for each in self.manifest["rows"] if each["candidate"] == self.candidate]
 
+    def counts(self, benchmark: str) -> dict[str, Any]:
+        own = (benchmark, self.candidate)
+        return dict(next(each for each in self.manifest["rows"] if (each["benchmark"], each["candidate"]) == own))
+
     def row_numbers(self, benchmark: str) -> range:
         """A version's rows are in the order of its manifest's counts."""
         counts = self.manifest["rows"]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
+from prefect_evals.data.headers import Named
 from prefect_evals.errors import InputError
 from prefect_evals.jsontext import storable
 
@@ -26,6 +27,7 @@ class File(NamedTuple):
     open: Callable[[], IO[bytes]]
     encoding: str | None = None
     sheet: str | None = None
+    named: Named = Named()
 
     def lines(self, newline: str | None = "") -> Iterator[str]:
         with self._text(newline) as text:

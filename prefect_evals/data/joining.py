@@ -3,17 +3,18 @@
 import posixpath
 from collections.abc import Iterator
 
+from prefect_evals.data.headers import Named
 from prefect_evals.data.sources import Record, find_files, read_records, source_of
 from prefect_evals.jsontext import as_text
 from prefect_evals.locations import without_query
 from prefect_evals.spec import Benchmark
 
 
-def records_of(benchmark: Benchmark) -> Iterator[Record]:
+def records_of(benchmark: Benchmark, named: Named) -> Iterator[Record]:
     if (tools := benchmark.tools) and tools.expected_in:
         keys = benchmark.encoding, benchmark.sheet
         return with_expected(str(benchmark.data), tools.expected_in, str(benchmark.id), str(tools.expected), *keys)
-    return read_records(*source_of(benchmark))
+    return read_records(*source_of(benchmark), named)
 
 
 def with_expected(

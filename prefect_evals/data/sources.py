@@ -11,6 +11,7 @@ from fsspec.utils import infer_compression
 
 from prefect_evals.data.files import Fields, File, Records
 from prefect_evals.data.formats import READERS, Reader, read_batches, read_parquet
+from prefect_evals.data.headers import Named, Respeller
 from prefect_evals.data.workbooks import read_workbook
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.locations import filesystem, is_http, matching_files, plain_location, redact, without_query
@@ -65,7 +66,7 @@ def describe_source(source: str | HubData) -> str:
 def _explaining_faults(source: str | HubData) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:  # File systems, decompressors, Arrow and the Hub each raise their own.
         problem = f"{type(error).__name__}: {error}"
@@ -75,14 +76,16 @@ def _explaining_faults(source: str | HubData) -> Iterator[None]:
         raise InputError(redact(f"Cannot read {describe_source(source)} ({problem}). {advice}")) from None
 
 
-def read_records(source: str | HubData, encoding: str | None = None, sheet: str | None = None) -> Iterator[Record]:
+def read_records(
+    source: str | HubData, encoding: str | None = None, sheet: str | None = None, named: Named | None = None
+) -> Iterator[Record]:
     """Yield every record in order. A source with none is refused."""
-    empty = True
+    empty, respeller = True, Respeller(named := named or Named())
     with _explaining_faults(source):
-        keys = encoding, sheet
+        keys = encoding, sheet, named
         for place, fields in _read_hub(source, *keys) if isinstance(source, HubData) else _read_files(source, *keys):
             empty = False
-            yield Record(place, fields)
+            yield Record(place, respeller.respelled(place, fields))
     if empty:
         raise InputError(f"{describe_source(source)} holds no records. Check the file, or name another.")
 
@@ -106,11 +109,11 @@ def _refuse_keys(name: str, *, encoding: str | None = None, sheet: str | None = 
         raise InputError(f"`sheet` has no use for {redact(name)}, which is no workbook. Remove it.")
 
 
-def _read_files(pattern: str, encoding: str | None, sheet: str | None) -> Records:
+def _read_files(pattern: str, encoding: str | None, sheet: str | None, named: Named) -> Records:
     for location in find_files(pattern):
         fs, path = filesystem(location)
         if _reader_for(location) and (is_http(location) or not fs.isdir(path)):
-            yield from _read_file(location, encoding, sheet)
+            yield from _read_file(location, encoding, sheet, named)
         elif without_query(location).lower().endswith(_OTHER_WORKBOOKS):
             raise InputError(f"Cannot read {redact(location)}, a workbook of another kind. Save it as .xlsx or .csv.")
         elif fs.exists(f"{path}/state.json"):
@@ -138,7 +141,7 @@ def _reader_for(location: str) -> Reader | None:
     return READERS.get(posixpath.splitext(stem)[1])
 
 
-def _read_file(location: str, encoding: str | None, sheet: str | None) -> Records:
+def _read_file(location: str, encoding: str | None, sheet: str | None, named: Named) -> Records:
     fs, path = filesystem(location)
     name = posixpath.basename(without_query(location))
     reader = _reader_for(location)
@@ -154,10 +157,10 @@ def _read_file(location: str, encoding: str | None, sheet: str | None) -> Record
     def opener() -> IO[bytes]:
         return decompress(fs.open(path, "rb") if download is None else io.BytesIO(download), mode="rb")
 
-    return reader(File(name, opener, encoding, sheet))
+    return reader(File(name, opener, encoding, sheet, named))
 
 
-def _read_hub(source: HubData, encoding: str | None, sheet: str | None) -> Records:
+def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: Named) -> Records:
     import datasets
 
     builder = datasets.load_dataset_builder(source.hub, source.config, revision=source.revision)
@@ -173,7 +176,7 @@ def _read_hub(source: HubData, encoding: str | None, sheet: str | None) -> Recor
     )
     if builder.name in ("csv", "json") and not (has_own_layout or has_own_dialect) and all(map(_reader_for, files)):
         for location in files:
-            yield from _read_file(location, encoding or card.encoding, sheet)
+            yield from _read_file(location, encoding or card.encoding, sheet, named)
         return
     _refuse_keys(source.hub, encoding=encoding, sheet=sheet)
     if has_own_dialect and not (has_own_layout or card.features or card.converters):

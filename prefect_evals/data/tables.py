@@ -4,16 +4,18 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from prefect_evals.data.files import LARGEST_RECORD, File, Records, too_large
+from prefect_evals.data.headers import MOST_TITLE_LINES, note_a_title
 from prefect_evals.errors import InputError
 
 Rows = Iterator[tuple[str, list[str]]]
 """The place and the cells of each row that is not blank."""
 
 _LARGEST_CELL = 2**31 - 1
+_LONGEST_HEADER = 100_000
 _NO_TITLE = "remove any title above the header or note below the rows"
 
 
@@ -71,9 +73,28 @@ def _rows(lines: Iterable[str], name: str, **dialect: Any) -> Rows:
         raise InputError(f"{name}, line {start}: misplaced quote ({error}). {advice}") from None
 
 
-def _header_line(file: File) -> str:
+def _below_any_title(file: File) -> Callable[[], Iterator[str]]:
+    """A title's lines are read as blank, so that the others keep their numbers."""
+
+    def cells_in(line: str) -> Iterator[str]:
+        """By any separator, since the header will tell which it is."""
+        for separator in ",;\t":
+            yield from (cell.strip().strip('"') for cell in line[:_LONGEST_HEADER].split(separator))
+
+    named, title = file.named, 0
+    has_its_header = not (named.fields or named.alternatives) or named.are_in(
+        cells_in(header := _header_line(file.lines()))
+    )
+    if not (has_its_header or header.lower().startswith("sep=")):
+        first = itertools.islice(file.lines(), MOST_TITLE_LINES)
+        if title := named.header_among([list(cells_in(line)) for line in first]):
+            note_a_title(f"{file.name}, line {title + 1}")
+    return lambda: itertools.chain(["\n"] * title, itertools.islice(file.lines(), title, None))
+
+
+def _header_line(all_lines: Iterator[str]) -> str:
     """With all its lines, where a column's name has several."""
-    lines = itertools.dropwhile(lambda line: re.fullmatch(r'(?:[\s,;]|""(?!"))*+', line), file.lines())
+    lines = itertools.dropwhile(lambda line: re.fullmatch(r'(?:[\s,;]|""(?!"))*+', line), all_lines)
     header = next(lines, "")
     if re.search(r'(?:^|[,;\t])"(?:[^"]|"")*+$', header) and header.count('"') % 2:
         for line in itertools.islice(lines, 100):
@@ -84,8 +105,8 @@ def _header_line(file: File) -> str:
 
 
 def read_csv(file: File) -> Records:
-    lines = file.lines()
-    header = _header_line(file)
+    read = _below_any_title(file)
+    lines, header = read(), _header_line(read())
     unquoted = '""'.join(header.rstrip().split('"')[::2])
     if header.lower().startswith("sep=") and len(header.rstrip("\r\n")) == 5:  # Excel's way to name the separator
         separator = header[4]
@@ -98,7 +119,7 @@ def read_csv(file: File) -> Records:
 
 
 def read_tsv(file: File) -> Records:
-    header = _header_line(file)
+    header = _header_line((read := _below_any_title(file))())
     if "\t" not in header and re.search("[,;]", header):
         raise InputError(
             f"{file.name}: its header has no tab. If commas or semicolons separate it, rename it to .csv. If it has a "
@@ -106,9 +127,9 @@ def read_tsv(file: File) -> Records:
         )
     # Spreadsheets and pandas quote cells as in CSV. To other writers a quote is text, and shows by breaking that rule.
     try:
-        for _ in _rows(file.lines(), file.name, delimiter="\t"):
+        for _ in _rows(read(), file.name, delimiter="\t"):
             pass
         quoting: int = csv.QUOTE_MINIMAL
     except InputError:
         quoting = csv.QUOTE_NONE
-    return records_in(_rows(file.lines(), file.name, delimiter="\t", quoting=quoting))
+    return records_in(_rows(read(), file.name, delimiter="\t", quoting=quoting))

@@ -1,5 +1,6 @@
 """An Excel workbook's sheet, as the rows that its CSV would hold."""
 
+import itertools
 import re
 import warnings
 import zipfile
@@ -9,6 +10,7 @@ from typing import Any
 
 from prefect_evals.data.cells import text_of
 from prefect_evals.data.files import LARGEST_RECORD, File, Records, too_large
+from prefect_evals.data.headers import MOST_TITLE_LINES, note_a_title
 from prefect_evals.data.tables import Rows, records_in
 from prefect_evals.errors import InputError, suggest
 
@@ -18,7 +20,11 @@ _TIGHTEST_PACKING = 100
 
 def read_workbook(file: File) -> Records:
     with ExitStack() as stack:
-        yield from records_in(_Workbook(file, stack).rows(), is_sheet=True)
+        rows = _Workbook(file, stack).rows()
+        first = list(itertools.islice(rows, MOST_TITLE_LINES))
+        if header := file.named.header_among([cells for _, cells in first]):
+            note_a_title(first[header][0])
+        yield from records_in(itertools.chain(first[header:], rows), is_sheet=True)
 
 
 class _Workbook:

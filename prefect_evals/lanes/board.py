@@ -45,6 +45,7 @@ class Job(BaseModel):
     shards: list[Shard] = Field(default_factory=list)
     setups: dict[str, Setup] = Field(default_factory=dict)
     is_fresh: bool = False
+    engine_timeout: float | None = None
     timeouts: Timeouts = Field(default_factory=current_timeouts)
     release: str = RELEASE
 

@@ -17,6 +17,7 @@ from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.lanes.backlog import Backlog
 from prefect_evals.lanes.board import COMPLETE, Board, Job, Report
 from prefect_evals.lanes.conversations import Conversations
+from prefect_evals.lanes.stalls import Stall
 from prefect_evals.lanes.suspects import Suspects
 from prefect_evals.lanes.timing import IDLE, TOOLS, Stopwatch
 from prefect_evals.models.model import require_unchanged
@@ -196,7 +197,9 @@ class Lane:
     def _converse(self, child: Child) -> None:
         shards = self._shards()
         self._saved_at = time.monotonic()
-        while "result" not in (message := child.receive(timeout=1)):
+        # A server's calls have their own `timeout` and `patience`.
+        stall = Stall(None if self._first.engine.options.is_server else self._job.engine_timeout)
+        while "result" not in (message := stall.receive(child)):
             if "wants" in message:
                 child.send(next(shards, None))
             elif "phase" in message:

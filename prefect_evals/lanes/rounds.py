@@ -80,6 +80,7 @@ def job_for(plan: Plan, candidates: list[str], kind: Kind) -> Job:
         extent=plan.extent(candidates[0]),
         setups=plan.setups,
         is_fresh=plan.is_fresh,
+        engine_timeout=plan.spec.engine_timeout,
     )
 
 
@@ -112,7 +113,7 @@ def _collect(plan: Plan, board: Board, generators: list[str]) -> None:
     with open_ledger(plan.ledger) as ledger:
         for generator in generators:
             for source in (board.files, Store(plan.store)):
-                for answers in read_new_answers(source, generator, ledger, keys_first=False):
+                for answers in read_new_answers(source, generator, ledger):
                     ledger.add_answers(answers, fresh=True)
         for failures in board.failures():
             ledger.add_failures(failures)

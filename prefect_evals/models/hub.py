@@ -60,7 +60,9 @@ def _list(repository: str, revision: str | None) -> Listing:
         if _COMMIT.fullmatch(revision or "") and (main := _list(repository, None)).commit == revision:
             return main
         raise
-    return Listing(str(info.sha), {file.rfilename: file.lfs and file.lfs.sha256 for file in info.siblings or ()})
+    return Listing(
+        str(info.sha), {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
+    )
 
 
 def _download(repository: str, listing: Listing, kinds: Kinds, *, offline: bool = False) -> Folder:

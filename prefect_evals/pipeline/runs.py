@@ -5,10 +5,12 @@ import functools
 import logging
 from typing import Any
 
-from prefect_evals.comparing.rules import doubts_about_gate, rules_of
+from prefect_evals.comparing.doubts import doubts_about_gate
+from prefect_evals.comparing.rules import rules_of
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.pipeline.stages import Run, answer_missing, build_engines, planned, replanning_once
 from prefect_evals.publishing.publisher import Summary, publish
+from prefect_evals.publishing.rescoring import start_rescoring
 from prefect_evals.spec import Spec
 
 logger = logging.getLogger(__name__)
@@ -29,16 +31,15 @@ def run_evaluation(
 
             timing = answer_missing(run, plan)
 
-            # Judges and drift read the answers of the first pass.
+            # Judges and drift read the answers of the first pass, and judges a stored baseline's too.
+            rescoring = start_rescoring(plan, rules)
             if plan.has_second_pass:
                 plan.add_second_pass()
                 timing += [lane | {"second_pass": True} for lane in answer_missing(run, plan)]
 
-            # Scores, the version, the gate, the report and the run's record.
-            publication = functools.partial(publish, plan, rules, started, timing, run.hooks.run_id)
-            summary = run.hooks.run_publication(plan, publication)
-            plan.finish(is_complete=summary["complete"])
-        return summary
+            # Scores, the version, the gate, the report, the run's record and a promotion.
+            publication = functools.partial(publish, plan, rules, rescoring, started, timing, run.hooks.run_id)
+            return run.hooks.run_publication(plan, publication)
 
     with hooks.open_sites(spec, store) as sites:
         return replanning_once(stages, Run(spec, store, limit, fresh, hooks, sites))

@@ -14,7 +14,9 @@ from prefect_evals.lanes.rounds import Timing, generate_missing, groups_with_wor
 from prefect_evals.lanes.sites import Sites
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.planning.planner import Plan, Route, make_plan, scratch_folder
+from prefect_evals.publishing.manifests import keys_used
 from prefect_evals.spec import Spec
+from prefect_evals.store.leases import Uses, leasing
 from prefect_evals.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -48,11 +50,13 @@ def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
     """Make the rows and requests, and find those that the store can answer. The plan lasts as long as the block."""
     may_recall = run.trusts_descriptions and not run.fresh
     describe = functools.partial(describe_at, run.sites, run.store, may_recall=may_recall)
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, leasing(Store(run.store)) as narrow_lease:
 
         def work() -> Plan:
             plan = make_plan(run.spec, run.store, run.limit, scratch, fresh=run.fresh, route=route, describe=describe)
             Store(run.store).prepare_for_writing()
+            baseline = run.spec.gate and run.spec.gate.baseline
+            narrow_lease(Uses(references=[run.spec.name, *([baseline] if baseline else [])], **keys_used(plan)))
             return plan
 
         yield run.hooks.run_stage("plan", work)

@@ -5,10 +5,14 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from prefect_evals.planning.ledger import Ledger
-from prefect_evals.scoring.base import Case, Expected
+from prefect_evals.prompts.copies import cluster_labels
+from prefect_evals.scoring.base import Case, Expected, Verdict
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.likelihoods import likeliest
+from prefect_evals.scoring.metrics import CUT_OFF
 from prefect_evals.spec import Candidate, Spec
 
 
@@ -33,15 +37,25 @@ def samples_of(spec: Spec, ledger: Ledger, benchmark: str, candidate: str) -> It
             case.repeats = [each.case.answer for each in sample]
             case.verdicts = {
                 judge.metric_name: [
-                    (reply and (_after_reasoning(reply, prompt, spec.candidates[judge.candidate]) or ""), error)
+                    Verdict(
+                        _after_reasoning(reply or "", prompt, spec.candidates[judge.candidate]),
+                        error,
+                        ending in CUT_OFF,
+                        prompt,
+                    )
                     for order in (0, 1)
-                    for prompt, reply, error in ledger.outcome(
+                    for prompt, reply, ending, error in ledger.outcome(
                         verdicts_name(benchmark, candidate, judge, order), judge.candidate, position, row["repeat"]
                     )
                 ]
                 for judge in spec.benchmarks[benchmark].judges
             }
         yield sample
+
+
+def clusters_of(spec: Spec, ledger: Ledger, benchmark: str, candidate: str) -> np.ndarray:
+    """For each sample, the position of the first of those with which it is one piece of evidence."""
+    return cluster_labels(spec.benchmarks[benchmark].model_dump(exclude_none=True), ledger.asked(benchmark, candidate))
 
 
 def output_of(row: dict[str, Any]) -> str | None:
@@ -61,6 +75,8 @@ def _seen(row: dict[str, Any], position: int, candidate: Candidate) -> Seen:
         answer = _after_reasoning(row["output"] or "", row["prompt"], candidate)
     else:
         answer = row["output"] or ""
+    if row.pop("only_reasoned"):
+        answer = None
     case = Case(
         answer or "", expected, row["input"], position, values or (), greedy or (), transcript=row["transcript"]
     )

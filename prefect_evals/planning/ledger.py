@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from prefect_evals.data.sources import Record
 from prefect_evals.jsontext import dumps, loads, storable
+from prefect_evals.prompts.copies import Asked
 from prefect_evals.worker.protocol import Answer, Extent, Request
 
 _TABLES = """
@@ -23,14 +24,16 @@ CREATE TABLE IF NOT EXISTS identities (benchmark, identity, place, count, PRIMAR
 CREATE TABLE IF NOT EXISTS samples (benchmark, position, id, place, input, PRIMARY KEY (benchmark, position));
 CREATE TABLE IF NOT EXISTS rows (
     benchmark, candidate, position, repeat, target, prompt, prompt_tokens, truncated, key, output, error, expected,
-    PRIMARY KEY (benchmark, candidate, position, repeat)
+    finish_reason, likelihoods, transcript, PRIMARY KEY (benchmark, candidate, position, repeat)
 );
 CREATE TABLE IF NOT EXISTS requests (key PRIMARY KEY, generator, tokens, settings);
 CREATE TABLE IF NOT EXISTS outcomes (
     key PRIMARY KEY, fresh, output, finish_reason, stop, prompt_tokens, output_tokens, logprobs, error, likelihoods,
-    transcript
+    transcript, only_reasoned
 );
 CREATE TABLE IF NOT EXISTS stored (key PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS disputed (key PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS batches_damaged (path PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS batches_read (uri PRIMARY KEY);
 CREATE INDEX IF NOT EXISTS requests_by_generator ON requests (generator);
 """
@@ -54,6 +57,10 @@ class PlannedRow(NamedTuple):
     error: str | None = None
     expected: str | None = None
     """As JSON, where it is more than the target."""
+    finish_reason: str | None = None
+    """This and the rest come with an `output` from a stored version."""
+    likelihoods: str | None = None
+    transcript: str | None = None
 
 
 class PackedRequest(NamedTuple):
@@ -108,13 +115,28 @@ class Ledger:
         for sample_id, place, fields in self._sql(select, (benchmark,)):
             yield sample_id, Record(place, loads(fields))
 
-    def count_samples(self, benchmark: str) -> int:
-        return int(self._sql("SELECT count(*) FROM samples WHERE benchmark = ?", (benchmark,)).fetchone()[0])
-
     def add_row(self, benchmark: str, candidate: str, position: int, repeat: int, row: PlannedRow) -> None:
         values = [storable(value) if isinstance(value, str) else value for value in row]
         identity = (benchmark, candidate, position, repeat)
-        self._write("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*identity, *values))
+        self._write("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*identity, *values))
+
+    def fail_other_samples(self, benchmark: str, candidate: str, error: str) -> None:
+        """Those on which the candidate has no row."""
+        insert = """INSERT OR IGNORE INTO rows (benchmark, candidate, position, repeat, error)
+                    SELECT benchmark, ?, position, 0, ? FROM samples WHERE benchmark = ?"""
+        self._write(insert, (candidate, error, benchmark))
+
+    def expectation(self, benchmark: str, candidate: str, sample_id: str) -> list[tuple[int, str | None, str | None]]:
+        """The position of the sample with this id, if any, and the `target` and `expected` of its row."""
+        self._write("CREATE INDEX IF NOT EXISTS samples_by_id ON samples (benchmark, id)")
+        select = """SELECT position, target, expected FROM samples CROSS JOIN rows USING (benchmark, position)
+                    WHERE (benchmark, id, candidate, repeat) = (?, ?, ?, 0)"""
+        return self._sql(select, (benchmark, sample_id, candidate)).fetchall()
+
+    def asked(self, benchmark: str, candidate: str) -> Iterator[Asked]:
+        select = """SELECT input, prompt, target FROM rows JOIN samples USING (benchmark, position)
+                    WHERE (benchmark, candidate, repeat) = (?, ?, 0) ORDER BY position"""
+        return map(Asked._make, self._sql(select, (benchmark, candidate)))
 
     def add_request(self, generator: str, request: Request) -> None:
         """Equal requests share a key, so they are generated once."""
@@ -128,14 +150,28 @@ class Ledger:
         select = "SELECT 1 FROM json_each(?) AS stored CROSS JOIN requests ON requests.key = stored.value LIMIT 1"
         return self._sql(select, (json.dumps(keys),)).fetchone() is not None
 
-    def add_answers(self, answers: Iterable[Answer], *, fresh: bool) -> None:
-        self._sql_many(
-            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ? FROM requests WHERE key = ?",
+    def add_answers(self, answers: list[Answer], *, fresh: bool) -> None:
+        """Of several answers to one request, the first stays."""
+        added = self._sql_many(
+            "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?, ? FROM requests WHERE key = ?",
             (
                 (fresh, a.text, a.finish_reason, a.stop, a.counted_prompt, a.output_tokens, *_details(a), a.key)
                 for a in answers
             ),
         )
+        if added.rowcount < len(answers):
+            self._sql_many(
+                "INSERT OR IGNORE INTO disputed SELECT key FROM outcomes WHERE key = ? AND output != ?",
+                ((answer.key, answer.text) for answer in answers),
+            )
+
+    def count_disputed(self) -> int:
+        """The requests to which the store has several answers that differ."""
+        return int(self._sql("SELECT count(*) FROM disputed WHERE key NOT IN stored").fetchone()[0])
+
+    def answered_requests(self) -> Iterator[tuple[str, str]]:
+        """The generator and the key of each."""
+        return self._sql("SELECT generator, key FROM requests JOIN outcomes USING (key) WHERE error IS NULL")
 
     def mark_stored(self, answers: Iterable[Answer]) -> None:
         """For a fresh run, which generates these again but must not give the store a second answer."""
@@ -146,6 +182,12 @@ class Ledger:
 
     def mark_read(self, batch: str) -> None:
         self._sql("INSERT INTO batches_read VALUES (?)", (storable(batch),))
+
+    def mark_damaged(self, path: str) -> None:
+        self._sql("INSERT OR IGNORE INTO batches_damaged VALUES (?)", (path,))
+
+    def damaged_batches(self) -> list[str]:
+        return [path for (path,) in self._sql("SELECT path FROM batches_damaged")]
 
     def forget_reads(self) -> None:
         """For new requests, whose answers may lie in batches that were passed over."""
@@ -205,16 +247,17 @@ class Ledger:
         ).fetchone()
         return {"generated": generated, "missing": missing, "reused": asked - generated - missing, "failed": failed}
 
-    def outcome(self, *identity: str | int) -> list[tuple[str | None, str | None, str | None]]:
-        """The prompt, output and error of the row with this benchmark, candidate, position and repeat, if any."""
-        select = """SELECT prompt, o.output, coalesce(r.error, o.error) FROM rows r LEFT JOIN outcomes o USING (key)
+    def outcome(self, *identity: str | int) -> list[tuple[str | None, str | None, str | None, str | None]]:
+        """The prompt, output, finish reason and error of the row with this identity, if any."""
+        select = """SELECT prompt, o.output, o.finish_reason, coalesce(r.error, o.error)
+                    FROM rows r LEFT JOIN outcomes o USING (key)
                     WHERE (benchmark, candidate, position, repeat) = (?, ?, ?, ?)"""
         return self._sql(select, identity).fetchall()
 
     def odds(self, *identity: str | int) -> tuple[float, int, int] | None:
         """Of the texts that such a row scored: their log-likelihood, their tokens, and how many were likeliest."""
-        select = """SELECT likelihoods, output_tokens FROM rows JOIN outcomes USING (key)
-                    WHERE (benchmark, candidate, position, repeat) = (?, ?, ?, ?) AND likelihoods IS NOT NULL"""
+        select = """SELECT o.likelihoods, output_tokens FROM rows JOIN outcomes o USING (key)
+                    WHERE (benchmark, candidate, position, repeat) = (?, ?, ?, ?) AND o.likelihoods IS NOT NULL"""
         for likelihoods, tokens in self._sql(select, identity).fetchall():
             sums, _, top_tokens = json.loads(likelihoods)
             if top_tokens is not None:
@@ -226,11 +269,12 @@ class Ledger:
         cursor = self._sql(
             f"""SELECT benchmark, candidate, id AS sample_id, repeat, input, prompt,
                       coalesce(r.output, o.output) AS output, target,
-                      CASE WHEN coalesce(r.error, o.error) IS NULL THEN coalesce(finish_reason, 'unknown')
-                           ELSE 'error' END AS finish_reason,
+                      CASE WHEN coalesce(r.error, o.error) IS NULL
+                           THEN coalesce(r.finish_reason, o.finish_reason, 'unknown') ELSE 'error' END AS finish_reason,
                       stop, coalesce(r.error, o.error) AS error,
                       coalesce(r.prompt_tokens, o.prompt_tokens) AS prompt_tokens, output_tokens, truncated, logprobs,
-                      likelihoods, position, expected, transcript
+                      coalesce(r.likelihoods, o.likelihoods) AS likelihoods, position, expected, only_reasoned,
+                      coalesce(r.transcript, o.transcript) AS transcript
                FROM rows r JOIN samples USING (benchmark, position) LEFT JOIN outcomes o USING (key)
                WHERE benchmark = :benchmark {"AND candidate = :candidate" if candidate else ""}
                ORDER BY position, repeat""",
@@ -245,13 +289,14 @@ class Ledger:
             yield row | {"truncated": bool(row["truncated"]), "token_ids": token_ids, "logprobs": logprobs}
 
 
-def _details(answer: Answer) -> tuple[str | None, ...]:
+def _details(answer: Answer) -> tuple[str | bool | None, ...]:
     return (
         None if answer.logprobs is None else json.dumps([answer.token_ids, answer.logprobs]),
         None
         if answer.loglikelihoods is None
         else json.dumps([answer.loglikelihoods, answer.greedy, answer.top_tokens]),
         answer.transcript,
+        answer.only_reasoned,
     )
 
 

@@ -36,6 +36,7 @@ def find_occasion(store: Store, spec: Spec, limit: int | None, *, fresh: bool) -
         return None
     # What shapes an engine's answers is in their keys, and the rest is what one would mend before resuming.
     mendable = {"candidates": {"__all__": {"engine", *PLACEMENT_KEYS}}, "store": True, "max_wait": True}
+    mendable |= {"engine_timeout": True, "scorer_timeout": True}
     reading = {"encoding": True, "sheet": True}
     mendable |= {"gate": True, "benchmarks": {"__all__": reading | {"shots": reading}}}
     path = f"work/{digest(spec.model_dump(mode='json', exclude=mendable), limit)}/occasion.json"  # type: ignore[arg-type]

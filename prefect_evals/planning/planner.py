@@ -28,11 +28,14 @@ from prefect_evals.planning.rows import RowPlanner
 from prefect_evals.planning.task_rows import TaskPlanner
 from prefect_evals.planning.tool_rows import ToolPlanner
 from prefect_evals.prompts.doubts import doubts_about
+from prefect_evals.prompts.fields import fields_named
 from prefect_evals.prompts.samples import Sampler
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.spec import Spec
+from prefect_evals.store.generations import remove_damaged
 from prefect_evals.store.store import Store
 from prefect_evals.templates import field_hint
+from prefect_evals.time_limits import time_limit
 from prefect_evals.tools.kit import Kit
 from prefect_evals.tools.setup import Setup
 from prefect_evals.worker.protocol import Extent
@@ -95,17 +98,24 @@ class Plan:
                 remember(store, candidate, question_for_a_server(candidate), None, as_answer(engine))
 
     def finish(self, *, is_complete: bool) -> None:
-        if self.occasion:
-            with open_ledger(self.ledger) as ledger:
-                is_worth_resuming = not is_complete and ledger.has_failed_requests()
-            if not is_worth_resuming:
-                self.occasion.close(Store(self.store))
+        """Clear away the damaged files that this run has replaced, and the note that it is unfinished."""
+        store = Store(self.store)
+        with open_ledger(self.ledger) as ledger:
+            has_gaps, damaged = ledger.has_failed_requests(), ledger.damaged_batches()
+        if not has_gaps:
+            remove_damaged(store, damaged, [each.key for each in self.generators.values() if each.adapter])
+        if self.occasion and (is_complete or not has_gaps):
+            self.occasion.close(store)
 
     def extent(self, candidate: str) -> Extent:
         """Of its whole group, so that a resumed run finds what was built and compiled for its start."""
         generators = [self.generators[name] for group in self.groups() if candidate in group for name in group]
         with open_ledger(self.ledger) as ledger:
             return with_adapters(ledger.extent([each.key for each in generators]), generators)
+
+    def tolerates(self, benchmark: str, failed: int, expected: int) -> bool:
+        is_limited = self.limit is not None and self.limit < self.available[benchmark]
+        return self.spec.tolerates(failed, expected, is_limited=is_limited)
 
     def pairs(self) -> list[tuple[str, str]]:
         """Each benchmark with each of its candidates."""
@@ -159,7 +169,7 @@ def make_plan(
     samplers: dict[str, Sampler] = {}
     planners: dict[tuple[str, str], RowPlanner] = {}
     kits: dict[str, Kit] = {}
-    with open_ledger(plan.ledger) as ledger:
+    with open_ledger(plan.ledger) as ledger, time_limit(spec.scorer_timeout):
         for name, benchmark in spec.benchmarks.items():
             with within(f"benchmark {name!r}"):
                 samplers[name] = Sampler(benchmark, spec.seed)
@@ -167,7 +177,11 @@ def make_plan(
                 if benchmark.lm_eval_task is not None:
                     tasks = plan.tasks[name] = Tasks(benchmark)
                     spec.benchmarks[name], plan.scorers[name] = tasks.benchmark, tasks.scorers
-                records = plan.tasks[name].records() if name in plan.tasks else records_of(benchmark)
+                records = (
+                    plan.tasks[name].records()
+                    if name in plan.tasks
+                    else records_of(benchmark, fields_named(spec, benchmark))
+                )
                 plan.available[name] = _add_samples(plan, name, records, samplers[name], ledger)
                 _, first = next(ledger.samples(name))
                 judgings += [(name, Judging(spec, name, judge, first)) for judge in benchmark.judges]

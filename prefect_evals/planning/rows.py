@@ -1,6 +1,7 @@
 """Turn one benchmark's samples into one candidate's rows."""
 
 import json
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -138,8 +139,9 @@ class RowPlanner:
         column = str(self._candidate.column)
         if column not in fields:
             raise RowError(f"`column`: the record has no field {column!r}. {field_hint(column, fields)}")
-        if fields[column] is None:
-            raise RowError(f"the answer in {column!r} is null. Fill it in, or remove the record")
+        # NaN is how pandas and NumPy write a missing value.
+        if (answer := fields[column]) is None or (isinstance(answer, float) and not math.isfinite(answer)):
+            raise RowError(f"the answer in {column!r} is {as_text(answer)}. Fill it in, or remove the record")
         return as_text(fields[column])
 
 

@@ -33,6 +33,10 @@ class Expectations:
         scored = "continuation" if benchmark.document is None else "document"
         self._text = _templates(scored, getattr(benchmark, scored))
 
+    @property
+    def field_names(self) -> set[str]:
+        return {name for each in self._target + self._index + self._choices + self._text for name in each.field_names}
+
     def fields_read(self, fields: Fields) -> dict[str, Any]:
         """By what the model is shown or asked to score."""
         return {name: value for each in self._choices + self._text for name, value in each.fields_read(fields).items()}

@@ -8,6 +8,7 @@ from prefect_evals.data.sources import Record, source_of, source_of_shots
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import as_text, digest, dumps, storable
 from prefect_evals.prompts.expectations import Expectations
+from prefect_evals.prompts.fields import fields_of_shots
 from prefect_evals.prompts.messages import own_messages
 from prefect_evals.prompts.shots import ShotPicker
 from prefect_evals.spec import Benchmark
@@ -31,7 +32,11 @@ class Sampler:
         if (shots := benchmark.shots) and shots.count and not benchmark.lm_eval_task:
             own, source = source_of(benchmark), source_of_shots(benchmark)
             self._picker = ShotPicker(
-                shots, source, seed, from_own_data=(source.data, source.sheet) == (own.data, own.sheet)
+                shots,
+                source,
+                fields_of_shots(benchmark),
+                seed,
+                from_own_data=(source.data, source.sheet) == (own.data, own.sheet),
             )
 
     def identity(self, record: Record, position: int) -> str:

@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from prefect_evals.data.headers import Named
 from prefect_evals.data.sources import Record, Source, describe_source, read_records
 from prefect_evals.errors import InputError, within
 from prefect_evals.jsontext import as_text, digest
@@ -17,14 +18,14 @@ LM_EVAL_SEED = 1234
 class ShotPicker:
     """Call `pick` once for every sample, in the order of the data: lm-eval's draws depend on it."""
 
-    def __init__(self, shots: Shots, source: Source, seed: int, *, from_own_data: bool) -> None:
+    def __init__(self, shots: Shots, source: Source, named: Named, seed: int, *, from_own_data: bool) -> None:
         self._shots = shots
         self._seed = seed
         self._from_own_data = from_own_data
         self._source = describe_source(source.data)
         self._pools: dict[str, list[Record]] = defaultdict(list)
         with within("shots"):
-            records = list(read_records(*source))
+            records = list(read_records(*source, named))
         for record in records:
             self._pools[self._kind_of(record)].append(record)
         self._lm_eval_random = random.Random(LM_EVAL_SEED)

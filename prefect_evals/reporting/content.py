@@ -112,6 +112,10 @@ def _add(reader: Reader, content: Content, side: Side, benchmark: str) -> None:
     pairing = Pairing(reader, content.baseline, side, benchmark)
     found = [difference(pairing, metric) for metric in side.metrics(benchmark)]
     content.differences += [each.entry() for each in found]
-    content.notices += [f"{side.candidate} on {line}" for line in notices_of(pairing, found)]
+    # Where the gate scored the baseline again, its difference is the one that is shown.
+    gated = content.gate["comparisons"] if content.gate and content.gate["baseline"] == str(content.baseline) else []
+    rescored = {_key(entry) for entry in gated if entry.get("rescored")}
+    told = [each for each in found if not (each.problem and _key(each.names) in rescored)]
+    content.notices += [f"{side.candidate} on {line}" for line in notices_of(pairing, told)]
     for each in found:
         marks["broken"][each.broken] = marks["fixed"][each.fixed] = True

@@ -5,6 +5,7 @@ from typing import Any
 
 from prefect_evals.reporting import sections
 from prefect_evals.reporting.content import Content
+from prefect_evals.wording.groups import label_table
 from prefect_evals.wording.tables import Table, as_markdown, escape_markdown
 from prefect_evals.wording.verdicts import difference_table, drift_table, floor_table, gate_tables, verdict_line
 
@@ -29,6 +30,7 @@ def report_as_markdown(content: Content) -> str:
         *_section("Scores", sections.scores(content)),
         *_section("Drift", drift_table(manifest.get("drift", []), content.speeds)),
         *_section("Health", sections.health(content)),
+        *_section("Labels", label_table(manifest["metrics"])),
         *_section("Groups", sections.groups(content)),
     ]
     return "\n\n".join(filter(None, parts))

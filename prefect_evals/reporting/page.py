@@ -11,6 +11,7 @@ from prefect_evals.comparing.samples import Reader
 from prefect_evals.reporting import charts, sections
 from prefect_evals.reporting.content import Content
 from prefect_evals.reporting.samples import MARKS, browser_data
+from prefect_evals.wording.groups import label_table
 from prefect_evals.wording.verdicts import difference_table, drift_table, floor_table
 
 
@@ -23,6 +24,7 @@ def as_html(reader: Reader, content: Content) -> str:
         "floors": floor_table(content.gate["floors"] if content.gate else []),
         "drift": drift_table(content.manifest.get("drift", []), content.speeds),
         "health": sections.health(content),
+        "labels": label_table(content.manifest["metrics"]),
         "groups": sections.groups(content),
     }
     return _template().render(

@@ -1,6 +1,7 @@
 """A report's tables, which its forms share."""
 
 from prefect_evals.reporting.content import Content
+from prefect_evals.wording.groups import short_names
 from prefect_evals.wording.scores import rows_of
 from prefect_evals.wording.tables import Table
 from prefect_evals.wording.verdicts import interval, metric_label, number
@@ -26,13 +27,17 @@ def health(content: Content) -> Table:
 
 def groups(content: Content) -> Table:
     table = [["benchmark", "group", "candidate", "metric", "value", "stderr", "rows"]]
-    for each in sorted(content.manifest.get("groups", ()), key=lambda each: (each["benchmark"], each["group"])):
-        names = [each["benchmark"], each["group"] or "(blank)", each["candidate"], metric_label(each)]
+    entries = sorted(content.manifest.get("groups", ()), key=lambda each: (each["benchmark"], each["group"]))
+    shown = short_names(each["group"] for each in entries)
+    for each in entries:
+        names = [each["benchmark"], shown[each["group"]], each["candidate"], metric_label(each)]
         table.append([*names, number(each["value"]), number(each["stderr"]), str(each["n"])])
     return table
 
 
 def without_a_gate(content: Content) -> str:
+    if content.history[-1].get("is_lost"):
+        return "This version's run left no record, so its verdict is unknown. Run its spec again."
     if not content.manifest["complete"]:
         return "This version is incomplete, and its run had no gate."
     limited = f" It was limited to {content.limit} samples of each benchmark." if content.limit else ""

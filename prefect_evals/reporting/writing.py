@@ -23,7 +23,7 @@ def write_report(store: Store, reference: str, output: str | None, form: str | N
     runs = read_runs(store, manifest["name"])
     own = [run for run in runs if run["version"] == manifest["version"]]
     # A run that was killed between the two has left a version with no record.
-    runs = runs[runs.index(default_run(own)) :] if own else [manifest | {"gate": None, "limit": None}]
+    runs = runs[runs.index(default_run(own)) :] if own else [manifest | {"gate": None, "limit": None, "is_lost": True}]
     with open_reader(store) as reader:
         content = gather(reader, manifest, runs[: HISTORY_RUNS + 1], baseline)
         text = as_html(reader, content) if form == "html" else report_as_markdown(content)

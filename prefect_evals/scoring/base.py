@@ -31,6 +31,20 @@ class Expected(NamedTuple):
         return dumps(self.targets) if len(self.targets) > 1 else next(iter(self.targets), None)
 
 
+class Verdict(NamedTuple):
+    """One call to a judge."""
+
+    reply: str | None
+    error: str | None = None
+    is_cut_off: bool = False
+    prompt: str | None = None
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+
 @dataclass
 class Case:
     """One row, as scorers see it."""
@@ -44,8 +58,8 @@ class Case:
     greedy: Sequence[bool] = ()
     repeats: Sequence[str] = ()
     """The answers of all the sample's rows."""
-    verdicts: Mapping[str, Sequence[tuple[str | None, str | None]]] = field(default_factory=dict)
-    """By metric: each reply of a judge, or why there is none."""
+    verdicts: Mapping[str, Sequence[Verdict]] = field(default_factory=dict)
+    """By metric."""
     transcript: str | None = None
 
     @cached_property
@@ -65,6 +79,8 @@ class Mark(NamedTuple):
     extracted: str | None
     part: Any = None
     """What the row adds to the metric, where that is not its value."""
+    counted_as: Literal["ties", "flipped"] | None = None
+    """Of a judge's comparison: it found neither better, or chose by the order in which it read them."""
 
 
 NO_ANSWER = Score(0.0, None)
@@ -97,8 +113,30 @@ class Scorer(Section):
         return None
 
     @property
+    def source(self) -> str | None:
+        """A digest of the whole file that holds it, with the helpers there."""
+        return None
+
+    @property
+    def reads_record(self) -> bool:
+        return False
+
+    @property
     def higher_is_better(self) -> bool:
         return True
+
+    @property
+    def declared_range(self) -> Range | None:
+        return None
+
+    @property
+    def has_unknown_range(self) -> bool:
+        """Then 0, which a row with no answer gets, may be a good score."""
+        return False
+
+    def reads_greedy(self, kind: Kind) -> bool:
+        """That is the one part of an answer that a version's rows do not hold."""
+        return False
 
     def prepare(self, repeats: int) -> None:
         """Raise `InputError`, before anything is generated, if it could not score."""

@@ -7,9 +7,10 @@ from pydantic import SerializeAsAny, TypeAdapter
 from prefect_evals.scoring.base import Kind, Scorer
 from prefect_evals.scoring.functions import users_scorer
 from prefect_evals.scoring.judge import Judge
+from prefect_evals.scoring.labels import MacroF1
 from prefect_evals.scoring.likelihoods import Acc, AccNorm, Perplexity, Probability
 from prefect_evals.scoring.maths import Math
-from prefect_evals.scoring.overlap import Bleu, Chrf, MacroF1, Rouge, TokenF1
+from prefect_evals.scoring.overlap import Bleu, Chrf, Rouge, TokenF1
 from prefect_evals.scoring.repeats import Majority, PassAtK
 from prefect_evals.scoring.scorers import Choice, Contains, Exact, Number, Regex
 from prefect_evals.scoring.structured import Json

@@ -16,11 +16,11 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, field_validator
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import as_text, digest
-from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Expected, Mark, Scorer
+from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Expected, Mark, Range, Scorer
 from prefect_evals.section import Location
 
 GROUP = "prefect_evals.scorers"
@@ -30,7 +30,27 @@ class Function(Scorer):
     options: dict[str, JsonValue] = Field(default_factory=dict)
     folder: Location | None = None
     lower_is_better: bool | None = None
+    range: tuple[float, float] | None = None
     kinds = ("generation", "choices")
+
+    @field_validator("range")
+    @classmethod
+    def _rises(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends and ends[0] >= ends[1]:
+            raise ValueError("give the lowest score and then the highest, such as [-10, 0]")
+        return ends
+
+    @property
+    def declared_range(self) -> Range | None:
+        return Range(*self.range) if self.range else None
+
+    @property
+    def has_unknown_range(self) -> bool:
+        return not self.range
+
+    @property
+    def reads_record(self) -> bool:
+        return "record" in self._takes
 
     @property
     def higher_is_better(self) -> bool:
@@ -69,13 +89,20 @@ class Function(Scorer):
             return None
 
     @cached_property
+    def source(self) -> str | None:
+        try:
+            return digest(ast.unparse(ast.parse(Path(inspect.getfile(inspect.unwrap(self._function))).read_bytes())))
+        except (OSError, TypeError, SyntaxError, ValueError):
+            return None
+
+    @cached_property
     def _takes(self) -> set[str]:
         return {"record", "transcript"} & inspect.signature(self._function).parameters.keys()
 
     def prepare(self, repeats: int) -> None:
         try:
             inspect.signature(self._function).bind("", "", **self._keywords(Case("", Expected())))
-            _ = self.code  # Read now, since the file may change during the run.
+            _ = self.code, self.source  # Read now, since the file may change during the run.
         except Exception as error:  # The user's module can raise anything.
             raise InputError(
                 f"it cannot be used ({type(error).__name__}: {error}). It must be a function of (output, target), in "
@@ -84,24 +111,25 @@ class Function(Scorer):
 
     def mark(self, case: Case) -> Mark:
         targets: list[Any] = [*case.expected.targets] or [None]
-        marks = [self._mark(case, target) for target in targets]
-        if self.lower_is_better:  # No answer must not earn the best score.
-            return min(
-                (each for each in marks if each != Mark(*NO_ANSWER)), key=lambda mark: mark.value or 0, default=UNMARKED
-            )
-        return max(marks, key=lambda mark: mark.value or 0)
+        marks = [mark for target in targets if (mark := self._mark(case, target))]
+        best = min if self.lower_is_better else max
+        return best(marks, key=lambda mark: mark.value or 0) if marks else self.mark_failed(case) or UNMARKED
 
     def mark_failed(self, case: Case) -> Mark | None:
-        return None if self.lower_is_better else super().mark_failed(case)
+        if self.range:
+            return Mark(self.range[1 if self.lower_is_better else 0], None)
+        return None if self.lower_is_better else Mark(*NO_ANSWER)
 
-    def _mark(self, case: Case, target: str | None) -> Mark:
+    def _mark(self, case: Case, target: str | None) -> Mark | None:
         is_empty = not (case.answer.strip() or (case.transcript and "transcript" in self._takes))
         if is_empty or (result := self._function(case.answer, target, **self._keywords(case))) is None:
-            return Mark(*NO_ANSWER)
+            return None
         value, extracted = result if isinstance(result, tuple) and len(result) == 2 else (result, case.answer.strip())
         value = value.item() if hasattr(value, "item") else value
         if not isinstance(value, numbers.Real) or not math.isfinite(value):
             raise RowError(f"it returned {repr(result)[:60]}. Return a finite number, or None for no answer")
+        if self.range and not self.range[0] <= float(value) <= self.range[1]:
+            raise RowError(f"it returned {value}, outside its `range` of {list(self.range)}. Clip it, or widen that")
         return Mark(float(value), None if extracted is None else as_text(extracted))
 
     def _keywords(self, case: Case) -> dict[str, Any]:

@@ -1,6 +1,6 @@
-"""A model as the scorer: what it is asked, and how its verdicts are read."""
+"""A model as the scorer: what it is asked, and what its verdicts score."""
 
-import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, Self
 
@@ -8,23 +8,12 @@ from pydantic import model_validator
 
 from prefect_evals.errors import RowError
 from prefect_evals.generation import Generation
-from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer
+from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer, Verdict
+from prefect_evals.scoring.verdicts import grade_in, winner_in
 from prefect_evals.section import Text
 from prefect_evals.templates import Template, TemplateText
 
 _DEFAULT_SCALE = (1, 5)
-_DECORATION = r"[\s*_\[\"'`]*"
-# With all that belongs to the number, so that 4.5, 1-5 or 3/10 is never taken for its first digit.
-_NUMBER = r"(-?\d{1,9}(?:[.,]\d+)?)(?:\s*(?:/|out of)\s*(\d{1,9}))?(\s*(?:-|to\b|or\b)\s*\d)?"
-_GRADE = re.compile(rf"\b(?:grade|score|rating)[*_]*\s*(?::|=|is\b){_DECORATION}{_NUMBER}", re.IGNORECASE)
-_BARE_GRADE = re.compile(rf"{_DECORATION}{_NUMBER}[\s*_\].]*")
-_SIDE = r"(?:(?i:answer)\s+)?(A|B|(?i:tie))\b([*_]*\s*(?:,|/|or\b|and\b)\s*(?:Winner|[AB]\b))?"
-_WINNER = re.compile(rf"(?i:\bwinner[*_]*\s*(?::|is\b)){_DECORATION}{_SIDE}")
-_BARE_WINNER = re.compile(rf"{_DECORATION}{_SIDE}[\s*_\].]*")
-
-
-def _last(marked: re.Pattern[str], bare: re.Pattern[str], reply: str) -> re.Match[str] | None:
-    return next(reversed(list(marked.finditer(reply))), None) or bare.fullmatch(reply)
 
 
 class Judge(Scorer):
@@ -57,9 +46,13 @@ class Judge(Scorer):
     def _rubric(self) -> Template:
         return Template("rubric", self.rubric)
 
-    def questions(self, case: Case, asked: str, rival: str | None) -> list[str]:
+    @property
+    def reads_record(self) -> bool:
+        return not self._rubric.is_constant
+
+    def questions(self, case: Case, system: str, asked: str, rival: str | None) -> list[str]:
         """One to grade, or two to compare in both orders."""
-        parts = {"Rubric": self._rubric.render(case.fields), "Question": asked}
+        parts = {"Rubric": self._rubric.render(case.fields), "System message": system, "Question": asked}
         parts["Reference answer"] = "\nor\n".join(case.expected.targets)
         if rival is None:
             low, high = self.scale or _DEFAULT_SCALE
@@ -76,24 +69,29 @@ class Judge(Scorer):
             return Mark(*NO_ANSWER)
         if not (verdicts := case.verdicts.get(self.metric_name)):
             return UNMARKED
-        for error in filter(None, (error for _, error in verdicts)):
+        for error in filter(None, (verdict.error for verdict in verdicts)):
             raise RowError(f"the judge {self.candidate!r} failed: {error}")
-        replies = [reply or "" for reply, _ in verdicts]
-        values = [*map(self._share, replies, "AB")] if self.against else [self._grade(replies[0])]
-        known = [value for value in values if value is not None]
-        return Mark(sum(known) / len(known) if known == values else None, "\n\n---\n\n".join(replies))
-
-    def _grade(self, reply: str) -> float | None:
+        replies = "\n\n---\n\n".join(verdict.reply or "" for verdict in verdicts)
+        # It may have been cut off in the middle of a number, or before it changed its mind.
+        if any(verdict.is_cut_off for verdict in verdicts):
+            return Mark(None, replies)
+        if self.against:
+            return _compared(verdicts, replies)
         low, high = self.scale or _DEFAULT_SCALE
-        if not (found := _last(_GRADE, _BARE_GRADE, reply)) or found[3] or int(found[2] or high) != high:
-            return None
-        grade = float(found[1].replace(",", "."))
-        return (grade - low) / (high - low) if low <= grade <= high else None
+        grade = grade_in(replies, low, high)
+        return Mark(None if grade is None else (grade - low) / (high - low), replies)
 
-    def _share(self, reply: str, own_side: str) -> float | None:
-        if not (found := _last(_WINNER, _BARE_WINNER, reply)) or found[2]:
-            return None
-        return 0.5 if found[1].lower() == "tie" else float(found[1] == own_side)
+
+def _compared(verdicts: Sequence[Verdict], replies: str) -> Mark:
+    """The candidate's answer is A in the first, and B in the second."""
+    first, second = (winner_in(verdict.reply or "") for verdict in verdicts)
+    if not (first and second):
+        return Mark(None, replies)
+    value = ({"A": 1, "TIE": 0.5, "B": 0}[first] + {"A": 0, "TIE": 0.5, "B": 1}[second]) / 2
+    if first != second:
+        return Mark(value, replies)
+    has_equal_answers = verdicts[0].prompt is not None and verdicts[0].prompt == verdicts[1].prompt
+    return Mark(value, replies, counted_as="ties" if first == "TIE" or has_equal_answers else "flipped")
 
 
 def _question(opening: str, parts: dict[str, str], ending: str) -> str:

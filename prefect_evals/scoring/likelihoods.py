@@ -7,7 +7,7 @@ from typing import Literal
 
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.jsontext import as_text
-from prefect_evals.scoring.base import Case, Mark, Scorer
+from prefect_evals.scoring.base import Case, Kind, Mark, Scorer
 from prefect_evals.scoring.totals import Counts, Pooled, Totals
 from prefect_evals.section import Text
 
@@ -43,6 +43,9 @@ def _chosen(case: Case, values: Sequence[float]) -> Mark:
 class Acc(Scorer):
     name: Literal["acc"] = "acc"
     kinds = ("choices", "continuation")
+
+    def reads_greedy(self, kind: Kind) -> bool:
+        return kind == "continuation"
 
     def mark(self, case: Case) -> Mark:
         if case.expected.choices:

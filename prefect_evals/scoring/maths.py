@@ -3,7 +3,6 @@
 import functools
 import itertools
 import logging
-import math
 import re
 import threading
 from decimal import Decimal
@@ -13,6 +12,7 @@ from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import NO_ANSWER, Score, Scorer, library
 
 _SECONDS = 5
+_SMALL = 0.01
 _DELIMITERS = ("$", "\\boxed", "\\(", "\\[")
 # It would take the e for Euler's number.
 _SCIENTIFIC = re.compile(r"(?<![\w.])\d+(\.\d+)?([eE](-\d{1,2}|\+\d\d|\d{1,2}))(?!\w)")
@@ -48,11 +48,28 @@ def _with_delimiters(text: str) -> str:
 
 
 def _equal(expected: Any, found: Any) -> bool:
-    numbers = [float(each[0]) for each in (expected, found) if each and getattr(each[0], "is_Number", False)]
-    # It rounds to six places, at which all small numbers are equal.
-    if len(numbers) == 2 and not math.isclose(numbers[0], numbers[1], rel_tol=1e-3):
+    """math-verify rounds to six places, at which all small numbers are equal."""
+    if not library("math_verify", "math").verify(expected, found, timeout_seconds=_time_limit()):
         return False
-    return bool(library("math_verify", "math").verify(expected, found, timeout_seconds=_time_limit()))
+    wanted, given = (sorted(_small_values(parsed[0])) for parsed in (expected, found))
+    return len(wanted) != len(given) or all(map(_are_close, wanted, given))
+
+
+def _small_values(expression: Any) -> list[Any]:
+    """Of a number, or of those in an equation, a set or a product. Floats could not hold them all."""
+    if getattr(expression, "is_number", False):
+        value = expression.doit().evalf(30)
+        return [value] if value.is_Number and value.is_finite and abs(value) < _SMALL else []
+    parts = expression.as_independent(*expression.free_symbols) if getattr(expression, "is_Mul", False) else None
+    if parts:
+        return _small_values(parts[0])
+    return [value for part in getattr(expression, "args", ()) for value in _small_values(part)]
+
+
+def _are_close(first: Any, second: Any) -> bool:
+    """A value that six places can show may have been rounded to them."""
+    size = max(abs(first), abs(second))
+    return bool(abs(first - second) <= size * (1e-3 if size > 1e-6 else 1e-6))
 
 
 class Math(Scorer):

@@ -7,6 +7,9 @@ from typing import Any
 
 from prefect_evals.calls.transcript import ending_of, faults_in
 from prefect_evals.scoring.base import Mark, Scorer
+from prefect_evals.scoring.judge import Judge
+from prefect_evals.scoring.labels import MacroF1, label_scores
+from prefect_evals.scoring.totals import Pooled
 
 CUT_OFF = ("length", "context")
 _HEALTH = ("expected", "failed", "cut_off", "truncated", "empty", "unfinished_reasoning", "end_unknown")
@@ -17,7 +20,13 @@ class _Metric:
         self._scorer = scorer
         self._totals = scorer.totals()
         self._counts: Counter[str] = Counter(scored=0, no_answer=0, unreadable=0)
+        if isinstance(scorer, Judge) and scorer.against:
+            self._counts.update(ties=0, flipped=0)
         self._is_void = False
+        self._has_a_stand_in = False
+        """Whether a row has a score in place of an answer's."""
+        self._lowest = math.inf
+        """Of the answers' scores."""
 
     def add(self, cluster: Hashable, mark: Mark | None, *, has_failed: bool) -> None:
         if mark is None:
@@ -26,14 +35,32 @@ class _Metric:
             self._totals.add(cluster, mark.value if mark.part is None else mark.part)
             self._counts["scored"] += not has_failed
             self._counts["no_answer"] += mark.extracted is None and not has_failed
+            if mark.counted_as:
+                self._counts[mark.counted_as] += 1
+            if mark.extracted is None and not mark.value:
+                self._has_a_stand_in = True
+            else:
+                self._lowest = min(self._lowest, mark.value or 0)
         else:
             self._counts["unreadable"] += mark.extracted is not None
 
     def entry(self) -> dict[str, Any]:
-        estimate = (None, None) if self._is_void else self._totals.estimate()
+        scorer = self._scorer
+        needs_range = scorer.has_unknown_range and self._has_a_stand_in and not 0 <= self._lowest < math.inf
+        has_value = self._counts["scored"] and not (self._is_void or needs_range)
+        estimate = self._totals.estimate() if has_value else (None, None)
         value, stderr = (number if number is not None and math.isfinite(number) else None for number in estimate)
-        facts = {"higher_is_better": self._scorer.higher_is_better, "model_labelled": self._scorer.is_model_labelled}
-        named = {"metric": self._scorer.metric_name, "summed_by": self._totals.way}
+        facts: dict[str, Any] = {
+            "higher_is_better": scorer.higher_is_better,
+            "model_labelled": scorer.is_model_labelled,
+        }
+        if scorer.declared_range:
+            facts["range"] = list(scorer.declared_range)
+        if needs_range and self._counts["scored"]:
+            facts["needs_range"] = True
+        if isinstance(scorer, MacroF1) and isinstance(self._totals, Pooled):
+            facts["labels"] = sorted(label_scores(self._totals.whole()), key=lambda score: score["label"])
+        named = {"metric": scorer.metric_name, "summed_by": self._totals.way}
         return named | {"value": value, "stderr": stderr, **self._counts, **facts}
 
 

@@ -1,17 +1,16 @@
-"""The scorers that measure how much of the target an answer has: in words, n-grams or labels."""
+"""The scorers that measure how much of the target an answer has: in words or n-grams."""
 
 import re
-import string
 from collections import Counter
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Score, Scorer, library
-from prefect_evals.scoring.totals import Counts, Pooled, Totals
+from prefect_evals.scoring.totals import Pooled, Totals
+from prefect_evals.scoring.words import folded, spaced, without_punctuation, words_in
 from prefect_evals.section import Text
-
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
 class TokenF1(Scorer):
@@ -26,42 +25,8 @@ class TokenF1(Scorer):
         return Score(2 * (said & wanted).total() / (said.total() + wanted.total()), output.strip())
 
     def _words(self, text: str) -> Counter[str]:
-        """As SQuAD counts them."""
-        return Counter(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split())
-
-
-class MacroF1(Scorer):
-    """Over the labels that are some row's target: whatever else a model says is a miss, and no class of its own."""
-
-    name: Literal["macro_f1"] = "macro_f1"
-    ignore_case: bool = False
-    kinds = ("generation", "choices")
-
-    def mark(self, case: Case) -> Mark:
-        fold = str.casefold if self.ignore_case else str
-        said, accepted = fold(case.answer.strip()), [fold(target.strip()) for target in case.expected.targets]
-        is_right = said in accepted
-        counts = {f"wanted {said if is_right else accepted[0]}": 1, f"said {said}": 1, f"right {said}": int(is_right)}
-        return Mark(float(is_right), case.answer.strip() or None, counts)
-
-    def mark_failed(self, case: Case) -> Mark | None:
-        return self.mark(Case("", case.expected)) if case.expected.targets else None
-
-    def totals(self) -> Totals:
-        return Pooled(self.name, _macro_f1, _of_labels)
-
-
-def _of_labels(counts: Counts) -> Counts:
-    """A model that rambles says something new in each row."""
-    return {key: count for key, count in counts.items() if f"wanted {key.partition(' ')[2]}" in counts}
-
-
-def _macro_f1(counts: Counts) -> float:
-    wanted = {
-        key.removeprefix("wanted "): count for key, count in counts.items() if key.startswith("wanted ") and count
-    }
-    each = (2 * counts.get(f"right {label}", 0) / (n + counts.get(f"said {label}", 0)) for label, n in wanted.items())
-    return sum(each) / len(wanted)
+        """As SQuAD counts them in English."""
+        return Counter(re.sub(r"\b(a|an|the)\b", " ", spaced(without_punctuation(folded(text)))).split())
 
 
 class Rouge(Scorer):
@@ -71,14 +36,21 @@ class Rouge(Scorer):
 
     @cached_property
     def _rouge(self) -> Any:
-        return library("rouge_score.rouge_scorer", "rouge").RougeScorer([self.variant], use_stemmer=self.stem)
+        english = library("rouge_score.tokenizers", "rouge").DefaultTokenizer(self.stem)
+
+        def tokenize(text: str) -> list[str]:
+            """The library's own would drop all but Latin letters and digits."""
+            return [english.tokenize(word)[0] if word.isascii() else word for word in words_in(text)]
+
+        tokenizer = SimpleNamespace(tokenize=tokenize)
+        return library("rouge_score.rouge_scorer", "rouge").RougeScorer([self.variant], tokenizer=tokenizer)
 
     def prepare(self, repeats: int) -> None:
         assert self._rouge
 
     def check_target(self, target: str) -> None:
-        if not re.search("[A-Za-z0-9]", target):
-            raise RowError("ROUGE reads only Latin letters and digits, and the target has none. Use `chrf`")
+        if not words_in(target):
+            raise RowError("ROUGE reads letters and digits, and the target has none. Use `chrf`")
 
     def score(self, output: str, target: str) -> Score:
         answer = output.strip()
@@ -97,6 +69,9 @@ class _Sacre(Scorer):
         """For the corpus, and for a sentence."""
         raise NotImplementedError
 
+    def _prepared(self, text: str) -> str:
+        return text.strip()
+
     def prepare(self, repeats: int) -> None:
         try:
             assert self._metrics
@@ -108,7 +83,8 @@ class _Sacre(Scorer):
     def mark(self, case: Case) -> Mark:
         corpus, sentence = self._metrics
         answer = case.answer.strip()
-        (counts,) = corpus._extract_corpus_statistics([answer], [[each.strip()] for each in case.expected.targets])
+        targets = [[self._prepared(target)] for target in case.expected.targets]
+        (counts,) = corpus._extract_corpus_statistics([self._prepared(answer)], targets)
         numbered = {str(index): count for index, count in enumerate(counts)}
         return Mark(sentence._compute_score_from_stats(list(counts)).score, answer or None, numbered)
 
@@ -124,10 +100,9 @@ class Bleu(_Sacre):
     tokenize: Text = "13a"
     ignore_case: bool = False
 
-    def check_target(self, target: str) -> None:
-        unspaced = re.findall("[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]", target)
-        if self.tokenize == "13a" and len(unspaced) > len(target) / 2 and " " not in target.strip():
-            raise RowError("BLEU would take this target for one word. Set its `tokenize`, such as zh or char")
+    def _prepared(self, text: str) -> str:
+        """These tokenizers would take a whole phrase of Chinese, Japanese or Thai for one word."""
+        return spaced(text).strip() if self.tokenize in ("13a", "intl", "zh") else text.strip()
 
     @cached_property
     def _metrics(self) -> tuple[Any, Any]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field, SerializeAsAny, field_validator
 
 from prefect_evals.errors import InputError, RowError
-from prefect_evals.scoring.base import Case, Expected, Mark, Scorer
+from prefect_evals.scoring.base import Case, Expected, Mark, Range, Scorer
 from prefect_evals.scoring.totals import Mean
 from prefect_evals.section import Count
 
@@ -36,6 +36,14 @@ class _OverRepeats(Scorer):
     @property
     def code(self) -> str | None:
         return self.of.code
+
+    @property
+    def source(self) -> str | None:
+        return self.of.source
+
+    @property
+    def reads_record(self) -> bool:
+        return self.of.reads_record
 
     @property
     def fewest_repeats(self) -> int:
@@ -75,6 +83,17 @@ class PassAtK(_OverRepeats):
 
 class Majority(_OverRepeats):
     name: Literal["majority"] = "majority"
+
+    @property
+    def declared_range(self) -> Range | None:
+        return self.of.declared_range
+
+    @property
+    def has_unknown_range(self) -> bool:
+        return self.of.has_unknown_range
+
+    def mark_failed(self, case: Case) -> Mark | None:
+        return self.of.mark_failed(case)
 
     def over_repeats(self, marks: list[Mark]) -> list[Mark]:
         """A row with no answer has no vote, and a tie goes to the answer that came first."""

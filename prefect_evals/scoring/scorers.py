@@ -8,8 +8,10 @@ from pydantic import AfterValidator, Field, field_validator
 
 from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import NO_ANSWER, Score, Scorer
-from prefect_evals.scoring.extraction import find_choice, find_number
+from prefect_evals.scoring.letters import find_choice
+from prefect_evals.scoring.numbers import find_number
 from prefect_evals.section import Text, one_or_many
+from prefect_evals.time_limits import find_all, substitute
 
 
 def _compiles(pattern: str) -> str:
@@ -49,7 +51,7 @@ class _TextScorer(Scorer):
     def _plain(self, text: str) -> str:
         text = text.strip()
         for pattern in self.remove or ():
-            text = re.sub(pattern, "", text).strip()
+            text = substitute(pattern, "", text).strip()
         return text.casefold() if self.ignore_case else text
 
 
@@ -77,7 +79,7 @@ class Regex(_TextScorer):
         return pattern
 
     def _extract(self, output: str) -> str:
-        matches = re.findall(self.pattern, output, re.IGNORECASE if self.ignore_case else 0)
+        matches = find_all(self.pattern, output, re.IGNORECASE if self.ignore_case else 0)
         return matches[0 if self.pick == "first" else -1] if matches else ""
 
 
@@ -88,7 +90,7 @@ class Number(Scorer):
 
     def _expected(self, target: str) -> Fraction:
         if number := find_number(target):
-            return number[1]
+            return number.value
         raise RowError(f"the target {target[-60:]!r} holds no readable number. Write it like 1250.5 or 1,250.5")
 
     def check_target(self, target: str) -> None:
@@ -107,6 +109,7 @@ class Number(Scorer):
 class Choice(Scorer):
     name: Literal["choice"] = "choice"
     letters: str = Field(default="ABCDEFGHIJ", pattern="^[A-Z]+$")
+    cues: Annotated[list[Text], Field(min_length=1), one_or_many] | None = None
 
     def _expected(self, target: str) -> str:
         letter = target.strip().strip("().").upper()
@@ -118,5 +121,5 @@ class Choice(Scorer):
         self._expected(target)
 
     def score(self, output: str, target: str) -> Score:
-        letter = find_choice(output, self.letters)
+        letter = find_choice(output, self.letters, tuple(self.cues or ()))
         return Score(float(letter == self._expected(target)), letter)

@@ -11,7 +11,8 @@ from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Score, Scorer
 from prefect_evals.section import JsonSchema, Text, one_or_many, validator_of
 
-_FENCED = re.compile(r"```(?:json)?[ \t]*\r?\n(.*?)```", re.DOTALL | re.IGNORECASE)
+# Backticks inside a string close nothing.
+_FENCED = re.compile(r'```(?:json)?[ \t]*\r?\n((?:"(?:[^"\\\n]|\\.)*+"|(?!```).)*+)```', re.DOTALL | re.IGNORECASE)
 _ABSENT = object()
 
 

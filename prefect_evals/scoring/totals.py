@@ -35,32 +35,33 @@ class Mean:
 
     def __init__(self) -> None:
         self._open: dict[Hashable, list[float]] = defaultdict(lambda: [0.0, 0])
+        self._latest: int | None = None
         self._clusters = self._rows = 0
         self._sum = self._squares = self._products = self._squared_rows = 0.0
 
     def add(self, cluster: Hashable, part: float) -> None:
-        if isinstance(cluster, int) and cluster not in self._open:
-            self._close()
+        if isinstance(cluster, int) and cluster != self._latest:
+            self._close([self._latest])
+            self._latest = cluster
         self._open[cluster][0] += part
         self._open[cluster][1] += 1
 
     def estimate(self) -> Estimate:
-        self._close()
+        self._close(list(self._open))
         if not self._rows:
             return None, None
         mean, clusters = self._sum / self._rows, self._clusters
         spread = max(self._squares - 2 * mean * self._products + mean**2 * self._squared_rows, 0)
         return mean, math.sqrt(spread * clusters / (clusters - 1)) / self._rows if clusters > 1 else None
 
-    def _close(self) -> None:
-        for total, rows in self._open.values():
+    def _close(self, clusters: list[Hashable]) -> None:
+        for total, rows in (self._open.pop(cluster) for cluster in clusters if cluster is not None):
             self._clusters += 1
             self._rows += int(rows)
             self._sum += total
             self._squares += total**2
             self._products += total * rows
             self._squared_rows += rows**2
-        self._open.clear()
 
 
 class Pooled:
@@ -73,28 +74,30 @@ class Pooled:
         """`needed` drops, from the whole corpus's counts, those that `compute` never reads."""
         self.way, self._compute, self._needed = way, compute, needed
         self._open: dict[Hashable, Counter[Any]] = defaultdict(Counter)
+        self._latest: int | None = None
         self._sum: Counter[str] = Counter()
         self._clusters = 0
         self._closed = tempfile.SpooledTemporaryFile(_HELD_BYTES)  # noqa: SIM115
         weakref.finalize(self, self._closed.close)
 
     def add(self, cluster: Hashable, part: Counts) -> None:
-        if isinstance(cluster, int) and cluster not in self._open:
-            self._close()
+        if isinstance(cluster, int) and cluster != self._latest:
+            self._close([self._latest])
+            self._latest = cluster
         self._open[cluster].update(part)
 
     def estimate(self) -> Estimate:
-        self._close()
+        self._close(list(self._open))
         if (count := self._clusters) < 2:
             return self.value() if count else None, None
         centre = sum(without := self.without_each()) / count
         return self.value(), math.hypot(*(each - centre for each in without)) * math.sqrt((count - 1) / count)
 
     def value(self) -> float:
-        return self._compute(self._whole())
+        return self._compute(self.whole())
 
     def without_each(self) -> "array[float]":
-        whole = self._whole()
+        whole = self.whole()
 
         @functools.lru_cache(maxsize=10_000)
         def without(counts: frozenset[tuple[str, float]]) -> float:
@@ -102,16 +105,15 @@ class Pooled:
 
         return array("d", (without(frozenset(item for item in each if item[0] in whole)) for each in self._read()))
 
-    def _whole(self) -> Counts:
-        self._close()
+    def whole(self) -> Counts:
+        self._close(list(self._open))
         return self._needed(self._sum)
 
-    def _close(self) -> None:
-        for counts in self._open.values():
+    def _close(self, clusters: list[Hashable]) -> None:
+        for counts in (self._open.pop(cluster) for cluster in clusters if cluster is not None):
             self._sum.update(counts)
             self._clusters += 1
             pickle.dump(list(counts.items()), self._closed)
-        self._open.clear()
 
     def _read(self) -> Iterator[list[tuple[str, float]]]:
         self._closed.seek(0)

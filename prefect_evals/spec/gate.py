@@ -24,7 +24,9 @@ class Gate(Section):
     max_drop: Annotated[float | dict[str, float], WrapValidator(_overall_or_by_metric)] | None = None
     floors: dict[Text, Annotated[float, Field(strict=True)]] = Field(default_factory=dict)
     candidates: Annotated[list[str], Field(min_length=1), one_or_many] | None = None
+    ignore: Annotated[list[Text], one_or_many] = Field(default_factory=list)
     max_uneven: float = Field(default=0.05, ge=0, lt=1)
+    max_flipped: float = Field(default=0.25, ge=0, lt=1)
     promote: Annotated[Text, AfterValidator(require_alias)] | None = None
 
     @model_validator(mode="after")
@@ -33,9 +35,15 @@ class Gate(Section):
             raise ValueError("`baseline` and `max_drop` go together, as in {baseline: base, max_drop: 0.03}. Give both")
         if not (self.baseline or self.floors):
             raise ValueError("it checks nothing. Give it a `baseline` and `max_drop`, or `floors`")
+        if self.ignore and not self.baseline:
+            raise ValueError(
+                "`ignore` leaves something out of the comparison with a `baseline`. Name one, or remove it"
+            )
         return self
 
     def margin(self, benchmark: str, metric: str) -> float | None:
+        if {benchmark, *keys_for(benchmark, metric)} & set(self.ignore):
+            return None
         return _for(self.max_drop, benchmark, metric) if isinstance(self.max_drop, dict) else self.max_drop
 
     def floor(self, benchmark: str, metric: str) -> float | None:

@@ -43,6 +43,7 @@ class RayResources(Section):
     resources: dict[Text, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
 
 
+Seconds = Annotated[float, Field(gt=0, le=10**7)]
 PLACEMENT_KEYS = ("pool", "queue", "ray", "lanes")
 _LOCAL_RENDERING = {"tokenizer", "chat_template", "template_args", "date", "context"}
 
@@ -131,6 +132,8 @@ class Spec(Section):
     seed: int = Field(default=0, strict=True)
     max_failed: float = Field(default=0, ge=0, lt=1)
     max_wait: float = Field(default=900, gt=0)
+    engine_timeout: Seconds = 1800
+    scorer_timeout: Seconds = 300
     candidates: dict[Text, Candidate] = Field(min_length=1)
     benchmarks: dict[Text, Benchmark] = Field(min_length=1)
     gate: Gate | None = None
@@ -159,8 +162,10 @@ class Spec(Section):
     def judges(self) -> set[str]:
         return {judge.candidate for benchmark in self.benchmarks.values() for judge in benchmark.judges}
 
-    def tolerates(self, failed: int, expected: int) -> bool:
-        return failed / expected <= self.max_failed
+    def tolerates(self, failed: int, expected: int, *, is_limited: bool) -> bool:
+        """A share of a few rows is rounded up to a whole row, so that a trial can succeed where the full run would."""
+        is_rounded_up = is_limited and failed < expected and (failed - 1) / expected < self.max_failed
+        return failed / expected <= self.max_failed or is_rounded_up
 
     def candidates_of(self, benchmark: Benchmark) -> list[str]:
         return [name for name in self.candidates if benchmark.candidates is None or name in benchmark.candidates]

@@ -1,8 +1,7 @@
-"""Aliases. Each promotion is a new file, so two at once lose nothing, and the last by name is the one that holds."""
+"""Aliases. Each promotion is a file with the next number, which only one writer can create. The last one holds."""
 
 import datetime
 import socket
-import uuid
 from typing import Any
 
 from prefect_evals.store.store import Store, slug
@@ -30,14 +29,19 @@ def promotions(store: Store, name: str, alias: str) -> list[Promotion]:
     return [store.read_json(f"{folder}/{file}") for file in reversed(store.names_in(folder))]
 
 
-def record_promotion(store: Store, name: str, version: str, alias: str, facts: dict[str, Any]) -> Promotion:
+def move_alias(
+    store: Store, name: str, version: str, alias: str, facts: dict[str, Any], *, expected: str | None
+) -> Promotion | None:
+    """`None` if the alias names neither the expected version nor this one, since another promotion came first."""
     folder = f"aliases/{slug(name)}/{alias}"
-    earlier = store.names_in(folder)
-    previous: Promotion = store.read_json(f"{folder}/{earlier[-1]}") if earlier else {"version": None, "number": 0}
-    promotion = {"name": name, "alias": alias, "version": version, "previous": previous["version"]}
-    if version != previous["version"]:
+    while True:
+        earlier = store.names_in(folder)
+        latest: Promotion = store.read_json(f"{folder}/{earlier[-1]}") if earlier else {"version": None, "number": 0}
+        promotion = {"name": name, "alias": alias, "version": version, "previous": latest["version"]}
+        if latest["version"] not in (expected, version):
+            return None
         # A number gives the order, since hosts' clocks differ.
-        moment, number = datetime.datetime.now(datetime.UTC), previous["number"] + 1
-        record = promotion | facts | {"number": number, "time": moment.isoformat(), "host": socket.gethostname()}
-        store.write_json(f"{folder}/{number:08}-{moment:%Y%m%d%H%M%S%f}-{uuid.uuid4().hex[:8]}.json", record)
-    return promotion
+        number, moment = latest["number"] + 1, datetime.datetime.now(datetime.UTC).isoformat()
+        record = promotion | facts | {"number": number, "time": moment, "host": socket.gethostname()}
+        if latest["version"] == version or store.create_json(f"{folder}/{number:08}.json", record):
+            return promotion

@@ -1,15 +1,18 @@
 """Generations, in Parquet batches under the key of the model and engine that made them."""
 
+import contextlib
+import datetime
 import hashlib
 import io
 import logging
 import posixpath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from prefect_evals.errors import InputError
 from prefect_evals.jsontext import digest
 from prefect_evals.store.store import Store
 from prefect_evals.worker.protocol import Answer
@@ -31,12 +34,20 @@ _SCHEMA = pa.schema(
         "top_tokens": pa.int64(),
         "calls": pa.string(),
         "transcript": pa.string(),
+        "only_reasoned": pa.bool_(),
     }
 )
 
 
+class Contents(NamedTuple):
+    keys: list[str]
+    written: str
+    """In UTC, and blank in a batch of a release that did not say."""
+
+
 def store_answers(store: Store, generator: str, answers: list[Answer]) -> None:
-    table = pa.Table.from_pylist([answer._asdict() for answer in answers], _SCHEMA)
+    written = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
+    table = pa.Table.from_pylist([answer._asdict() for answer in answers], _SCHEMA.with_metadata({"written": written}))
     content = io.BytesIO()
     pq.write_table(table, content, compression="zstd", write_page_checksum=True)
     name = _batch_name(hashlib.sha256(content.getvalue()).hexdigest())
@@ -55,17 +66,31 @@ def store_probe(store: Store, generator: str, outcome: dict[str, Any]) -> None:
 
 
 def stored_probe(store: Store, generator: str) -> dict[str, Any] | None:
-    return dict(store.read_json(f"probes/{generator}.json")) if store.has(f"probes/{generator}.json") else None
+    try:
+        return dict(store.read_json(f"probes/{generator}.json"))
+    except (FileNotFoundError, InputError):
+        return None
+
+
+def remove_damaged(store: Store, batches: list[str], probed: list[str]) -> None:
+    """Of these batches and these generators' probes, those that are still damaged."""
+    for path in batches:
+        with contextlib.suppress(FileNotFoundError):
+            if not is_named_for(path, store.sha256(path)):
+                store.remove(path)
+                logger.warning("Removed the damaged %s. This run's answers are stored again.", path)
+    for generator in (generator for generator in probed if stored_probe(store, generator) is None):
+        store.remove(f"probes/{generator}.json")
 
 
 def batches_of(store: Store, generator: str) -> list[str]:
     return [f"generations/{generator}/{name}" for name in store.names_in(f"generations/{generator}")]
 
 
-def read_keys(store: Store, path: str) -> list[str] | None:
-    """`None` if they cannot be read."""
+def read_contents(store: Store, path: str) -> Contents | None:
+    """`None` if it cannot be read."""
     try:
-        return store.read(path, _keys_in)
+        return store.read(path, _contents_of)
     except FileNotFoundError:  # Pruned since it was listed.
         return None
 
@@ -97,9 +122,11 @@ def _batch_name(sha256: str) -> str:
     return f"{sha256[:32]}.parquet"
 
 
-def _keys_in(file: IO[bytes]) -> list[str] | None:
+def _contents_of(file: IO[bytes]) -> Contents | None:
     """Arrow reports damage and an outage alike. Reading the whole batch then tells them apart."""
     try:
-        return list(pq.ParquetFile(file, page_checksum_verification=True).read(["key"])["key"].to_pylist())
+        batch = pq.ParquetFile(file, page_checksum_verification=True)
+        written = (batch.schema_arrow.metadata or {}).get(b"written", b"").decode()
+        return Contents(batch.read(["key"])["key"].to_pylist(), written)
     except (OSError, KeyError, ValueError, pa.ArrowException):
         return None

@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from prefect_evals.store.aliases import aliased_in, aliases_of
 from prefect_evals.store.builds import build_files, has_build
+from prefect_evals.store.leases import FOLDER as LEASES
+from prefect_evals.store.leases import live_leases
 from prefect_evals.store.runs import RunRecord, default_run, read_runs, records_in
 from prefect_evals.store.store import Store, slug
-from prefect_evals.store.versions import manifest_in
+from prefect_evals.store.versions import Manifest, manifest_in
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +29,8 @@ _GENERATOR = re.compile(rf"(?:generations|probes)/({_KEY})(?:/.+|\.json)")
 _BUILD = re.compile(rf"builds/({_KEY})/.+")
 _BOARD = re.compile(rf"(work/{_KEY})/.+")
 _HALF_WRITTEN = re.compile(rf".*/\.{_KEY}\.partial")
-# Their presence says that the rest is whole, so they go first.
-_MARKS_OF_WHOLENESS = ("/manifest.json", "/build.json")
+_LEASE = re.compile(rf"{LEASES}/{_KEY}\.json")
+_NAMED = re.compile(r"(?:versions|runs|aliases)/[a-z0-9-]+/.+")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Item(NamedTuple):
     kind: str
     name: str
     files: Sizes
+
+
+def _turn_to_go(path: str) -> int:
+    """What refers to a file goes before it, so that an interrupted prune leaves no damage."""
+    return 0 if path.startswith("runs/") else 1 if path.endswith(("/manifest.json", "/build.json")) else 2
 
 
 def prune_store(store: Store, retention: Retention, *, remove: bool) -> dict[str, Any]:
@@ -64,65 +71,92 @@ class _Survey:
         self._retention = retention
         self._now = datetime.datetime.now(datetime.UTC)
         self._files: Sizes = {}
-        for top in ("runs", "versions", "reports", "generations", "probes", "builds", "work"):
+        for top in ("runs", "versions", "reports", "generations", "probes", "builds", "work", "aliases", LEASES):
             self._files |= store.sizes_under(top)
-        self._uses: dict[str, set[str]] = {"generators": set(), "builds": set()}
-        self._records_seen: set[str] = set()
+        self._leases = live_leases(store)
+        self._manifests: dict[str, Manifest] = {}
+        self._uses: dict[str, set[str]] = {"generations": set(), "build": set()}
+        """By kind of item, the keys that the remaining versions use."""
         self.spared = 0
 
     def items(self) -> list[Item]:
         # Versions come first: those that stay say which of the rest is in use.
         items = [*self._versions(), *self._generations(), *self._builds()]
         items += self._old(Item("unfinished", folder, files) for folder, files in self._grouped(_BOARD).items())
-        taken = {path for item in items for path in item.files}
+        taken = {path for item in items for path in item.files} | self._leases.keys()
         loose = {
-            path: size for path, size in self._files.items() if _HALF_WRITTEN.fullmatch(path) and path not in taken
+            path: size
+            for path, size in self._files.items()
+            if (_HALF_WRITTEN.fullmatch(path) or _LEASE.fullmatch(path)) and path not in taken
         }
         return items + self._old(Item("unfinished", path, {path: size}) for path, size in loose.items())
 
     def remove(self, item: Item) -> bool:
-        if item.kind == "version":
-            name, _, version = item.name.partition("@")
-            if version in aliases_of(self._store, name).values():
-                logger.warning("%s stays: it has just been promoted.", item.name)
-                return False
-            folder = f"runs/{slug(name)}"
-            if any(f"{folder}/{file}" not in self._records_seen for file in self._store.names_in(folder)):
-                logger.warning("%s stays: its spec has just run again.", item.name)
-                return False
-        for path in sorted(item.files, key=lambda path: not path.endswith(_MARKS_OF_WHOLENESS)):
+        """Runs go on meanwhile, so each item is checked again."""
+        self._leases = live_leases(self._store)
+        if reason := self._reason_to_stay(item):
+            logger.warning("%s stays: %s.", item.name, reason)
+            self._keep(self._manifests.get(item.name))
+            return False
+        for path in sorted(item.files, key=_turn_to_go):
             self._store.remove(path)
         return True
 
-    def _versions(self) -> Iterator[Item]:
-        by_name: dict[str, list[str]] = defaultdict(list)
-        groups, reports = self._grouped(_VERSION), self._grouped(_REPORT)
-        for folder, files in groups.items():
-            if f"{folder}/manifest.json" in files:
-                by_name[folder.split("/")[1]].append(folder)
-            else:
-                yield from self._old([Item("unfinished", folder, files)])
-        for name, folders in by_name.items():
-            runs = self._runs(name, folders)
-            past = self._past_retention(list(runs.values())) - set(aliased_in(self._store, name).values())
-            for folder in folders:
-                manifest = manifest_in(self._store, folder)
-                version = manifest["version"]
-                records = {path: self._files.get(path, 0) for path, run in runs.items() if run["version"] == version}
-                files = groups[folder] | records | reports[f"{name}/{version}"]
-                item = Item("version", f"{manifest['name']}@{version}", files)
-                if version in past and self._old([item]):
-                    yield item
-                else:
-                    for kind, keys in self._uses.items():
-                        keys.update(manifest["uses"][kind])
+    def _reason_to_stay(self, item: Item) -> str | None:
+        if self._is_leased(item):
+            return "a live run uses it"
+        if item.name in self._uses.get(item.kind, ()):
+            return "a version that stays uses it"
+        if item.kind == "version":
+            name, _, version = item.name.partition("@")
+            if version in aliases_of(self._store, name).values():
+                return "it has just been promoted"
+            folder = f"runs/{slug(name)}"
+            if any(f"{folder}/{file}" not in self._files for file in self._store.names_in(folder)):
+                return "its spec has just run again"
+        return None
 
-    def _runs(self, name: str, folders: Iterable[str]) -> dict[str, RunRecord]:
-        """The records of the versions that exist, newest first."""
-        versions = {folder.rpartition("/")[2] for folder in folders}
-        runs = records_in(self._store, f"runs/{name}")
-        self._records_seen.update(runs)
-        return {path: run for path, run in runs.items() if run["version"] in versions}
+    def _is_leased(self, item: Item) -> bool:
+        for uses in (lease.uses for lease in self._leases.values()):
+            if not uses or item.kind == "unfinished" or item.name in (*uses.generators, *uses.builds):
+                return True
+            name = re.escape(item.name.partition("@")[0])
+            if item.kind == "version" and any(re.match(f"{name}($|[@:])", each) for each in uses.references):
+                return True
+        return False
+
+    def _keep(self, manifest: Manifest | None) -> None:
+        if manifest:
+            self._uses["generations"].update(manifest["uses"]["generators"])
+            self._uses["build"].update(manifest["uses"]["builds"])
+
+    def _versions(self) -> Iterator[Item]:
+        folders = self._grouped(_VERSION)
+        for name in sorted({path.split("/")[1] for path in self._files if _NAMED.fullmatch(path)}):
+            own = {folder: files for folder, files in folders.items() if folder.split("/")[1] == name}
+            yield from self._versions_of(name, own)
+
+    def _versions_of(self, name: str, folders: dict[str, Sizes]) -> Iterator[Item]:
+        runs, reports = records_in(self._store, f"runs/{name}"), self._grouped(_REPORT)
+        aliased, recorded = set(aliased_in(self._store, name).values()), {run["version"] for run in runs.values()}
+        stored = {folder.rpartition("/")[2] for folder in folders}
+        past = self._past_retention([run for run in runs.values() if run["version"] in stored]) - aliased
+        for version in sorted(stored | aliased | recorded):
+            folder = f"versions/{name}/{version}"
+            records = {path: self._files.get(path, 0) for path, run in runs.items() if run["version"] == version}
+            files = folders.get(folder, {}) | records | reports[f"{name}/{version}"]
+            was_published = f"{folder}/manifest.json" in files or version in recorded
+            if version not in aliased and not (version in stored and was_published):
+                yield from self._old([Item("unfinished", folder, files)])
+                continue
+            # If it is damaged, nothing tells what it uses, so this ends the survey.
+            manifest = manifest_in(self._store, folder)
+            item = Item("version", f"{manifest['name']}@{version}", files)
+            self._manifests[item.name] = manifest
+            if version in past and self._old([item]):
+                yield item
+            else:
+                self._keep(manifest)
 
     def _past_retention(self, runs: list[RunRecord]) -> set[str]:
         rule = self._retention
@@ -138,12 +172,14 @@ class _Survey:
         return past - {default_run(runs)["version"]}
 
     def _generations(self) -> list[Item]:
-        unused = {key: files for key, files in self._grouped(_GENERATOR).items() if key not in self._uses["generators"]}
+        unused = {
+            key: files for key, files in self._grouped(_GENERATOR).items() if key not in self._uses["generations"]
+        }
         return self._old(Item("generations", key, files) for key, files in unused.items())
 
     def _builds(self) -> Iterator[Item]:
         for key, files in self._grouped(_BUILD).items():
-            if key not in self._uses["builds"] or not has_build(self._store, key):
+            if key not in self._uses["build"] or not has_build(self._store, key):
                 yield from self._old([Item("build", key, files)])
                 continue
             needed = {f"builds/{key}/build.json", *build_files(self._store, key)}
@@ -161,7 +197,7 @@ class _Survey:
         """Leave out, and count, those that may belong to a live run."""
         old = []
         for item in items:
-            if any(map(self._is_young, item.files)):
+            if self._is_leased(item) or any(map(self._is_young, item.files)):
                 self.spared += 1
             else:
                 old.append(item)

@@ -9,16 +9,25 @@ from prefect_evals.errors import InputError, suggest
 from prefect_evals.names import is_version
 from prefect_evals.store.aliases import aliases_of
 from prefect_evals.store.store import Store, slug
-from prefect_evals.store.versions import Manifest, has_version, read_manifest, version_ids
+from prefect_evals.store.versions import (
+    REPUBLISH,
+    Manifest,
+    has_version,
+    read_manifest,
+    version_ids,
+    without_false_numbers,
+)
 
 logger = logging.getLogger(__name__)
 
 RunRecord = dict[str, Any]
 
 
-def record_run(store: Store, record: RunRecord) -> None:
+def record_run(store: Store, record: RunRecord) -> str:
+    """Return its path in the store."""
     moment = "".join(filter(str.isdigit, record["finished"].partition("+")[0]))
-    store.write_json(f"runs/{slug(record['name'])}/{moment}-{uuid.uuid4().hex[:8]}.json", record)
+    store.write_json(path := f"runs/{slug(record['name'])}/{moment}-{uuid.uuid4().hex[:8]}.json", record)
+    return path
 
 
 def _newest_first(store: Store, folder: str) -> list[str]:
@@ -60,7 +69,8 @@ def history(store: Store, name: str) -> list[dict[str, Any]]:
     for run in read_runs(store, name):
         by_version.setdefault(run["version"], []).append(run)
     return [
-        {key: runs[0][key] for key in ("version", "finished", "complete", "rows", "metrics")}
+        {key: runs[0][key] for key in ("version", "finished", "complete", "rows")}
+        | {"metrics": without_false_numbers(runs[0]["metrics"])}
         | {"runs": len(runs), "limited": all(run["limit"] is not None for run in runs)}
         | {"verdict": (default_run(runs)["gate"] or {}).get("verdict")}
         | {"aliases": [alias for alias in aliases if aliases[alias] == version]}
@@ -68,18 +78,20 @@ def history(store: Store, name: str) -> list[dict[str, Any]]:
     ]
 
 
-def find_version(store: Store, reference: str) -> Manifest:
+def find_version(store: Store, reference: str, *, passes_over_damage: bool = True) -> Manifest:
     """Resolve NAME, NAME@ALIAS or NAME@VERSION, where the start of a version is enough. No whole history is read."""
     name, at, wanted = reference.partition("@")
     if not at:
-        return read_manifest(store, name, _default_version(store, name))
+        return read_manifest(store, name, _default_version(store, name, passes_over_damage))
     aliases = {} if is_version(wanted) else aliases_of(store, name)
     start = aliases.get(wanted, wanted)
-    if wanted in aliases and has_version(store, name, start):
+    if wanted in aliases:
         return read_manifest(store, name, start)
     alike = [each for each in store.names_in(f"versions/{slug(name)}") if start and each.startswith(start)]
     if len(matches := [each for each in alike if has_version(store, name, each)]) == 1:
         return read_manifest(store, name, matches[0])
+    if len(alike) == 1:  # Its manifest is missing, which this explains.
+        return read_manifest(store, name, alike[0])
     read_runs(store, name)  # Refuses a name that the store does not have.
     if not is_version(start):
         command = shlex.join(["prefect-evals", "promote", f"{name}@VERSION", wanted])
@@ -89,10 +101,16 @@ def find_version(store: Store, reference: str) -> Manifest:
     raise InputError(f"{len(matches) or 'No'} versions match {reference}. `{command}` lists them.")
 
 
-def _default_version(store: Store, name: str) -> str:
-    for run in map(store.read_json, _newest_first(store, f"runs/{slug(name)}")):
-        if _is_full(run) and has_version(store, name, run["version"]):
+def _default_version(store: Store, name: str, passes_over_damage: bool) -> str:
+    damaged = set()
+    for run in filter(_is_full, map(store.read_json, _newest_first(store, f"runs/{slug(name)}"))):
+        if not passes_over_damage or has_version(store, name, run["version"]):
             return str(run["version"])
+        if run["version"] not in damaged:
+            damaged.add(run["version"])
+            logger.warning(
+                "Passed over %s@%s, which is newer but has lost its manifest. %s", name, run["version"], REPUBLISH
+            )
     run = read_runs(store, name)[0]
     kind = "limited" if run["complete"] else "incomplete"
     logger.warning("%s has no complete run without --limit. This is its latest version, which is %s.", name, kind)

@@ -17,6 +17,7 @@ from prefect_evals.errors import InputError
 from prefect_evals.jsontext import storable
 from prefect_evals.locations import (
     absolute,
+    create_file,
     filesystem,
     is_url,
     plain_location,
@@ -56,6 +57,10 @@ def open_store(location: str | None, *, must_exist: bool = False) -> "Store":
     return store
 
 
+def _as_json(content: Any) -> bytes:
+    return storable(json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
+
+
 class Store:
     def __init__(self, location: str) -> None:
         self._fs, self._root = filesystem(location)
@@ -65,9 +70,12 @@ class Store:
     def __str__(self) -> str:
         return redact(self.location)
 
+    def exists(self) -> bool:
+        return self.has(_MARKER)
+
     def prepare_for_writing(self) -> None:
         require_writable(self.location, "store")
-        if not self.has(_MARKER):
+        if not self.exists():
             self.write_json(_MARKER, {"format": FORMAT})
 
     def uri(self, path: str) -> str:
@@ -83,7 +91,7 @@ class Store:
     def names_in(self, folder: str) -> list[str]:
         try:
             entries = self._at(folder, lambda path: self._fs.ls(path, detail=False))
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
         return sorted(name for entry in entries if not (name := posixpath.basename(entry.rstrip("/"))).startswith("."))
 
@@ -129,7 +137,15 @@ class Store:
 
     def write_json(self, path: str, content: Any) -> None:
         with self.writing(path) as scratch:
-            scratch.write_bytes(storable(json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode())
+            scratch.write_bytes(_as_json(content))
+
+    def create_json(self, path: str, content: Any) -> bool:
+        """Of several writers of one path, one succeeds. Their contents must differ."""
+        encoded = _as_json(content)
+        with contextlib.suppress(FileExistsError):
+            create_file(self.uri(path), encoded)
+        # A write that was repeated after an outage may have met itself.
+        return self.read_bytes(path) == encoded
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):

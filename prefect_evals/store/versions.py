@@ -1,8 +1,10 @@
 """Versions: Parquet rows, a dataset card, and a manifest whose presence says that the rest is whole."""
 
+import contextlib
 import hashlib
 import itertools
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,13 +14,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prefect_evals.errors import InputError
+from prefect_evals.errors import DamagedVersion, InputError
 from prefect_evals.jsontext import digest
 from prefect_evals.store.store import Store, slug
 
 Manifest = dict[str, Any]
 
-REPUBLISH = "Restore it, or remove the version's folder and run its spec again."
+REPUBLISH = "Restore it, or run its spec again."
+REQUEST_FILE = "requests.parquet"
+_NO_NUMBER = {"value": None, "stderr": None}
 _ROWS_PER_GROUP = 2_000
 _GROUPS_PER_FILE = 100
 
@@ -70,21 +74,57 @@ def write_row_files(rows: Iterable[dict[str, Any]], schema: pa.Schema, folder: P
     return files
 
 
-def store_version(store: Store, manifest: Manifest, card: str, row_files: list[Path]) -> bool:
-    """Publish a version, unless it is there already. Return whether it is new."""
+def write_request_file(requests: Iterable[tuple[str, str]], folder: Path) -> Path:
+    """The generator and the key of each answer that a version was made from, for `verify`."""
+    schema = pa.schema({"generator": pa.string(), "key": pa.string()})
+    with pq.ParquetWriter(
+        file := folder / REQUEST_FILE, schema, compression="zstd", write_page_checksum=True
+    ) as writer:
+        remaining = iter(requests)
+        while group := list(itertools.islice(remaining, 100_000)):
+            writer.write_table(pa.table(list(zip(*group, strict=True)), schema))
+    return file
+
+
+def read_requests(store: Store, folder: str) -> pa.Table | None:
+    """`None` if the file is missing or damaged."""
+    try:
+        content = store.read_bytes(f"{folder}/{REQUEST_FILE}")
+    except FileNotFoundError:
+        return None
+    try:
+        return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(["generator", "key"])
+    except (OSError, ValueError, pa.ArrowException):
+        return None
+
+
+def store_version(store: Store, manifest: Manifest, card: str, row_files: list[Path], request_file: Path) -> bool:
+    """Publish a version, or mend it, unless it is there and whole. Return whether it was written."""
     folder = version_folder(manifest["name"], manifest["version"])
-    digests = {}
-    if all(store.has(f"{folder}/{path}") for path in ("manifest.json", *(f"rows/{file.name}" for file in row_files))):
+    with contextlib.suppress(DamagedVersion):
+        require_whole(store, stored := manifest_in(store, folder))
+        if stored.get("lists_requests") and read_requests(store, folder) is None:
+            raise DamagedVersion
         return False
-    for file in row_files:
-        with store.writing(f"{folder}/rows/{file.name}") as scratch, file.open("rb") as content:
+    digests = {}
+    for path, file in ({f"rows/{file.name}": file for file in row_files} | {REQUEST_FILE: request_file}).items():
+        with store.writing(f"{folder}/{path}") as scratch, file.open("rb") as content:
             shutil.copyfile(file, scratch)
-            digests[f"rows/{file.name}"] = hashlib.file_digest(content, "sha256").hexdigest()
+            digests[path] = hashlib.file_digest(content, "sha256").hexdigest()
+    # Two runs that publish one version at once may list other requests, so that file has only Parquet's checksums.
+    del digests[REQUEST_FILE]
     with store.writing(f"{folder}/README.md") as scratch:
         scratch.write_text(card, encoding="utf-8")
-    manifest = manifest | {"files": digests}
+    manifest = manifest | {"files": digests, "lists_requests": True}
     store.write_json(f"{folder}/manifest.json", manifest | {"seal": seal_of(manifest)})
     return True
+
+
+def require_whole(store: Store, manifest: Manifest) -> None:
+    for path, sha256 in manifest["files"].items():
+        stored = f"{version_folder(manifest['name'], manifest['version'])}/{path}"
+        if not store.has(stored) or store.sha256(stored) != sha256:
+            raise DamagedVersion(f"{store}/{stored} is missing or damaged. {REPUBLISH}")
 
 
 def seal_of(manifest: Manifest) -> str:
@@ -102,13 +142,37 @@ def version_ids(store: Store, name: str) -> set[str]:
 
 
 def read_manifest(store: Store, name: str, version: str) -> Manifest:
-    return manifest_in(store, version_folder(name, version))
+    manifest = manifest_in(store, version_folder(name, version))
+    groups = [
+        entry | _NO_NUMBER if _missed_false_positives(manifest, entry) else entry
+        for entry in manifest.get("groups", ())
+    ]
+    return manifest | {"metrics": without_false_numbers(manifest["metrics"]), "groups": without_false_numbers(groups)}
+
+
+def without_false_numbers(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Earlier releases gave 0 to a candidate whose rows had all failed."""
+    return [entry | _NO_NUMBER if entry["failed"] == entry["n"] else entry for entry in entries]
+
+
+def _missed_false_positives(manifest: Manifest, group: dict[str, Any]) -> bool:
+    """Earlier releases took the F1 of a label's own rows for the label's."""
+    if group.get("summed_by") != "macro_f1" or "labels" in group:
+        return False
+    benchmark = manifest["resolved"]["benchmarks"][group["benchmark"]]
+    target = f"{benchmark.get('target')} {benchmark.get('target_index')}"
+    return bool(re.search(rf"(?<!\w){re.escape(benchmark['group_by'])}(?!\w)", target))
 
 
 def manifest_in(store: Store, folder: str) -> Manifest:
-    manifest: Manifest = store.read_json(f"{folder}/manifest.json")
-    if manifest.get("seal") != seal_of(manifest):
-        raise InputError(f"{store}/{folder}/manifest.json has changed since it was published. {REPUBLISH}")
+    """As it was published."""
+    path = f"{folder}/manifest.json"
+    try:
+        manifest: Manifest = store.read_json(path)
+    except (FileNotFoundError, InputError):
+        raise DamagedVersion(f"{store}/{path} is missing or damaged. {REPUBLISH}") from None
+    if not isinstance(manifest, dict) or manifest.get("seal") != seal_of(manifest):
+        raise DamagedVersion(f"{store}/{path} has changed since it was published. {REPUBLISH}")
     return manifest
 
 
@@ -138,4 +202,4 @@ def download_row_file(store: Store, manifest: Manifest, path: str, copy: Path) -
         with copy.open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() == manifest["files"][path]:
                 return
-    raise InputError(f"{store}/{stored} is missing or damaged. {REPUBLISH}")
+    raise DamagedVersion(f"{store}/{stored} is missing or damaged. {REPUBLISH}")

@@ -90,6 +90,10 @@ class Served(Native):
     def exchange(self, reading: Reading, answer: Answer, results: list[str], step: int) -> list[Message]:
         # As they came, since some servers sign their calls.
         asked = json.loads(answer.calls or "[]")
+        for function in (call["function"] for call in asked):
+            # Some hosts refuse the blank that they wrote for a call with no arguments.
+            if not str(function.get("arguments") or "").strip():
+                function["arguments"] = "{}"
         pairs = zip(asked, results, strict=True)
         replies = [turn("tool", result) | {"tool_call_id": each.get("id")} for each, result in pairs]
         return [turn("assistant", reading.text) | {"tool_calls": asked}, *replies]

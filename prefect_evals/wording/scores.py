@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from prefect_evals.calls.transcript import FAULTS, UNANSWERED
+from prefect_evals.visible import visible_line
+from prefect_evals.wording.groups import label_table, listed_groups, unlisted_groups
 from prefect_evals.wording.tables import Table, as_markdown, as_plain_text, escape_markdown
 from prefect_evals.wording.verdicts import drift_table, gate_tables, verdict_line
 from prefect_evals.worker.probing import PROVES_NOTHING
@@ -15,9 +17,9 @@ def score_table(summary: Mapping[str, Any]) -> Table:
     """A line for each metric, and for each candidate that has none."""
     health = ["failed", "no answer", "cut off", "empty", "cut prompt"]
     table = [["benchmark", "candidate", "metric", "value", "stderr", "rows", *health]]
+    entries = (*summary["metrics"], *listed_groups(summary.get("groups", ())))
     for counts in summary["rows"]:
         names = [counts["benchmark"], counts["candidate"]]
-        entries = (*summary["metrics"], *summary.get("groups", ()))
         own = [entry for entry in entries if [entry["benchmark"], entry["candidate"]] == names]
         table += map(_score_line, own or [counts])
     return table
@@ -26,7 +28,7 @@ def score_table(summary: Mapping[str, Any]) -> Table:
 def _score_line(entry: Mapping[str, Any]) -> list[str]:
     benchmark, rows = entry["benchmark"], str(entry["expected"]) if "group" in entry else rows_of(entry)
     if "group" in entry:
-        benchmark += f": {' '.join(entry['group'].split()) or '(blank)'}"
+        benchmark += f": {entry['group']}"
     metric = entry.get("metric", "-") + (" (model-labelled)" if entry.get("model_labelled") else "")
     numbers = ["-" if entry.get(key) is None else f"{entry[key]:.4f}" for key in ("value", "stderr")]
     health = [str(entry.get(key, "-")) for key in ("failed", "no_answer", "cut_off", "empty", "truncated")]
@@ -55,7 +57,11 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
     lines = [] if summary["complete"] else ["INCOMPLETE: more rows failed than `max_failed` allows."]
     for counts in summary["rows"]:
         who = f"{counts['benchmark']}, {counts['candidate']}"
-        if counts["failed"]:
+        if counts["failed"] == counts["expected"]:
+            lines.append(
+                f"{who}: all {counts['failed']} failed, so it has no score. The first: {counts['first_error']}"
+            )
+        elif counts["failed"]:
             lines.append(f"{who}: {counts['failed']} failed, and count as wrong. The first: {counts['first_error']}")
         if counts["truncated"]:
             lines.append(f"{who}: {counts['truncated']} prompts were cut to fit the context.")
@@ -66,7 +72,12 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
             advice = " Set `reasoning: {hold_stops: true}` on it." if "the stop" in by else ""
             lines.append(f"{who}: answers that ended in unfinished reasoning count as no answer: {by}.{advice}")
         lines += [f"{who}: {line}" for line in tool_notices(counts)]
-    return lines + [line for entry in summary["metrics"] for line in _metric_notices(entry)] + probe_notices(summary)
+    lines += [line for entry in summary["metrics"] for line in _metric_notices(entry)] + probe_notices(summary)
+    if disputed := summary.get("disputed"):
+        lines.append(
+            f"{disputed} requests have several answers in the store, from runs at once. Every run uses the oldest."
+        )
+    return [visible_line(line) for line in lines]
 
 
 def tool_notices(counts: Mapping[str, Any]) -> Iterator[str]:
@@ -87,7 +98,11 @@ def _metric_notices(entry: Mapping[str, Any]) -> Iterator[str]:
         yield f"{who}: {unreadable} of the judge's {entry['n']} verdicts could not be read, and are left out."
     if left_out := entry["n"] - entry["scored"] - entry["failed"] - unreadable:
         yield f"{who}: {left_out} rows got no score, and are left out."
-    if entry["value"] is None and entry["failed"]:
+    if flipped := entry.get("flipped"):
+        yield f"{who}: {flipped} verdicts flip with the answers' order, and score 0.5 like the {entry['ties']} ties."
+    if entry.get("needs_range"):
+        yield f"{who}: no value is given, since a row with no answer gets 0, which may be good. Give it a `range`."
+    elif entry["value"] is None and 0 < entry["failed"] < entry["n"]:
         yield f"{who}: no value is given, since a failed row cannot be counted in it."
 
 
@@ -111,8 +126,13 @@ def timing_lines(summary: Mapping[str, Any]) -> list[str]:
 def scores_as_text(summary: Mapping[str, Any]) -> str:
     gate, tables = summary.get("gate"), [score_table(summary)]
     tables += [drift_table(summary["drift"], summary.get("speeds", {}))] if summary["drift"] else []
+    tables += [labels] if (labels := label_table(summary["metrics"]))[1:] else []
     tables += gate_tables(gate) if gate else []
-    lines = [*(f"{as_plain_text(table)}\n" for table in tables), *notices(summary)]
+    lines = [
+        *(f"{as_plain_text(table)}\n" for table in tables),
+        *map(visible_line, unlisted_groups(summary["groups"])),
+        *notices(summary),
+    ]
     if gate:
         lines += [f"Baseline: {gate['baseline']}"] * bool(gate["baseline"]) + [verdict_line(gate), ""]
     lines += [f"{summary['name']}@{summary['version']}", summary["uri"]]
@@ -126,6 +146,6 @@ def dataset_card(manifest: Mapping[str, Any]) -> str:
         "Evaluation results from prefect-evals, one row for each candidate and sample. `manifest.json` records "
         "the models, engines and settings. The `input` column keeps the licence of its source data.",
         as_markdown(score_table(manifest)),
-        *map(escape_markdown, notices(manifest)),
+        *map(escape_markdown, [*unlisted_groups(manifest["groups"]), *notices(manifest)]),
     ]
     return "\n\n".join(paragraphs) + "\n"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from prefect_evals.visible import visible_line
 from prefect_evals.wording.tables import Table
 
 Entry = Mapping[str, Any]
@@ -56,6 +57,15 @@ def overall_reason(verdict: str, entries: Sequence[Entry], limit: int | None) ->
     return reason + ("" if limit is None else f" The run was limited to {limit} samples of each benchmark.")
 
 
+def changes_since_baseline(comparisons: Sequence[Entry]) -> list[str]:
+    words = {"deleted": "deleted", "changed": "changed and left out", "retargeted": "given another target"}
+    remarks = []
+    for entry in comparisons:
+        if counts := ", ".join(f"{entry[key]} {word}" for key, word in words.items() if entry[key]):
+            remarks.append(f"Samples of {entry['benchmark']} since the baseline: {counts}.")
+    return list(dict.fromkeys(remarks))
+
+
 def difference_table(entries: Sequence[Entry]) -> Table:
     is_gated = any("verdict" in each for each in entries)
     header = ["benchmark", "candidate", "metric", "baseline", "value", "difference", "95% interval", "p", "rows"]
@@ -85,7 +95,7 @@ def gate_tables(gate: Entry) -> list[Table]:
 
 def verdict_line(gate: Entry) -> str:
     promoted = f" Promoted to {gate['promoted']}." if gate["promoted"] else ""
-    return f"Gate: {gate['verdict'].upper()}. {gate['reason']}{promoted}"
+    return visible_line(f"Gate: {gate['verdict'].upper()}. {gate['reason']}{promoted}")
 
 
 def drift_table(entries: Sequence[Entry], speeds: Mapping[str, float]) -> Table:

@@ -56,9 +56,9 @@ async def _listing(client: Any) -> Any:
     import openai
 
     try:
-        return await client.models.list(timeout=START_SECONDS)
+        return await client.get("/models", cast_to=object, options={"timeout": START_SECONDS})
     except (openai.RateLimitError, openai.InternalServerError):
-        return await client.with_options(max_retries=4).models.list(timeout=START_SECONDS)
+        return await client.get("/models", cast_to=object, options={"timeout": START_SECONDS, "max_retries": 4})
 
 
 async def _owners(options: dict[str, Any]) -> dict[str, str | None]:
@@ -76,4 +76,7 @@ async def _owners(options: dict[str, Any]) -> dict[str, str | None]:
                 return {}
             advice = "Check `api_key`" if error.status_code in (401, 403) else "See to the server"
             raise EngineError(f"{options['url']} says: {cause_in(error, options)}. {advice}") from None
-    return {model.id: getattr(model, "owned_by", None) for model in listing.data or ()}
+    # Some hosts give the bare list.
+    models = listing.get("data") if isinstance(listing, dict) else listing
+    listed = [model for model in models if isinstance(model, dict)] if isinstance(models, list) else []
+    return {str(model.get("id")): model.get("owned_by") for model in listed}

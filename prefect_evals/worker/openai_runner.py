@@ -21,7 +21,7 @@ from prefect_evals.worker.stops import safe_to_delegate
 
 _MOST_STOPS = 4
 _BUSY_OR_AWAY = (429, 502, 503, 504)
-_SET_APART = ("reasoning", "reasoning_content", "tool_calls")
+_REASONING = ("reasoning", "reasoning_content")
 
 
 def seconds_to_wait(headers: Mapping[str, str]) -> float:
@@ -34,11 +34,24 @@ def seconds_to_wait(headers: Mapping[str, str]) -> float:
     return 0.0
 
 
+def _message_in(choice: dict[str, Any]) -> dict[str, Any]:
+    """Some hosts give the content as a list of parts, of which one may be the reasoning."""
+    message: dict[str, Any] = choice["message"] if isinstance(choice.get("message"), dict) else {}
+    if not isinstance(parts := message.get("content"), list) or not all(isinstance(part, dict) for part in parts):
+        return message
+    texts = [part["text"] for part in parts if part.get("type") == "text" and isinstance(part.get("text"), str)]
+    thoughts = [part for part in parts if part.get("type") in ("thinking", "reasoning")]
+    if len(texts) + len(thoughts) < len(parts):
+        return message
+    return message | {"content": "".join(texts)} | ({"reasoning": thoughts} if thoughts else {})
+
+
 def _text_in(choice: dict[str, Any]) -> Any:
-    message = choice["message"] if isinstance(choice.get("message"), dict) else {}
+    message = _message_in(choice)
     found = [text for text in (choice.get("text"), message.get("content"), message.get("refusal")) if text is not None]
     # A model may spend its whole answer on reasoning that the server sets apart, or on a call to a tool.
-    is_spent = choice.get("finish_reason") in ("length", "content_filter") or any(map(message.get, _SET_APART))
+    has_other_parts = any(map(message.get, (*_REASONING, "tool_calls")))
+    is_spent = has_other_parts or choice.get("finish_reason") in ("length", "content_filter")
     return next(filter(None, found), "" if found or is_spent else None)
 
 
@@ -103,6 +116,8 @@ class OpenAiRunner(ConcurrentRunner):
                 raise Failed(f"the answer ended with {reason!r}")
             case {"choices": [dict(choice), *_]} if _text_in(choice) is not None:
                 return dict(reply)
+            case {"error": {"code": code} as error} if str(code) in map(str, _BUSY_OR_AWAY):  # Under a status of 200.
+                raise Unavailable(cause_in(error.get("message", code), self._options))
         raise Failed(f"the reply holds no answer: {cause_in(reply, self._options)}")
 
     def _fault(self, error: Any) -> Exception:
@@ -168,8 +183,11 @@ class OpenAiRunner(ConcurrentRunner):
             raise RowError("the server's content filter withheld the answer")
         counts = _count(reply.get("usage"), "prompt_tokens"), _count(reply.get("usage"), "completion_tokens")
         answer = Answer(request.key, storable(text), *self._ending(request, choice), None, None, *counts)
-        if request.tools and (calls := choice["message"].get("tool_calls")):
+        message = _message_in(choice)
+        if request.tools and (calls := message.get("tool_calls")):
             answer = answer._replace(calls=json.dumps(calls))
+        elif not text.strip() and any(map(message.get, _REASONING)):
+            answer = answer._replace(only_reasoned=True)
         return Update(request.key, [], whole=answer)
 
     def _ending(self, request: Request, choice: dict[str, Any]) -> tuple[str, str | None]:

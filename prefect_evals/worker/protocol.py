@@ -76,6 +76,8 @@ class Answer(NamedTuple):
     calls: str | None = None
     """JSON: the `tool_calls` that a server read."""
     transcript: str | None = None
+    only_reasoned: bool | None = None
+    """The server set the reasoning apart, and no text followed it."""
 
     @property
     def output_tokens(self) -> int | None:
