@@ -6,8 +6,9 @@ scores it is the Clopper-Pearson interval, and on their differences it agrees wi
 sums are taken as gamma variables, as Fay and Feuer (1997) take them, so nothing is drawn at random.
 """
 
+import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +17,7 @@ import scipy
 ALPHA = 0.025
 """For one side, so that a lone verdict can be read from the 95% interval."""
 _MOST_SAMPLES = 10**9
+_STEPS = 2**40
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ class Evidence:
 
         if doubt(most := math.log(_MOST_SAMPLES / self.samples)) > 0:
             return None
-        needed = self.samples * math.exp(scipy.optimize.brentq(doubt, 0, most) if doubt(0) > 0 else 0)
+        needed = self.samples * math.exp(
+            _first_where(lambda log_factor: doubt(log_factor) <= 0, 0, most) if doubt(0) > 0 else 0
+        )
         step = 10 ** max(0, int(math.log10(needed)) - 1)
         return math.ceil(needed / step) * step
 
@@ -87,7 +91,13 @@ class Evidence:
             return self.lowest
         if self.p_above(self.mean) <= ALPHA:  # Only rounding sets the clusters apart.
             return self.mean
-        return float(scipy.optimize.brentq(lambda bound: self.p_above(bound) - ALPHA, self.lowest, self.mean))
+        return _first_where(lambda bound: self.p_above(bound) >= ALPHA, self.lowest, self.mean)
+
+
+def _first_where(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """By bisection, since importing SciPy's solvers would take a tenth of a short run."""
+    step = (high - low) / _STEPS
+    return low + step * bisect.bisect_left(range(_STEPS), True, key=lambda index: holds(low + step * index))
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:
