@@ -73,6 +73,8 @@ def test_another_judge_grades_the_baseline_too(project, grades, verdict, reason)
         promote(project, answers(150), **judged_by(api))
         assert gate_on(project, answers(150), **judged_by(api))["verdict"] == "pass"
         assert len(api.calls) == 150
+        columns(project, answers(151), LIVE, **judged_by(api, extra_body={"grades": grades}))
+        assert project.json("check", "spec.yaml")["requests"] == {"generate": 301, "reuse": 0, "fail": 0}
         gate = gate_on(project, saying(answers(150), "wrong"), **judged_by(api, extra_body={"grades": grades}))
     assert (gate["verdict"], reason in gate["reason"], gate["promoted"]) == (verdict, True, None)
     assert "scored differently" in " ".join(project.json("compare", "demo@live:new", "demo:new")["notices"])

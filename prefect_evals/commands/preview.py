@@ -14,6 +14,7 @@ from prefect_evals.publishing.rescoring import start_rescoring
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
+from prefect_evals.time_limits import time_limit
 from prefect_evals.wording.scores import rows_of
 from prefect_evals.wording.tables import as_plain_text
 
@@ -36,7 +37,7 @@ def unasked_pools(spec: Spec, why: str) -> list[PoolStatus]:
 
 
 def preview(spec: Spec, store: str, limit: int | None, pools: Sequence[PoolStatus]) -> dict[str, Any]:
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, time_limit(spec.scorer_timeout):
         plan = make_plan(spec, store, limit, scratch, describe=functools.partial(last_known, Store(store)))
         rules = rules_of(plan)
         warnings = doubts_about_gate(plan, rules) if rules else []
@@ -46,7 +47,7 @@ def preview(spec: Spec, store: str, limit: int | None, pools: Sequence[PoolStatu
         with open_ledger(plan.ledger) as ledger:
             rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
             complete = all(plan.tolerates(pair["benchmark"], pair["fail"], pair["expected"]) for pair in rows)
-            requests = _forecast(ledger.request_counts())
+            requests = _forecast(ledger.request_counts()) | {"fail": sum(pair["fail"] for pair in rows)}
             more = {"judges": sorted(spec.judges), "drift": bool(plan.tracings), "warnings": warnings, "pools": pools}
             forecast = {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows}
             return forecast | {key: value for key, value in more.items() if value}

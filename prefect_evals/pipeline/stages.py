@@ -18,6 +18,7 @@ from prefect_evals.publishing.manifests import keys_used
 from prefect_evals.spec import Spec
 from prefect_evals.store.leases import Uses, leasing
 from prefect_evals.store.store import Store
+from prefect_evals.time_limits import time_limit
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
     """Make the rows and requests, and find those that the store can answer. The plan lasts as long as the block."""
     may_recall = run.trusts_descriptions and not run.fresh
     describe = functools.partial(describe_at, run.sites, run.store, may_recall=may_recall)
-    with scratch_folder() as scratch, leasing(Store(run.store)) as narrow_lease:
+    with scratch_folder() as scratch, leasing(Store(run.store)) as narrow_lease, time_limit(run.spec.scorer_timeout):
 
         def work() -> Plan:
             plan = make_plan(run.spec, run.store, run.limit, scratch, fresh=run.fresh, route=route, describe=describe)

@@ -35,7 +35,6 @@ from prefect_evals.spec import Spec
 from prefect_evals.store.generations import remove_damaged
 from prefect_evals.store.store import Store
 from prefect_evals.templates import field_hint
-from prefect_evals.time_limits import time_limit
 from prefect_evals.tools.kit import Kit
 from prefect_evals.tools.setup import Setup
 from prefect_evals.worker.protocol import Extent
@@ -169,7 +168,7 @@ def make_plan(
     samplers: dict[str, Sampler] = {}
     planners: dict[tuple[str, str], RowPlanner] = {}
     kits: dict[str, Kit] = {}
-    with open_ledger(plan.ledger) as ledger, time_limit(spec.scorer_timeout):
+    with open_ledger(plan.ledger) as ledger:
         for name, benchmark in spec.benchmarks.items():
             with within(f"benchmark {name!r}"):
                 samplers[name] = Sampler(benchmark, spec.seed)

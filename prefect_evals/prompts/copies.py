@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefect_evals.errors import RowError
+from prefect_evals.errors import InputError, RowError
 from prefect_evals.jsontext import as_text, dumps, loads
 from prefect_evals.prompts.expectations import Expectations
 from prefect_evals.prompts.messages import Conversation
@@ -45,6 +45,8 @@ class _Contents:
         # Other shots do not make it another question.
         self._has_shots = bool(definition.get("shots", {}).get("count"))
         self._is_told_by_its_prompt = benchmark.kind == "generation" and not (self._tool_columns or self._has_shots)
+        self._is_runaway = False
+        """Its template keeps meeting a limit, which must not cost stored answers their scores."""
 
     def of(self, sample: Asked) -> list[Any] | None:
         """`None` for a sample with no prompt, of which nothing shows that it is a copy."""
@@ -57,11 +59,16 @@ class _Contents:
 
     def _rendered(self, fields: Mapping[str, Any]) -> list[Any] | None:
         """A column's rows hold no prompt."""
+        if self._is_runaway:
+            return None
         try:
             system, turns = self._conversation.of(fields)
             is_blank = not any(turn["content"].strip() for turn in turns)
             return None if is_blank else [system, self._conversation.description(fields), turns]
         except RowError:
+            return None
+        except InputError:
+            self._is_runaway = True
             return None
 
 

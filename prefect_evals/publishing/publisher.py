@@ -28,7 +28,6 @@ from prefect_evals.store.versions import (
     write_request_file,
     write_row_files,
 )
-from prefect_evals.time_limits import time_limit
 from prefect_evals.wording.scores import dataset_card
 
 Summary = dict[str, Any]
@@ -45,9 +44,8 @@ def publish(
     """The promotion comes last, so that a run that fails or is killed has either moved no alias or left its record."""
     store = Store(plan.store)
     with open_reader(store) as reader:
-        with time_limit(plan.spec.scorer_timeout):
-            manifest, summary = _publish_version(store, plan)
-            rescored = rescoring.finish(reader, manifest) if rescoring else None
+        manifest, summary = _publish_version(store, plan)
+        rescored = rescoring.finish(reader, manifest) if rescoring else None
         gate = apply_gate(reader, rules, manifest, plan.limit, rescored) if rules else None
         summary |= {"limit": plan.limit, "timing": timing, "gate": gate, "speeds": {}, "report": None}
         circumstances = {

@@ -130,7 +130,8 @@ class Function(Scorer):
             raise RowError(f"it returned {repr(result)[:60]}. Return a finite number, or None for no answer")
         if self.range and not self.range[0] <= float(value) <= self.range[1]:
             raise RowError(f"it returned {value}, outside its `range` of {list(self.range)}. Clip it, or widen that")
-        return Mark(float(value), None if extracted is None else as_text(extracted))
+        mark = Mark(float(value), None if extracted is None else as_text(extracted))
+        return None if mark == Mark(*NO_ANSWER) else mark
 
     def _keywords(self, case: Case) -> dict[str, Any]:
         texts = {"record": case.input, "transcript": case.transcript or "null"}
