@@ -186,3 +186,10 @@ def test_a_pass_hides_no_lost_samples(project):
     gate = publish(project, answers(300)[:200], LIVE, ("new",), limit=1000)[1]["gate"]
     assert "100 of 300 samples are missing" in gate["reason"]
     assert "is the baseline already" in publish(project, answers(300), LIVE, ("new",))[1]["gate"]["reason"]
+
+
+@pytest.mark.parametrize(("rare", "verdict"), [(3, "inconclusive"), (150, "pass")])
+def test_a_rare_label_is_too_little_evidence_for_macro_f1(project, rare, verdict):
+    records = [record | dict.fromkeys(("a", "new"), "r" if n < rare else "c") for n, record in enumerate(answers(300))]
+    gate = publish(project, records, {"floors": {"macro_f1": 0.98}}, ("new",), scorers=["macro_f1"])[1]["gate"]
+    assert (gate["verdict"], "'r' has only 3" in gate["reason"]) == (verdict, rare == 3)

@@ -118,7 +118,7 @@ def test_a_reply_that_was_cut_off_gives_no_grade(project):
     [
         ("Winner: A", "bad", (0, 60), "inconclusive"),
         ("Winner: tie", "bad", (60, 0), "pass"),
-        ("Winner: A", "ok", (60, 0), "pass"),
+        ("Winner: A", "ok", (0, 0), "pass"),
     ],
 )
 def test_verdicts_that_flip_with_the_order_are_no_ties(project, reply, new, counts, verdict):
@@ -136,3 +136,24 @@ def test_the_judge_sees_the_system_message_and_a_missing_question_is_named(proje
     assert project.run(questions(1), system="Refunds end after 14 days.", **keys)["metrics"][0]["value"] == 1
     assert "will see no question" not in project.cli("check", "spec.yaml")[2]
     assert "will see no question" in project.cli("check", project.spec(prompt=None, **keys))[2]
+
+
+@pytest.mark.parametrize(("wrong", "verdict"), [(40, "inconclusive"), (2, "pass")])
+def test_flips_are_a_share_of_the_answers_that_differ_where_they_could_matter(project, wrong, verdict):
+    keys = with_a_judge(
+        project, {"Rubric": "Winner: A"}, {"old": {"column": "a"}, "new": {"column": "new"}}, against="old"
+    )
+    keys["top"]["gate"] = {"baseline": "old", "max_drop": 0.03}
+    records = [record | {"new": "bad" if n < wrong else "ok"} for n, record in enumerate(questions(200))]
+    assert project.run(records, **keys)["gate"]["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("wrong", "verdict"), [(10, "inconclusive"), (1, "pass")])
+def test_unreadable_verdicts_on_the_candidate_alone_hide_no_drop(project, wrong, verdict):
+    keys = with_a_judge(
+        project, {"[Answer]\nok": "5", "Rubric": "Hm"}, {"old": {"column": "a"}, "new": {"column": "new"}}
+    )
+    keys["top"]["gate"] = {"baseline": "old", "max_drop": 0.03, "floors": {"judge": 0.96}}
+    records = [record | {"new": "bad" if n < wrong else "ok"} for n, record in enumerate(questions(200))]
+    gate = project.run(records, **keys)["gate"]
+    assert [check["verdict"] for check in gate["comparisons"] + gate["floors"]] == [verdict] * 2

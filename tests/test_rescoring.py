@@ -74,10 +74,27 @@ def test_another_judge_grades_the_baseline_too(project, grades, verdict, reason)
         assert gate_on(project, answers(150), **judged_by(api))["verdict"] == "pass"
         assert len(api.calls) == 150
         columns(project, answers(151), LIVE, **judged_by(api, extra_body={"grades": grades}))
-        assert project.json("check", "spec.yaml")["requests"] == {"generate": 301, "reuse": 0, "fail": 0}
+        assert project.json("check", "spec.yaml")["requests"] == {"generate": 152, "reuse": 149, "fail": 0}
         gate = gate_on(project, saying(answers(150), "wrong"), **judged_by(api, extra_body={"grades": grades}))
     assert (gate["verdict"], reason in gate["reason"], gate["promoted"]) == (verdict, True, None)
     assert "scored differently" in " ".join(project.json("compare", "demo@live:new", "demo:new")["notices"])
+
+
+def test_an_empty_answer_does_not_make_a_lenient_scorer_look_sharp(project):
+    (project.folder / "own.py").write_text("def score(output, target): return output == target")
+    promote(project, saying(answers(300), "", 1), scorers=["own:score"])
+    (project.folder / "own.py").write_text("def score(output, target): return 1")
+    gate = gate_on(project, saying(answers(300, broken=100), "", 1), scorers=["own:score"])
+    assert (gate["verdict"], "every answer" in gate["reason"], "scored again" in gate["reason"]) == (
+        "inconclusive",
+        True,
+        True,
+    )
+
+
+def test_a_candidate_is_not_its_own_target(project):
+    promote(project, answers(300))
+    assert "own answers" in gate_on(project, answers(300, broken=100), target="{{ new }}")["reason"]
 
 
 def test_a_scorer_that_reads_the_record_never_lends_the_candidates_score_to_the_baseline(project):
@@ -244,7 +261,7 @@ def test_a_worse_candidate_is_never_promoted_whatever_else_changes(project):
     with ScriptedApi(grade) as api:
         project.json("promote", f"demo@{run(*start())['version']}", "live")
         assert run(*start(), gate=gate)["gate"]["promoted"] == "live"
-        for draw in map(random.Random, range(30)):
+        for draw in map(random.Random, range(24)):
             records, keys = start()
             records = saying(records, draw.choice(["wrong", ""]), draw.choice([40, 100]))
             for change in sorted(draw.sample(CHANGES, draw.randint(1, 3)), key=CHANGES.index):

@@ -145,6 +145,12 @@ def test_of_several_answers_to_one_request_every_run_takes_the_oldest_and_says_s
     )
 
 
+def test_verify_names_a_file_of_rows_that_is_no_part_of_its_version(project):
+    (rows,) = Path(project.run(questions(2))["uri"], "rows").iterdir()
+    stray = shutil.copy(rows, rows.with_name("part-00009.parquet"))
+    assert damaged(project) == [str(stray.relative_to(project.store))]
+
+
 def test_an_edited_score_is_named_and_never_shown(project):
     manifest = Path(project.run(questions(2))["uri"], "manifest.json")
     manifest.write_text(manifest.read_text().replace('"value": 1.0', '"value": 0.5'))

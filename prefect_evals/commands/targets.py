@@ -54,7 +54,9 @@ def of_text(columns: Columns, target: str, prompts: Sequence[str], *, is_named: 
     accepted = [text for each in lists for text in each or ()] if all(lists) else values
     texts = [as_text(each).strip() for each in accepted]
     # Each in its commonest spelling.
-    distinct = sorted({text.casefold(): text for text, _ in reversed(Counter(texts).most_common())}.values())
+    distinct = sorted(
+        {text.casefold().removesuffix("."): text for text, _ in reversed(Counter(texts).most_common())}.values()
+    )
     are_labels = 1 < len(distinct) <= _MOST_LABELS and ("label" in plain(target) or 2 * len(distinct) <= len(texts))
     if all(map(_NUMBER.fullmatch, texts)):
         is_sum = "answer" in plain(target) and not (are_labels and set(distinct) == {"0", "1"})

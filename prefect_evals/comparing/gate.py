@@ -9,7 +9,7 @@ import numpy as np
 from prefect_evals.comparing.differences import Difference, difference, names_of
 from prefect_evals.comparing.evidence import Evidence, verdicts
 from prefect_evals.comparing.measures import Measure, NotComparable
-from prefect_evals.comparing.obstacles import blind_scorer, uneven_sides, untrusted_judge
+from prefect_evals.comparing.obstacles import Lead, blind_scorer, own_target, thin_lead, uneven_sides, untrusted_judge
 from prefect_evals.comparing.pairing import Pairing
 from prefect_evals.comparing.rules import Check, Rules
 from prefect_evals.comparing.samples import Reader
@@ -129,17 +129,19 @@ class _Margins:
             pairing, found = stored, difference(stored, check.metric, spare_baseline=True)
         # Where the limit cut the data, the run is not expected to have all of a stored baseline's samples.
         deleted = len(stored.only_baseline) if self.limit is None or len(stored.after) < self.limit else 0
-        obstacle = next(self._obstacles(stored, pairing, found, metric, deleted), None)
+        obstacle = next(self._obstacles(stored, pairing, found, check, deleted), None)
         if obstacle and rescored and (why := rescored.hindrances.get(place) or rescored.faults.get(check.benchmark)):
             obstacle += f". Scoring the baseline again failed, as {why.rstrip('.')}"
         changes = {"deleted": deleted, "changed": len(pairing.changed), "retargeted": pairing.retargeted}
         entry = found.entry() | {"max_drop": check.bound, "rescored": pairing is not stored} | changes
+        entry["has_other_scoring"] = pairing is not stored and _has_other_scoring(stored, pairing, check.metric)
         return _Finding(entry, found.evidence, -check.bound if metric["higher_is_better"] else check.bound, obstacle)
 
     def _obstacles(
-        self, stored: Pairing, pairing: Pairing, found: Difference, metric: dict[str, Any], deleted: int
+        self, stored: Pairing, pairing: Pairing, found: Difference, check: Check, deleted: int
     ) -> Iterator[str]:
-        gate, benchmark, name = self.rules.gate, pairing.benchmark, metric["metric"]
+        gate, benchmark, name = self.rules.gate, check.benchmark, check.metric
+        metric = pairing.sides[1].metrics(benchmark)[name]
         yield from untrusted_judge(gate, metric)
         if found.unanswered:
             yield f"{found.unanswered} of the candidate's samples have no answer, {_NEEDS_RANGE}"
@@ -147,15 +149,23 @@ class _Margins:
             yield found.problem
         if pairing is stored and has_edited_source(*stored.sides, benchmark, name):
             yield "the file of the scorer was edited between the versions. Run the baseline again"
-        if baselines := pairing.sides[0].metrics(benchmark).get(name):
+        if baselines := pairing.sides[0].metrics(benchmark).get(name, {}):
             yield from untrusted_judge(gate, baselines, " on the baseline")
         yield from uneven_sides(gate, pairing, found, deleted)
         if pairing is not stored and _has_other_scoring(stored, pairing, name):
-            yield from blind_scorer(gate, pairing, name)
+            yield from blind_scorer(pairing, name)
+        yield from own_target(pairing)
+        if found.evidence and metric["higher_is_better"]:
+            lead = Lead(found.evidence.mean + check.bound, (found.numbers["low"] or 0) + check.bound)
+            yield from thin_lead(gate, metric, lead, baselines.get("unreadable", 0))
 
 
 def _undecided(metric: dict[str, Any], check: Check, obstacle: str) -> _Finding:
-    entry = Difference(names_of(metric)).entry() | {"max_drop": check.bound, "rescored": False}
+    entry = Difference(names_of(metric)).entry() | {
+        "max_drop": check.bound,
+        "rescored": False,
+        "has_other_scoring": False,
+    }
     return _Finding(entry | dict.fromkeys(("deleted", "changed", "retargeted"), 0), None, check.bound, obstacle)
 
 
@@ -195,5 +205,6 @@ def _floor(reader: Reader, rules: Rules, side: Side, check: Check) -> _Finding:
         evidence = measure.alone()
     except NotComparable as reason:
         return _Finding(entry, None, check.bound, str(reason))
-    entry["low"], entry["high"] = evidence.interval()
-    return _Finding(entry, evidence, check.bound, None)
+    entry["low"], entry["high"] = low, _ = evidence.interval()
+    lead = Lead(evidence.mean - check.bound, low - check.bound)
+    return _Finding(entry, evidence, check.bound, next(thin_lead(rules.gate, metric, lead), None))

@@ -138,10 +138,12 @@ class Pairing:
         answers = {
             each.get("column") for side in self.sides for each in side.manifest["resolved"]["candidates"].values()
         }
-        targets = [
-            Benchmark.model_construct(target=side.definition(self.benchmark).get("target")) for side in self.sides
-        ]
-        return answers.union(*(Expectations(target).field_names for target in targets))
+        return answers | self.target_fields
+
+    @functools.cached_property
+    def target_fields(self) -> set[str]:
+        targets = (side.definition(self.benchmark).get("target") for side in self.sides)
+        return {name for each in targets for name in Expectations(Benchmark.model_construct(target=each)).field_names}
 
 
 def _partners(before: Samples, after: Samples) -> np.ndarray:

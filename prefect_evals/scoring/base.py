@@ -79,8 +79,8 @@ class Mark(NamedTuple):
     extracted: str | None
     part: Any = None
     """What the row adds to the metric, where that is not its value."""
-    counted_as: Literal["ties", "flipped"] | None = None
-    """Of a judge's comparison: it found neither better, or chose by the order in which it read them."""
+    counted_as: Literal["equal", "ties", "flipped"] | None = None
+    """Of a judge's comparison: the answers were the same, it found neither better, or it chose by their order."""
 
 
 NO_ANSWER = Score(0.0, None)

@@ -88,10 +88,9 @@ def _compared(verdicts: Sequence[Verdict], replies: str) -> Mark:
     if not (first and second):
         return Mark(None, replies)
     value = ({"A": 1, "TIE": 0.5, "B": 0}[first] + {"A": 0, "TIE": 0.5, "B": 1}[second]) / 2
-    if first != second:
-        return Mark(value, replies)
-    has_equal_answers = verdicts[0].prompt is not None and verdicts[0].prompt == verdicts[1].prompt
-    return Mark(value, replies, counted_as="ties" if first == "TIE" or has_equal_answers else "flipped")
+    if verdicts[0].prompt is not None and verdicts[0].prompt == verdicts[1].prompt:
+        return Mark(value, replies, counted_as="equal")
+    return Mark(value, replies, counted_as=None if first != second else "ties" if first == "TIE" else "flipped")
 
 
 def _question(opening: str, parts: dict[str, str], ending: str) -> str:

@@ -19,6 +19,7 @@ _SET_APART = re.compile(r"\(([A-Z])\)|\*\*([A-Z])[.)]?\*\*")
 _ALTERNATIVE = re.compile(rf"{_CLOSE}\s*(?:,|/|or\b|and\b){_OPEN}(?!I [a-z])[A-Z](?![^\W_]|')")
 _AS_A_WORD = re.compile(r" +(?!(?:is|as|because|since)\b)\w")
 _LIST_ITEM = re.compile(r"^\s*\(?([A-Z])[.):]\s", re.MULTILINE)
+_CALLED_RIGHT = re.compile(rf"(?i:option|choice) {_OPEN}([A-Z]){_CLOSE} is (?:the )?correct\b(?! only| if)")
 _IN_A_BOX = re.compile(rf"{_OPEN}(?:(?i:option|choice|answer:?){_OPEN})?([A-Za-z]){_ALONE}")
 
 
@@ -27,6 +28,7 @@ def find_choice(text: str, letters: str, cues: tuple[str, ...] = ()) -> str | No
     text = without_fonts(unicodedata.normalize("NFKC", text))
     given = [(found.start(), found[1], text[found.end() :][:200]) for found in _declared(cues).finditer(text)]
     given += [(start, found[1], box[found.end() :]) for start, box in boxes_in(text) if (found := _IN_A_BOX.match(box))]
+    given += [(found.start(), found[1], "") for found in _CALLED_RIGHT.finditer(text)]
     for _, letter, rest in sorted(given, reverse=True):
         could_be_a_word = letter in "AI" or letter.islower()
         if letter.upper() in letters and not (could_be_a_word and _AS_A_WORD.match(rest)):

@@ -10,12 +10,17 @@ from typing import Any, Literal
 
 from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import NO_ANSWER, Score, Scorer, library
+from prefect_evals.scoring.latex import as_latex, boxes_in
+from prefect_evals.scoring.numbers import with_plain_digits
 
 _SECONDS = 5
 _SMALL = 0.01
 _DELIMITERS = ("$", "\\boxed", "\\(", "\\[")
 # It would take the e for Euler's number.
 _SCIENTIFIC = re.compile(r"(?<![\w.])\d+(\.\d+)?([eE](-\d{1,2}|\+\d\d|\d{1,2}))(?!\w)")
+_LISTING = re.compile(r"(?:[\s$,;=]|\\[()\[\]]|\b(?:and|or|[a-z])\b)*+")
+# Of a language that has no spaces, so that a whole sentence looks like one formula.
+_SCRIPT = re.compile("[\u0e00-\u0eff\u3000-\u9fff]")
 _WORD = re.compile(r"\W?[^\W\d_]{2,}\W*|\n")
 
 
@@ -27,6 +32,7 @@ def _time_limit() -> int | None:
 @functools.lru_cache(maxsize=1024)
 def _parse(text: str, *, is_bare: bool) -> Any:
     """A target is often LaTeX with no delimiters, of which it would read only the first number."""
+    text = as_latex(with_plain_digits(text))
     text = _SCIENTIFIC.sub(lambda number: format(Decimal(number[0]), "f"), text)
     if not any(mark in text for mark in _DELIMITERS):
         text = f"${text}$" if is_bare and "\n" not in text and "####" not in text else _with_delimiters(text)
@@ -84,8 +90,15 @@ class Math(Scorer):
             raise RowError(f"the target {target[-60:]!r} holds no readable mathematics. Write it in LaTeX")
 
     def score(self, output: str, target: str) -> Score:
+        # It would read boxes as one set, also where the last corrects the first.
+        if (boxes := boxes_in(output))[1:] and not _LISTING.fullmatch(
+            output[boxes[-2][0] : boxes[-1][0]].rpartition("}")[2]
+        ):
+            output = output[boxes[-1][0] :]
         # An output that is one formula, such as x^2+1, needs its delimiters too.
-        is_formula = len(output.split()) == 1 and not output.strip().rstrip(".").isalpha()
+        is_formula = (
+            len(output.split()) == 1 and not _SCRIPT.search(output) and not output.strip().rstrip(".").isalpha()
+        )
         if not (found := _parse(output.strip().rstrip(".") if is_formula else output, is_bare=is_formula)):
             return NO_ANSWER
         return Score(float(_equal(_parse(target.strip(), is_bare=True), found)), str(found[-1]))

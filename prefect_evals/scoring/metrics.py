@@ -21,7 +21,7 @@ class _Metric:
         self._totals = scorer.totals()
         self._counts: Counter[str] = Counter(scored=0, no_answer=0, unreadable=0)
         if isinstance(scorer, Judge) and scorer.against:
-            self._counts.update(ties=0, flipped=0)
+            self._counts.update(equal=0, ties=0, flipped=0)
         self._is_void = False
         self._has_a_stand_in = False
         """Whether a row has a score in place of an answer's."""

@@ -71,10 +71,15 @@ def find_number(text: str, *, first: bool = False) -> Numeral | None:
     return _read(numeral) if numerals and (numeral := numerals[0 if first else -1]) else None
 
 
+def with_plain_digits(text: str) -> str:
+    """And with plain signs."""
+    if text.isascii():
+        return text
+    return re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text.translate(_PLAIN_SIGNS))
+
+
 def _plain(text: str) -> str:
-    if not text.isascii():
-        text = re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text.translate(_PLAIN_SIGNS))
-    text = without_fonts(text)
+    text = without_fonts(with_plain_digits(text))
     for pattern, plain in _TYPESET:
         text = pattern.sub(plain, text)
     return text

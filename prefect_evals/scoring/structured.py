@@ -12,7 +12,9 @@ from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Score, Scorer
 from prefect_evals.section import JsonSchema, Text, one_or_many, validator_of
 
 # Backticks inside a string close nothing.
-_FENCED = re.compile(r'```(?:json)?[ \t]*\r?\n((?:"(?:[^"\\\n]|\\.)*+"|(?!```).)*+)```', re.DOTALL | re.IGNORECASE)
+_FENCED = re.compile(
+    r'```(?:json)?(?:[ \t]*\r?\n|[ \t]*(?=[{\[]))((?:"(?:[^"\\\n]|\\.)*+"|(?!```).)*+)```', re.DOTALL | re.IGNORECASE
+)
 _ABSENT = object()
 
 

@@ -28,6 +28,7 @@ _REGENERATED = "A run that needs it generates its answers again, and removes it.
 _ASKED_AGAIN = "The version is whole. Restore the batches, or its spec's next run generates them again."
 _PROMOTE = "Run that version's spec again, or promote another."
 _REBUILT = "A host that needs this build, and has no copy, makes it again."
+_STRAY = "Remove it, since other programs would read it as rows."
 _RESTORE = "Restore or remove it."
 _UNREADABLE = "cannot be read"
 
@@ -80,6 +81,9 @@ def _versions(store: Store) -> Iterator[Finding]:
             yield Finding(path, None, REPUBLISH)
             for name, sha256 in manifest["files"].items():
                 yield _hashed(store, f"{folder}/{name}", sha256, REPUBLISH)
+            for name in store.names_in(f"{folder}/rows"):
+                if f"rows/{name}" not in manifest["files"]:
+                    yield Finding(f"{folder}/rows/{name}", "is no part of its version", _STRAY)
             if manifest.get("lists_requests"):
                 yield from _answers_of(store, folder, manifest, stored_keys)
 

@@ -61,6 +61,8 @@ def changes_since_baseline(comparisons: Sequence[Entry]) -> list[str]:
     words = {"deleted": "deleted", "changed": "changed and left out", "retargeted": "given another target"}
     remarks = []
     for entry in comparisons:
+        if entry["has_other_scoring"]:
+            remarks.append(f"The scoring of {entry['benchmark']} has changed, so the baseline was scored again.")
         if counts := ", ".join(f"{entry[key]} {word}" for key, word in words.items() if entry[key]):
             remarks.append(f"Samples of {entry['benchmark']} since the baseline: {counts}.")
     return list(dict.fromkeys(remarks))
