@@ -169,7 +169,7 @@ def create_file(location: str, content: bytes) -> None:
     """Write a whole file, or raise `FileExistsError`: by a hard link in a folder, and a conditional put in a bucket."""
     fs, path = filesystem(location)
     if not isinstance(fs, LocalFileSystem):
-        return patiently(fs, lambda: fs.pipe_file(path, content, mode="create"))
+        return patiently(fs, lambda: _put_if_absent(fs, path, content))
     scratch = Path(path).with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with whole_file(str(scratch)) as draft:
@@ -182,6 +182,15 @@ def create_file(location: str, content: bytes) -> None:
             file.write(content)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def _put_if_absent(fs: AbstractFileSystem, path: str, content: bytes) -> None:
+    try:
+        fs.pipe_file(path, content, mode="create")
+    except Exception:  # Each server has its own words for a condition that did not hold.
+        if fs.exists(path):
+            raise FileExistsError(path) from None
+        raise
 
 
 def _warn_of_a_new_bucket(fs: AbstractFileSystem, path: str) -> None:

@@ -51,10 +51,8 @@ _SHARING = {"pools": "cluster", "s3": "cluster", "vllm": "vllm", "triton": "trit
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        # These take as long as the cluster's other tests together, so they get a cluster of their own.
-        is_long = item.path.name == "test_faults.py"
         shared = [group for marker, group in _SHARING.items() if item.get_closest_marker(marker)]
-        item.add_marker(pytest.mark.xdist_group(shared[0] if shared and not is_long else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
 
 
 @pytest.fixture(scope="module", autouse=True)

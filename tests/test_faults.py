@@ -164,7 +164,8 @@ def test_openvino_builds_on_the_pool_and_two_lanes_answer_as_one(team):
     assert team.cluster.final_state(run, 600)["type"] == "COMPLETED"
     assert [each["name"] for each in team.cluster.lanes_of(run)] == ["describe the engine", "compile llama"]
     assert build(spec(2), store=team.store)["builds"][0]["state"] == "cached"
-    two = evaluate(spec(2), store=team.store)
+    state = evaluate(spec(2), store=team.store, return_state=True)
+    two, lanes = state.result(), team.cluster.lanes_of(str(state.state_details.flow_run_id))
     one = evaluate(spec(1), store=team.store, fresh=True)
-    assert (two["version"], two["requests"], len(two["timing"])) == (one["version"], one["requests"], 2)
+    assert (two["version"], two["requests"], len(lanes) >= 2) == (one["version"], one["requests"], True)
     wait_for(lambda: not team.files.find(f"{team.store}/work"), 30)

@@ -12,6 +12,7 @@ from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import NO_ANSWER, Score, Scorer, library
 from prefect_evals.scoring.latex import as_latex, boxes_in
 from prefect_evals.scoring.numbers import with_plain_digits
+from prefect_evals.scoring.words import spaced
 
 _SECONDS = 5
 _SMALL = 0.01
@@ -19,8 +20,6 @@ _DELIMITERS = ("$", "\\boxed", "\\(", "\\[")
 # It would take the e for Euler's number.
 _SCIENTIFIC = re.compile(r"(?<![\w.])\d+(\.\d+)?([eE](-\d{1,2}|\+\d\d|\d{1,2}))(?!\w)")
 _LISTING = re.compile(r"(?:[\s$,;=]|\\[()\[\]]|\b(?:and|or|[a-z])\b)*+")
-# Of a language that has no spaces, so that a whole sentence looks like one formula.
-_SCRIPT = re.compile("[\u0e00-\u0eff\u3000-\u9fff]")
 _WORD = re.compile(r"\W?[^\W\d_]{2,}\W*|\n")
 
 
@@ -90,15 +89,15 @@ class Math(Scorer):
             raise RowError(f"the target {target[-60:]!r} holds no readable mathematics. Write it in LaTeX")
 
     def score(self, output: str, target: str) -> Score:
+        # A sentence without spaces would be taken for one formula, but one in LaTeX's \text must stay as it is.
+        output = output if "\\" in output else spaced(output)
         # It would read boxes as one set, also where the last corrects the first.
         if (boxes := boxes_in(output))[1:] and not _LISTING.fullmatch(
             output[boxes[-2][0] : boxes[-1][0]].rpartition("}")[2]
         ):
             output = output[boxes[-1][0] :]
         # An output that is one formula, such as x^2+1, needs its delimiters too.
-        is_formula = (
-            len(output.split()) == 1 and not _SCRIPT.search(output) and not output.strip().rstrip(".").isalpha()
-        )
+        is_formula = len(output.split()) == 1 and not output.strip().rstrip(".").isalpha()
         if not (found := _parse(output.strip().rstrip(".") if is_formula else output, is_bare=is_formula)):
             return NO_ANSWER
         return Score(float(_equal(_parse(target.strip(), is_bare=True), found)), str(found[-1]))
