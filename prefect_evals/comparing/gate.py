@@ -129,16 +129,17 @@ class _Margins:
             pairing, found = stored, difference(stored, check.metric, spare_baseline=True)
         # Where the limit cut the data, the run is not expected to have all of a stored baseline's samples.
         deleted = len(stored.only_baseline) if self.limit is None or len(stored.after) < self.limit else 0
-        obstacle = next(self._obstacles(stored, pairing, found, check, deleted), None)
+        has_other_scoring = pairing is not stored and _has_other_scoring(stored, pairing, check.metric)
+        obstacle = next(self._obstacles(stored, pairing, found, check, deleted, has_other_scoring), None)
         if obstacle and rescored and (why := rescored.hindrances.get(place) or rescored.faults.get(check.benchmark)):
             obstacle += f". Scoring the baseline again failed, as {why.rstrip('.')}"
         changes = {"deleted": deleted, "changed": len(pairing.changed), "retargeted": pairing.retargeted}
         entry = found.entry() | {"max_drop": check.bound, "rescored": pairing is not stored} | changes
-        entry["has_other_scoring"] = pairing is not stored and _has_other_scoring(stored, pairing, check.metric)
+        entry["has_other_scoring"] = has_other_scoring
         return _Finding(entry, found.evidence, -check.bound if metric["higher_is_better"] else check.bound, obstacle)
 
     def _obstacles(
-        self, stored: Pairing, pairing: Pairing, found: Difference, check: Check, deleted: int
+        self, stored: Pairing, pairing: Pairing, found: Difference, check: Check, deleted: int, has_other_scoring: bool
     ) -> Iterator[str]:
         gate, benchmark, name = self.rules.gate, check.benchmark, check.metric
         metric = pairing.sides[1].metrics(benchmark)[name]
@@ -152,7 +153,7 @@ class _Margins:
         if baselines := pairing.sides[0].metrics(benchmark).get(name, {}):
             yield from untrusted_judge(gate, baselines, " on the baseline")
         yield from uneven_sides(gate, pairing, found, deleted)
-        if pairing is not stored and _has_other_scoring(stored, pairing, name):
+        if has_other_scoring:
             yield from blind_scorer(pairing, name)
         yield from own_target(pairing)
         if found.evidence and metric["higher_is_better"]:

@@ -131,13 +131,13 @@ class _Survey:
             self._uses["build"].update(manifest["uses"]["builds"])
 
     def _versions(self) -> Iterator[Item]:
-        folders = self._grouped(_VERSION)
+        folders, reports = self._grouped(_VERSION), self._grouped(_REPORT)
         for name in sorted({path.split("/")[1] for path in self._files if _NAMED.fullmatch(path)}):
             own = {folder: files for folder, files in folders.items() if folder.split("/")[1] == name}
-            yield from self._versions_of(name, own)
+            yield from self._versions_of(name, own, reports)
 
-    def _versions_of(self, name: str, folders: dict[str, Sizes]) -> Iterator[Item]:
-        runs, reports = records_in(self._store, f"runs/{name}"), self._grouped(_REPORT)
+    def _versions_of(self, name: str, folders: dict[str, Sizes], reports: dict[str, Sizes]) -> Iterator[Item]:
+        runs = records_in(self._store, f"runs/{name}")
         aliased, recorded = set(aliased_in(self._store, name).values()), {run["version"] for run in runs.values()}
         stored = {folder.rpartition("/")[2] for folder in folders}
         past = self._past_retention([run for run in runs.values() if run["version"] in stored]) - aliased
