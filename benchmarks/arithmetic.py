@@ -9,7 +9,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from workloads import MODEL
 
-from prefect_evals.worker.likelihoods import common_length
+from prefect_evals.engines.worker.loglikelihood import common_length
 
 
 def flops_a_second() -> float:

@@ -27,7 +27,7 @@ def write_spec(folder: Path) -> Path:
 
 def one_after_another(spec: str) -> None:
     """On the same engine, loaded once, with its prefix cache."""
-    from prefect_evals.commands.chatting import open_chat
+    from prefect_evals.pipeline.chat import open_chat
     from prefect_evals.spec import load_spec
 
     with open_chat(load_spec(spec)) as chat:

@@ -16,13 +16,13 @@ from pathlib import Path
 from instant import write_candidate, write_spec
 from measuring import COMMAND, Check, clean_slate, measure, verdict
 
+from prefect_evals.engines.worker.protocol import Answer
 from prefect_evals.store.generations import store_answers
 from prefect_evals.store.runs import latest_runs, record_run
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import read_manifest, store_version, version_folder
-from prefect_evals.worker.protocol import Answer
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 
 from seaweed import Seaweed
 

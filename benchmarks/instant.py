@@ -40,7 +40,7 @@ class InstantRunner:
         del self._running[key]
 
     def step(self):
-        from prefect_evals.worker.protocol import Update
+        from prefect_evals.engines.worker.protocol import Update
 
         while self._waiting and len(self._running) < BATCH:
             request = self._waiting.pop()
@@ -89,6 +89,6 @@ def describe(options, is_export):
 
 if __name__ == "__main__":
     engine = types.SimpleNamespace(describe=describe, load=InstantRunner)
-    sys.modules["prefect_evals.worker.transformers_engine"] = engine
+    sys.modules["prefect_evals.engines.transformers.engine"] = engine
     del sys.argv[0]
     runpy.run_path(sys.argv[0], run_name="__main__")

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 
-from prefect_evals.processes import turn_off_usage_reports
+from prefect_evals.utils.processes import turn_off_usage_reports
 
 COMMAND = Path(sys.executable).with_name("prefect-evals")
 PEERS = Path(__file__).with_name("peers.py")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from measuring import verdict
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 
 from cluster import Cluster
 from deployed import Team

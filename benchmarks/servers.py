@@ -9,7 +9,7 @@ from pathlib import Path
 
 from measuring import COMMAND, clean_slate, measure, report, verdict
 
-sys.path.append(str(Path(__file__).parent.parent / "tests"))
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 
 from scripted_api import ScriptedApi, said
 

@@ -1,6 +1,6 @@
 """The Prefect flows."""
 
-from prefect_evals.processes import turn_off_usage_reports
+from prefect_evals.utils.processes import turn_off_usage_reports
 
 # Before Prefect is imported, which reads its settings then.
 turn_off_usage_reports()

@@ -11,8 +11,8 @@ from prefect_evals.tasks.hooks import PrefectHooks
 
 from prefect_evals.errors import EvaluationFailed
 from prefect_evals.pipeline.runs import run_evaluation
-from prefect_evals.wording.scores import notices, scores_as_text
-from prefect_evals.wording.verdicts import verdict_line
+from prefect_evals.results.text.scores import notices, scores_as_text
+from prefect_evals.results.text.verdicts import verdict_line
 
 
 @SelfServingFlow

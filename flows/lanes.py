@@ -10,9 +10,9 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect_evals.tasks.logs import send_logs_to_prefect
 
-from prefect_evals.lanes.board import Board
-from prefect_evals.lanes.working import do_job
-from prefect_evals.locations import filesystem, reaching
+from prefect_evals.execution.job_dir import Board
+from prefect_evals.execution.lane_main import do_job
+from prefect_evals.utils.paths import filesystem, reaching
 
 _REQUEST_SECONDS = 3
 

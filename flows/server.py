@@ -10,8 +10,8 @@ from prefect import Flow
 from prefect_evals.tasks.temporary_server import configured_url, on_a_server
 
 from prefect_evals.errors import InputError
-from prefect_evals.locations import redact
 from prefect_evals.spec import without_secrets
+from prefect_evals.utils.paths import redact
 
 P = ParamSpec("P")
 R = TypeVar("R")

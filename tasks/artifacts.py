@@ -8,12 +8,12 @@ from typing import Any
 
 from prefect import artifacts
 
-from prefect_evals.locations import is_url
-from prefect_evals.publishing.publisher import Summary
-from prefect_evals.reporting.markdown import gate_as_markdown
+from prefect_evals.results.publish import Summary
+from prefect_evals.results.report.markdown import gate_as_markdown
+from prefect_evals.results.text.scores import notices, score_table
+from prefect_evals.results.text.tables import escape_markdown
 from prefect_evals.store.store import slug
-from prefect_evals.wording.scores import notices, score_table
-from prefect_evals.wording.tables import escape_markdown
+from prefect_evals.utils.paths import is_url
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from prefect.assets import Asset, AssetProperties
 from prefect.events import emit_event
 
 from prefect_evals.errors import EvaluationFailed
-from prefect_evals.locations import is_url, redact
-from prefect_evals.publishing.publisher import Summary
+from prefect_evals.results.publish import Summary
 from prefect_evals.store.store import Store, slug
+from prefect_evals.utils.paths import is_url, redact
 
 _FACTS = ("name", "version", "uri", "complete", "limit", "requests")
 

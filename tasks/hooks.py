@@ -10,12 +10,12 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 from prefect_evals.tasks.artifacts import ProgressArtifact
 from prefect_evals.tasks.events import announce_verdict, announce_version, facts_of, versions_asset
-from prefect_evals.tasks.sites import open_sites
+from prefect_evals.tasks.launchers import open_sites
 
-from prefect_evals.lanes.sites import Sites
+from prefect_evals.execution.launchers import Sites
 from prefect_evals.pipeline.hooks import Hooks
-from prefect_evals.planning.planner import Plan
-from prefect_evals.publishing.publisher import Summary
+from prefect_evals.planning.plan import Plan
+from prefect_evals.results.publish import Summary
 from prefect_evals.spec import Spec
 
 T = TypeVar("T")

@@ -4,13 +4,19 @@ import shlex
 
 import httpx
 from prefect.client.orchestration import get_client
-from prefect_evals.tasks.pools import count_live_workers, needs_workers, read_pool, read_queue, require_lane_deployment
+from prefect_evals.tasks.pool_launcher import (
+    count_live_workers,
+    needs_workers,
+    read_pool,
+    read_queue,
+    require_lane_deployment,
+)
 from prefect_evals.tasks.temporary_server import configured_url
 
-from prefect_evals.commands.preview import PoolStatus, unasked_pools
 from prefect_evals.errors import InputError
-from prefect_evals.locations import redact
+from prefect_evals.pipeline.preview import PoolStatus, unasked_pools
 from prefect_evals.spec import Spec
+from prefect_evals.utils.paths import redact
 
 
 def pool_statuses(spec: Spec) -> list[PoolStatus]:

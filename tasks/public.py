@@ -8,10 +8,10 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect_evals.tasks.pool_status import pool_statuses
 
-from prefect_evals.commands.exporting import export_version
-from prefect_evals.commands.preview import preview
-from prefect_evals.commands.promoting import promote_version
 from prefect_evals.pipeline.preflight import preflight
+from prefect_evals.pipeline.preview import preview
+from prefect_evals.results.export import export_version
+from prefect_evals.results.promote import promote_version
 from prefect_evals.spec import Spec
 from prefect_evals.store.runs import find_version
 from prefect_evals.store.store import open_store

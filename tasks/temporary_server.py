@@ -14,7 +14,7 @@ import httpx
 from prefect.context import FlowRunContext
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
 
-from prefect_evals.processes import Tether
+from prefect_evals.utils.processes import Tether
 
 # The first start creates Prefect's database.
 _STARTUP_SECONDS = 300

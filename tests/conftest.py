@@ -68,7 +68,7 @@ def _no_charts(request):
     """Drawing them in each of hundreds of runs would take minutes."""
     with pytest.MonkeyPatch.context() as patch:
         if not request.node.get_closest_marker("charts"):
-            patch.setattr("prefect_evals.reporting.charts.as_svg", lambda chart: "")
+            patch.setattr("prefect_evals.results.report.charts.as_svg", lambda chart: "")
         yield
 
 

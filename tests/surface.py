@@ -9,12 +9,12 @@ from ruamel.yaml import YAML
 
 from prefect_evals import Spec
 from prefect_evals.cli import app
-from prefect_evals.engines.options import ENGINES, EngineOptions
+from prefect_evals.engines.registry import ENGINES, EngineOptions
 from prefect_evals.scoring.base import Scorer
-from prefect_evals.scoring.catalogue import SCORERS
-from prefect_evals.scoring.functions import GROUP, Function
-from prefect_evals.section import Section
+from prefect_evals.scoring.custom import GROUP, Function
+from prefect_evals.scoring.registry import SCORERS
 from prefect_evals.spec.builtin import built_in_names
+from prefect_evals.utils.config_model import Section
 
 DEPLOYMENTS = Path(__file__).parents[1] / "deployments/prefect.yaml"
 

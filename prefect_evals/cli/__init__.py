@@ -11,11 +11,12 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_evals.cli import chatting, deciding, deploying, evaluating, generating, reading, starting, upkeep
+from prefect_evals.cli import chat, compare, deploy, generate, run, store, versions
 from prefect_evals.cli.common import INCOMPLETE, WRONG_INPUT
+from prefect_evals.cli.init import command as init
 from prefect_evals.errors import InputError
-from prefect_evals.processes import turn_off_usage_reports
-from prefect_evals.visible import visible, visible_line
+from prefect_evals.utils.escapes import visible, visible_line
+from prefect_evals.utils.processes import turn_off_usage_reports
 
 app = App(
     name="prefect-evals",
@@ -25,10 +26,10 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 for command in (
-    *(evaluating.run, evaluating.check, evaluating.build, generating.generate, chatting.chat),
-    *(starting.init, starting.schema),
-    *(deciding.compare, deciding.report, deciding.promote, deciding.aliases),
-    *(reading.versions, reading.show, reading.export, upkeep.verify, upkeep.prune, deploying.deploy),
+    *(run.run, run.check, run.build, generate.generate, chat.chat),
+    *(init.init, init.schema),
+    *(compare.compare, compare.report, compare.promote, compare.aliases),
+    *(versions.versions, versions.show, versions.export, store.verify, store.prune, deploy.deploy),
 ):
     app.command(command)
 
@@ -51,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(visible(f"Error: {error}"), file=sys.stderr)
         return WRONG_INPUT
     except OSError as error:
-        from prefect_evals.locations import redact
+        from prefect_evals.utils.paths import redact
 
         print(
             visible(redact(f"Error: {error}. Stored generations are kept: mend this and run it again.")),

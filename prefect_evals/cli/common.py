@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from prefect_evals.visible import visible
+from prefect_evals.utils.escapes import visible
 
 NOT_PASSED = 1
 WRONG_INPUT = 2

@@ -75,7 +75,7 @@ class ModelFlags:
 
     def candidate(self) -> dict[str, Any]:
         """The keys that were given, but for the adapter's."""
-        from prefect_evals.templates import literal
+        from prefect_evals.utils.templates import literal
 
         keys = {key: getattr(self, key) for key in ("model", "revision", "tokenizer", "context", "fold_system")}
         return _given(keys | {"engine": self._engine(), "system": self.system and literal(self.system)})
@@ -93,7 +93,7 @@ class ModelFlags:
 
     def adapters(self) -> dict[str, dict[str, Any]]:
         """By name, a candidate's keys for each adapter. One that has no name goes by its path."""
-        from prefect_evals.locations import redact
+        from prefect_evals.utils.paths import redact
 
         if not self.adapter and (self.merge or self.adapter_scale is not None):
             raise InputError("--merge and --adapter-scale belong to an adapter. Name it with --adapter.")

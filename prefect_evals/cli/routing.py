@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from prefect_evals.errors import InputError
-from prefect_evals.locations import BLOCK
 from prefect_evals.spec import Spec
+from prefect_evals.utils.paths import BLOCK
 
 
 def needs_prefect(spec: Spec) -> bool:

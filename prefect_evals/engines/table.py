@@ -1,7 +1,7 @@
 """The table of settings by engine in docs/engines.md. `python -m prefect_evals.engines.table` prints it."""
 
-from prefect_evals.engines.options import AUTOMATIC, OpenVinoOptions, TensorRtOptions
-from prefect_evals.generation import Generation
+from prefect_evals.engines.registry import AUTOMATIC, OpenVinoOptions, TensorRtOptions
+from prefect_evals.utils.generation_config import Generation
 
 
 def settings_table() -> str:

@@ -14,10 +14,10 @@ import httpx
 from huggingface_hub import hf_hub_download, model_info, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, RevisionNotFoundError
 
-from prefect_evals.cache import cache_root
 from prefect_evals.errors import InputError
-from prefect_evals.locations import redact, whole_file
 from prefect_evals.models.files import Folder, Kinds, choose_weights, read_json, small_files
+from prefect_evals.utils.cache import cache_root
+from prefect_evals.utils.paths import redact, whole_file
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from prefect_evals.cache import file_digest
+from prefect_evals.engines.worker.adapter_check import PROBE_TEXT
 from prefect_evals.errors import EngineError, InputError
-from prefect_evals.jsontext import digest
 from prefect_evals.models.files import OPENVINO_FILES, Folder, files_like, read_json, weight_files
 from prefect_evals.models.tokenizer import Tokenizer, adapted_tokenizer, load_tokenizer
-from prefect_evals.worker.probing import PROBE_TEXT
+from prefect_evals.utils.cache import file_digest
+from prefect_evals.utils.json_text import digest
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
 

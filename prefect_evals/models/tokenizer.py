@@ -12,11 +12,11 @@ from pathlib import Path
 
 import tokenizers
 
-from prefect_evals.cache import cached_folder, file_digest
-from prefect_evals.engines.child import run_job
+from prefect_evals.engines.process import run_job
 from prefect_evals.errors import EngineError, InputError
-from prefect_evals.jsontext import digest
 from prefect_evals.models.files import SMALL_FILES, TEMPLATES_FOLDER, files_like, read_json
+from prefect_evals.utils.cache import cached_folder, file_digest
+from prefect_evals.utils.json_text import digest
 
 _VOCABULARIES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*")
 

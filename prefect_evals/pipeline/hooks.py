@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from prefect_evals.errors import InputError
-from prefect_evals.lanes.sites import Sites
-from prefect_evals.planning.planner import Plan
-from prefect_evals.publishing.publisher import Summary
+from prefect_evals.execution.launchers import Sites
+from prefect_evals.planning.plan import Plan
+from prefect_evals.results.publish import Summary
 from prefect_evals.spec import Spec
 
 T = TypeVar("T")

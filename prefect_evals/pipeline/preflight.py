@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping
 
-from prefect_evals.data.sources import require_data
+from prefect_evals.dataset.sources import require_data
 from prefect_evals.errors import InputError, within
-from prefect_evals.locations import is_url, redact, require_writable
 from prefect_evals.spec import Spec, SpecSource, load_spec, locations_in, typed_spec
 from prefect_evals.store.store import open_store
-from prefect_evals.timeouts import current_timeouts
+from prefect_evals.utils.paths import is_url, redact, require_writable
+from prefect_evals.utils.timeouts import current_timeouts
 
 _THROWN_AWAY = "it starts in a folder that is thrown away"
 

@@ -5,12 +5,12 @@ import functools
 import logging
 from typing import Any
 
-from prefect_evals.comparing.doubts import doubts_about_gate
-from prefect_evals.comparing.rules import rules_of
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.pipeline.stages import Run, answer_missing, build_engines, planned, replanning_once
-from prefect_evals.publishing.publisher import Summary, publish
-from prefect_evals.publishing.rescoring import start_rescoring
+from prefect_evals.results.compare.gate_checks import rules_of
+from prefect_evals.results.compare.gate_warnings import doubts_about_gate
+from prefect_evals.results.publish import Summary, publish
+from prefect_evals.results.rescore import start_rescoring
 from prefect_evals.spec import Spec
 
 logger = logging.getLogger(__name__)

@@ -7,18 +7,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from prefect_evals.background import Background
 from prefect_evals.errors import StaleDescription
-from prefect_evals.lanes.asking import build_at, describe_at
-from prefect_evals.lanes.rounds import Timing, generate_missing, groups_with_work, start_progress
-from prefect_evals.lanes.sites import Sites
+from prefect_evals.execution.generate import Timing, generate_missing, groups_with_work, start_progress
+from prefect_evals.execution.launchers import Sites
+from prefect_evals.execution.remote_jobs import build_at, describe_at
 from prefect_evals.pipeline.hooks import Hooks
-from prefect_evals.planning.planner import Plan, Route, make_plan, scratch_folder
-from prefect_evals.publishing.manifests import keys_used
+from prefect_evals.planning.plan import Plan, Route, make_plan, scratch_folder
+from prefect_evals.results.manifest import keys_used
 from prefect_evals.spec import Spec
 from prefect_evals.store.leases import Uses, leasing
 from prefect_evals.store.store import Store
-from prefect_evals.time_limits import time_limit
+from prefect_evals.utils.threads import Background
+from prefect_evals.utils.time_limits import time_limit
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prefect_evals.planning.ledger import Ledger
-from prefect_evals.prompts.copies import cluster_labels
+from prefect_evals.dataset.prompts.clusters import cluster_labels
+from prefect_evals.planning.run_db import Ledger
 from prefect_evals.scoring.base import Case, Expected, Verdict
 from prefect_evals.scoring.judge import Judge
-from prefect_evals.scoring.likelihoods import likeliest
+from prefect_evals.scoring.loglikelihood import likeliest
 from prefect_evals.scoring.metrics import CUT_OFF
 from prefect_evals.spec import Candidate, Spec
 

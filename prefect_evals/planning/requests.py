@@ -1,12 +1,12 @@
 """The one place where a request gets the key that covers all its content."""
 
-from prefect_evals.jsontext import digest
-from prefect_evals.planning.generators import Generator
-from prefect_evals.planning.settings import Settings
-from prefect_evals.prompts.continuations import Scorable
-from prefect_evals.prompts.prompter import Encoded
-from prefect_evals.worker.likelihoods import common_length
-from prefect_evals.worker.protocol import Request
+from prefect_evals.dataset.prompts.continuations import Scorable
+from prefect_evals.dataset.prompts.renderer import Encoded
+from prefect_evals.engines.worker.loglikelihood import common_length
+from prefect_evals.engines.worker.protocol import Request
+from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.sampling_params import Settings
+from prefect_evals.utils.json_text import digest
 
 
 def make_request(generator: Generator, prompt: Encoded, fields: Settings, draw: tuple[int | str, ...]) -> Request:

@@ -5,24 +5,24 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from prefect_evals.data.formats import Fields
-from prefect_evals.data.sources import Record
+from prefect_evals.dataset.prompts.continuations import Continuations
+from prefect_evals.dataset.prompts.messages import Conversation
+from prefect_evals.dataset.prompts.renderer import Pair, Prompter
+from prefect_evals.dataset.prompts.samples import Sample
+from prefect_evals.dataset.prompts.targets import Expectations
+from prefect_evals.dataset.readers import Fields
+from prefect_evals.dataset.sources import Record
+from prefect_evals.engines.tensorrt_llm.prebuilt import require_context_logits
+from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.errors import InputError, RowError, within
-from prefect_evals.jsontext import as_text, storable
-from prefect_evals.models.compiled import require_context_logits
-from prefect_evals.planning.generators import Generator
-from prefect_evals.planning.ledger import PlannedRow
 from prefect_evals.planning.requests import make_request, scoring_request
-from prefect_evals.planning.settings import reasoning_fields, request_fields, resolve_settings, with_held_stops
-from prefect_evals.prompts.continuations import Continuations
-from prefect_evals.prompts.expectations import Expectations
-from prefect_evals.prompts.messages import Conversation
-from prefect_evals.prompts.prompter import Pair, Prompter
-from prefect_evals.prompts.samples import Sample
+from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.run_db import PlannedRow
+from prefect_evals.planning.sampling_params import reasoning_fields, request_fields, resolve_settings, with_held_stops
 from prefect_evals.scoring.base import Expected, Kind
 from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.templates import field_hint
-from prefect_evals.worker.protocol import Request
+from prefect_evals.utils.json_text import as_text, storable
+from prefect_evals.utils.templates import field_hint
 
 Planned = list[tuple[PlannedRow, Request | None]]
 

@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from prefect_evals.errors import InputError
-from prefect_evals.jsontext import dumps, loads
-from prefect_evals.scoring.totals import Mean, Totals
-from prefect_evals.section import Section, Text
+from prefect_evals.scoring.aggregate import Mean, Totals
+from prefect_evals.utils.config_model import Section, Text
+from prefect_evals.utils.json_text import dumps, loads
 
 Kind = Literal["generation", "choices", "continuation", "document"]
 

@@ -4,7 +4,7 @@ import statistics
 from collections import Counter
 from typing import Any, NamedTuple
 
-from prefect_evals.worker.likelihoods import common_length
+from prefect_evals.engines.worker.loglikelihood import common_length
 
 
 class Odds(NamedTuple):

@@ -7,11 +7,11 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from prefect_evals.errors import RowError
-from prefect_evals.generation import Generation
 from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer, Verdict
-from prefect_evals.scoring.verdicts import grade_in, winner_in
-from prefect_evals.section import Text
-from prefect_evals.templates import Template, TemplateText
+from prefect_evals.scoring.grades import grade_in, winner_in
+from prefect_evals.utils.config_model import Text
+from prefect_evals.utils.generation_config import Generation
+from prefect_evals.utils.templates import Template, TemplateText
 
 _DEFAULT_SCALE = (1, 5)
 

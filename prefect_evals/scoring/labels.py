@@ -2,8 +2,8 @@
 
 from typing import Any, Literal, TypedDict
 
+from prefect_evals.scoring.aggregate import Counts, Pooled, Totals
 from prefect_evals.scoring.base import Case, Mark, Scorer
-from prefect_evals.scoring.totals import Counts, Pooled, Totals
 
 
 class LabelScore(TypedDict):

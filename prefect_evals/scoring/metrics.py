@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from prefect_evals.calls.transcript import ending_of, faults_in
+from prefect_evals.scoring.aggregate import Pooled
 from prefect_evals.scoring.base import Mark, Scorer
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.labels import MacroF1, label_scores
-from prefect_evals.scoring.totals import Pooled
+from prefect_evals.tools.calls.transcript import ending_of, faults_in
 
 CUT_OFF = ("length", "context")
 _HEALTH = ("expected", "failed", "cut_off", "truncated", "empty", "unfinished_reasoning", "end_unknown")

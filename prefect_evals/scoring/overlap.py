@@ -7,10 +7,10 @@ from types import SimpleNamespace
 from typing import Any, Literal
 
 from prefect_evals.errors import InputError, RowError
+from prefect_evals.scoring.aggregate import Pooled, Totals
 from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Score, Scorer, library
-from prefect_evals.scoring.totals import Pooled, Totals
 from prefect_evals.scoring.words import folded, spaced, without_punctuation, words_in
-from prefect_evals.section import Text
+from prefect_evals.utils.config_model import Text
 
 
 class TokenF1(Scorer):

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from prefect_evals.section import Section, Text
+from prefect_evals.utils.config_model import Section, Text
 
 
 class Reasoning(Section):

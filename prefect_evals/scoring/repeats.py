@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import Field, SerializeAsAny, field_validator
 
 from prefect_evals.errors import InputError, RowError
+from prefect_evals.scoring.aggregate import Mean
 from prefect_evals.scoring.base import Case, Expected, Mark, Range, Scorer
-from prefect_evals.scoring.totals import Mean
-from prefect_evals.section import Count
+from prefect_evals.utils.config_model import Count
 
 
 class _OverRepeats(Scorer):
@@ -17,7 +17,7 @@ class _OverRepeats(Scorer):
     @field_validator("of", mode="before")
     @classmethod
     def _is_a_scorer_of_rows(cls, value: Any) -> Scorer:
-        from prefect_evals.scoring.catalogue import read_scorer
+        from prefect_evals.scoring.registry import read_scorer
 
         scorer = read_scorer(value)
         is_plain = isinstance(scorer.totals(), Mean) and "generation" in scorer.kinds

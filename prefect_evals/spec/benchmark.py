@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from prefect_evals.generation import Generation
 from prefect_evals.scoring.base import Kind, Scorer
-from prefect_evals.scoring.catalogue import DEFAULT_SCORERS, AnyScorer, scorers_of_tools
 from prefect_evals.scoring.judge import Judge
-from prefect_evals.section import Count, Label, Location, Section, Text, number_as_text, one_or_many
+from prefect_evals.scoring.registry import DEFAULT_SCORERS, AnyScorer, scorers_of_tools
 from prefect_evals.spec.builtin import LM_EVAL, with_built_in
-from prefect_evals.spec.tools import Tools
-from prefect_evals.templates import Templates, TemplateText
+from prefect_evals.tools.calls.options import Tools
+from prefect_evals.utils.config_model import Count, Label, Location, Section, Text, number_as_text, one_or_many
+from prefect_evals.utils.generation_config import Generation
+from prefect_evals.utils.templates import Templates, TemplateText
 
 _KEYS_OF_TASKS = ("prompt", "description", "target", "target_index", "choices", "continuation", "document")
 _UNUSED: dict[Kind, tuple[str, ...]] = {

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, TypeAdapter, WrapValidator, model_validator
 
-from prefect_evals.names import require_alias
-from prefect_evals.section import Section, Text, one_or_many
+from prefect_evals.utils.config_model import Section, Text, one_or_many
+from prefect_evals.utils.references import require_alias
 
 _Margin = Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False)]
 _OVERALL, _BY_METRIC = TypeAdapter[float](_Margin), TypeAdapter[dict[str, float]](dict[Text, _Margin])

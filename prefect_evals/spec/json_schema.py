@@ -10,12 +10,12 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from prefect_evals.engines.options import ENGINES
-from prefect_evals.scoring.catalogue import SCORERS
-from prefect_evals.scoring.functions import Function
-from prefect_evals.section import Section, number_as_text, one_or_many
+from prefect_evals.engines.registry import ENGINES
+from prefect_evals.scoring.custom import Function
+from prefect_evals.scoring.registry import SCORERS
 from prefect_evals.spec.builtin import LM_EVAL, built_in_names
 from prefect_evals.spec.schema import Spec, adapter_source, on_or_off
+from prefect_evals.utils.config_model import Section, number_as_text, one_or_many
 
 Schema = dict[str, Any]
 

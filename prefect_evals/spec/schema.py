@@ -6,15 +6,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, SerializeAsAny, model_validator
 
-from prefect_evals.engines.options import ENGINES, EngineOptions
+from prefect_evals.engines.registry import ENGINES, EngineOptions
 from prefect_evals.errors import suggest
-from prefect_evals.generation import Generation
-from prefect_evals.locations import without_query
 from prefect_evals.scoring.reasoning import Reasoning
-from prefect_evals.section import Count, Location, Section, Text, chosen_by_name
 from prefect_evals.spec.benchmark import Benchmark
 from prefect_evals.spec.gate import Drift, Gate
-from prefect_evals.templates import TemplateText
+from prefect_evals.utils.config_model import Count, Location, Section, Text, chosen_by_name
+from prefect_evals.utils.generation_config import Generation
+from prefect_evals.utils.paths import without_query
+from prefect_evals.utils.templates import TemplateText
 
 
 def adapter_source(value: Any) -> Any:

@@ -4,10 +4,10 @@ import logging
 import shutil
 from pathlib import Path
 
-from prefect_evals.cache import file_digest
 from prefect_evals.errors import InputError
-from prefect_evals.jsontext import digest
 from prefect_evals.store.store import Store
+from prefect_evals.utils.cache import file_digest
+from prefect_evals.utils.json_text import digest
 
 logger = logging.getLogger(__name__)
 

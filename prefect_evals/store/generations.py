@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from prefect_evals.engines.worker.protocol import Answer
 from prefect_evals.errors import InputError
-from prefect_evals.jsontext import digest
 from prefect_evals.store.store import Store
-from prefect_evals.worker.protocol import Answer
+from prefect_evals.utils.json_text import digest
 
 logger = logging.getLogger(__name__)
 

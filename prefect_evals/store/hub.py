@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from prefect_evals.errors import InputError
-from prefect_evals.locations import redact
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import Manifest, download_row_file, version_folder
+from prefect_evals.utils.paths import redact
 
 logger = logging.getLogger(__name__)
 

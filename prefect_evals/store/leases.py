@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 
 from pydantic import BaseModel, Field
 
-from prefect_evals.background import Background, pause
 from prefect_evals.errors import InputError
 from prefect_evals.store.store import Store
-from prefect_evals.timeouts import current_timeouts
+from prefect_evals.utils.threads import Background, pause
+from prefect_evals.utils.timeouts import current_timeouts
 
 FOLDER = "live"
 _MISSED_RENEWALS = 10

@@ -6,7 +6,6 @@ import uuid
 from typing import Any
 
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.names import is_version
 from prefect_evals.store.aliases import aliases_of
 from prefect_evals.store.store import Store, slug
 from prefect_evals.store.versions import (
@@ -17,6 +16,7 @@ from prefect_evals.store.versions import (
     version_ids,
     without_false_numbers,
 )
+from prefect_evals.utils.references import is_version
 
 logger = logging.getLogger(__name__)
 

@@ -14,8 +14,8 @@ from typing import IO, Any, TypeVar
 from fsspec.implementations.local import LocalFileSystem
 
 from prefect_evals.errors import InputError
-from prefect_evals.jsontext import storable
-from prefect_evals.locations import (
+from prefect_evals.utils.json_text import storable
+from prefect_evals.utils.paths import (
     absolute,
     create_file,
     filesystem,
@@ -26,7 +26,7 @@ from prefect_evals.locations import (
     require_writable,
     whole_file,
 )
-from prefect_evals.outages import patiently
+from prefect_evals.utils.retry import patiently
 
 T = TypeVar("T")
 

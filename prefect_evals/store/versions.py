@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prefect_evals.errors import DamagedVersion, InputError
-from prefect_evals.jsontext import digest
 from prefect_evals.store.store import Store, slug
+from prefect_evals.utils.json_text import digest
 
 Manifest = dict[str, Any]
 

@@ -1,1 +1,0 @@
-"""What an engine loads: making it, finding it a device, and loading it."""

@@ -1,1 +1,0 @@
-"""What the commands and public tasks do, where that spans several stages."""

@@ -1,0 +1,106 @@
+"""The conversation that a record stands for: from the benchmark's templates, or else the record's own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from prefect_evals.errors import RowError, suggest
+from prefect_evals.spec import Benchmark, Candidate
+from prefect_evals.utils.json_text import as_text
+from prefect_evals.utils.templates import Template, field_hint
+
+Message = dict[str, Any]
+
+PROMPT_FIELDS = ("instruction", "messages", "prompt")
+_ROLES = {
+    "system": "system",
+    "user": "user",
+    "human": "user",
+    "assistant": "assistant",
+    "bot": "assistant",
+    "gpt": "assistant",
+    "tool": "tool",
+}
+
+
+def turn(role: str, content: str) -> Message:
+    return {"role": role, "content": content}
+
+
+def with_description(system: list[Message], description: str) -> list[Message]:
+    return (
+        [turn("system", "\n\n".join([*(each["content"] for each in system), description]))] if description else system
+    )
+
+
+class Conversation:
+    def __init__(self, benchmark: Benchmark, candidate: Candidate) -> None:
+        prompt = benchmark.prompt if candidate.prompt is None else candidate.prompt
+        system = benchmark.system if candidate.system is None else candidate.system
+        self._prompt = None if prompt is None else Template("prompt", prompt)
+        self._system = Template("system", system) if system else None
+        self._description = Template("description", benchmark.description) if benchmark.description else None
+
+    def of(self, fields: Mapping[str, Any]) -> tuple[list[Message], list[Message]]:
+        """The system message, if any, and the other turns. A record's own system message wins."""
+        messages = self._messages(fields)
+        if messages[0]["role"] == "system":
+            return messages[:1], messages[1:]
+        system = self.system(fields)
+        return [turn("system", system)] if system else [], messages
+
+    def system(self, fields: Mapping[str, Any]) -> str:
+        return self._system.render(fields) if self._system else ""
+
+    def description(self, fields: Mapping[str, Any]) -> str:
+        return self._description.render(fields) if self._description else ""
+
+    def turns(self, fields: Mapping[str, Any]) -> list[Message]:
+        return [message for message in self._messages(fields) if message["role"] != "system"]
+
+    def _messages(self, fields: Mapping[str, Any]) -> list[Message]:
+        return [turn("user", self._prompt.render(fields))] if self._prompt else own_messages(fields)
+
+
+def own_messages(fields: Mapping[str, Any]) -> list[Message]:
+    """The record's turns, less a final assistant turn, which is the answer."""
+    name = next((name for name in PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
+    if name is None:
+        spelled = {text.lower() for text in (*fields, *fields.values()) if isinstance(text, str)} - fields.keys()
+        for meant in (name for name in PROMPT_FIELDS if name in spelled):
+            raise RowError(f"the record has no field {meant!r}. {field_hint(meant, fields)}")
+        raise RowError(
+            f"the record has no text in `instruction`, `messages` or `prompt` (its fields: {', '.join(fields)}). "
+            'Rename a field, or give a prompt such as "{{ field }}"'
+        )
+    value = fields[name]
+    if isinstance(value, list):
+        messages = [_message(item, name) for item in value]
+    elif name == "messages" or isinstance(value, dict):
+        raise RowError(f'`{name}` is not a list of messages. Write it as [{{"role": "user", "content": "..."}}]')
+    elif name == "instruction" and fields.get("input") not in (None, ""):
+        messages = [turn("user", f"{as_text(value)}\n\n{as_text(fields['input'])}")]
+    else:
+        messages = [turn("user", as_text(value))]
+    if messages[-1]["role"] == "assistant":
+        messages.pop()
+    if all(message["role"] == "system" for message in messages):
+        raise RowError(f"`{name}` holds nothing to answer. Add a user turn")
+    if fields.get("system") and messages[0]["role"] != "system":
+        messages.insert(0, turn("system", as_text(fields["system"])))
+    return messages
+
+
+def _message(item: Any, name: str) -> Message:
+    if not isinstance(item, dict):
+        raise RowError(f"`{name}` holds an item that is not a message. Give each a `role` and a `content`")
+    # Arrow fills in, as nulls, the keys that only other messages have.
+    rest = {key: value for key, value in item.items() if value is not None}
+    role = str(rest.pop("role", None) or rest.pop("from", "")).lower()
+    content = rest.pop("content", rest.pop("value", None))
+    if role not in _ROLES:
+        raise RowError(f"`{name}` has a message with the role {role!r}. {suggest(role, _ROLES)}")
+    if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+        content = "".join(as_text(part.get("text") or "") for part in content)
+    if isinstance(content, list | dict) or (content is None and "tool_calls" not in rest):
+        raise RowError(f"`{name}` has a {role} message whose `content` is not text. Give it text")
+    return rest | turn(_ROLES[role], "" if content is None else as_text(content))

@@ -1,0 +1,142 @@
+"""The one place where a sample becomes a prompt, and a prompt becomes token ids."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from prefect_evals.dataset.prompts.chat_template import ChatTemplate, as_json
+from prefect_evals.dataset.prompts.messages import Conversation, Message, turn, with_description
+from prefect_evals.dataset.prompts.samples import Sample
+from prefect_evals.dataset.prompts.targets import Expectations
+from prefect_evals.errors import InputError, PromptTooLong, RowError
+from prefect_evals.models.model import Model
+from prefect_evals.scoring.base import Expected
+from prefect_evals.spec import Benchmark, Candidate
+from prefect_evals.utils.json_text import storable
+
+DEFAULT_MAX_TOKENS = 512
+
+Pair = tuple[str, str]
+
+
+class Encoded(NamedTuple):
+    token_ids: list[int]
+    max_tokens: int
+    truncated: bool
+    messages: str | None = None
+
+
+class Prompter:
+    """Renders one benchmark's samples for one candidate. For a server that takes messages, a prompt is their JSON."""
+
+    def __init__(self, benchmark: Benchmark, candidate: Candidate, model: Model) -> None:
+        self._conversation = Conversation(benchmark, candidate)
+        self._expectations = Expectations(benchmark)
+        self._model = model
+        self._fold_system = candidate.fold_system
+        self._truncate = benchmark.truncate is not None
+        self.chat_template: str | None = None
+        self.apply_chat: Callable[..., str] | None = None
+        if not model.tokenizer:
+            _require_chat(benchmark)
+            self.chat_template, self.apply_chat = "the server's own", self._as_json
+        elif (source := candidate.chat_template or model.tokenizer.chat_template) and benchmark.chat is not False:
+            self.chat_template = source
+            self.apply_chat = ChatTemplate(source, model.tokenizer.special_tokens, candidate).render
+        elif benchmark.chat:
+            raise InputError("the model has no chat template. Set `chat: false`, or give it a `chat_template`.")
+
+    def render(self, sample: Sample, ending: str = "") -> str:
+        """`ending` follows the last turn's text."""
+        system, turns = self._conversation.of(sample.record.fields)
+        turns = [*turns[:-1], turns[-1] | {"content": turns[-1]["content"] + ending}]
+        description, shots = self._conversation.description(sample.record.fields), self._shot_turns(sample)
+        if self.apply_chat:
+            return self.apply_chat(with_description(system, description) + shots + turns)
+        if len(turns) > 1 or len(shots) > 2 * len(sample.shots):
+            raise RowError("a conversation of several turns needs a chat template. Turn `chat` on, or give one")
+        opening = "".join(f"{each['content']}\n\n" for each in system) + description
+        solved = (each["content"] + ("\n\n" if each["role"] == "assistant" else " ") for each in shots)
+        return opening + "".join(solved) + turns[0]["content"]
+
+    def pairs(self, sample: Sample, expected: Expected) -> list[Pair]:
+        """Each context, with the text that is scored after it."""
+        space = "" if self.apply_chat else " "
+        if not expected.choices:
+            return [(self.render(sample), expected.text or "")]
+        if expected.text is not None:
+            return [(self.render(sample, choice), space + expected.text) for choice in expected.choices]
+        prompt = self.render(sample)
+        return [(prompt, space + choice) for choice in expected.choices]
+
+    def _as_json(self, messages: list[Message], *, add_generation_prompt: bool = True) -> str:
+        if not add_generation_prompt:
+            raise InputError("with `api: chat` an answer cannot be given its start. Set `api: completions`.")
+        return as_json(messages, fold_system=self._fold_system)
+
+    def _shot_turns(self, sample: Sample) -> list[Message]:
+        messages = []
+        for shot in sample.shots:
+            try:
+                *earlier, asked = self._conversation.turns(shot.fields)
+                targets, _, _, text, _ = self._expectations.of(shot.fields)
+            except RowError as error:
+                raise InputError(f"the shot at {shot.place}: {error}") from None
+            if targets and text is not None:
+                asked = asked | {"content": asked["content"] + targets[0]}
+            messages += [*earlier, asked, turn("assistant", targets[0] if text is None else text)]
+        return messages
+
+    def encode(self, prompt: str, max_tokens: int | None) -> Encoded:
+        return encode_prompt(self._model, prompt, max_tokens, is_chat=bool(self.apply_chat), truncate=self._truncate)
+
+
+def encode_prompt(
+    model: Model,
+    prompt: str,
+    max_tokens: int | None,
+    *,
+    is_chat: bool,
+    truncate: bool,
+    remedy: str = "set `truncate: left`",
+) -> Encoded:
+    tokenizer, context = model.tokenizer, model.context
+    require_whole_characters(prompt)
+    if not (tokenizer and context):
+        return Encoded([], max_tokens or DEFAULT_MAX_TOKENS, False, prompt)
+    ids = tokenizer.encode(prompt, add_special_tokens=not is_chat)
+    if not ids:
+        raise RowError("the prompt is empty. Fill in the record, or remove it")
+    require_known_tokens(ids, model)
+    truncated = len(ids) + (max_tokens or 1) > context
+    if truncated and not truncate:
+        raise PromptTooLong(
+            f"the prompt has {len(ids)} tokens, and with {max_tokens or 1} new it exceeds the context of "
+            f"{context}. Shorten it, lower `max_tokens`, or {remedy}"
+        )
+    if truncated:
+        room = context - (max_tokens or min(DEFAULT_MAX_TOKENS, context // 2))
+        bos = int(ids[0] == tokenizer.bos_id and room > 1)
+        ids = ids[:bos] + ids[len(ids) - room + bos :]
+    return Encoded(ids, max_tokens or min(DEFAULT_MAX_TOKENS, context - len(ids)), truncated)
+
+
+def require_known_tokens(ids: list[int], model: Model) -> None:
+    if max(ids) >= (model.vocab_size or float("inf")):
+        raise RowError(f"the prompt holds token {max(ids)}, which the model lacks. Use the model's own tokenizer")
+
+
+def require_whole_characters(prompt: str) -> None:
+    if storable(prompt) != prompt:
+        raise RowError("the prompt holds a lone surrogate, which is half a character. Repair the record's text")
+
+
+def _require_chat(benchmark: Benchmark) -> None:
+    problem = "with `api: chat` the server makes the prompt"
+    if benchmark.use and benchmark.chat is False:
+        raise InputError(
+            f"{problem}, and {benchmark.use} is plain by default. Set `chat: true`, or `api: completions`."
+        )
+    # A standard benchmark's `truncate` is not the user's. The server refuses what is too long.
+    if benchmark.chat is False or (benchmark.truncate and not benchmark.use):
+        key = "chat: false" if benchmark.chat is False else "truncate"
+        raise InputError(f"{problem}. Remove `{key}`, or set `api: completions`.")

@@ -1,0 +1,186 @@
+"""Turn a spec's `data` into a stream of records."""
+
+import io
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
+
+from prefect_evals.dataset.excel import read_workbook
+from prefect_evals.dataset.files import Fields, File, Records
+from prefect_evals.dataset.headers import Named, Respeller
+from prefect_evals.dataset.readers import READERS, Reader, read_batches, read_parquet
+from prefect_evals.errors import InputError, suggest
+from prefect_evals.spec import Benchmark, HubData
+from prefect_evals.utils.paths import filesystem, is_http, matching_files, plain_location, redact, without_query
+
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+_MOST_COLUMNS = 2**14
+# A card's options that change which cells a CSV holds, with the values at which they do not.
+_PLAIN_CSV: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("sep", "delimiter"), (None, ",", ";", "\t")),
+    **dict.fromkeys(("skiprows", "skipfooter", "quoting", "skipinitialspace"), (None, 0)),
+    **dict.fromkeys(("usecols", "nrows", "comment", "escapechar", "lineterminator", "dialect"), (None,)),
+    "header": ("infer", 0),
+    "quotechar": ('"',),
+    "doublequote": (True,),
+    "on_bad_lines": ("error",),
+    "encoding_errors": (None, "strict"),
+}
+
+
+class Record(NamedTuple):
+    place: str
+    """The file's name and the line. It has no folder, so a version is the same wherever its data lay."""
+    fields: Fields
+
+
+class Source(NamedTuple):
+    """Data, and the keys that say how to read it."""
+
+    data: str | HubData
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+def source_of(benchmark: Benchmark) -> Source:
+    return Source(benchmark.data or "", benchmark.encoding, benchmark.sheet)
+
+
+def source_of_shots(benchmark: Benchmark) -> Source:
+    shots = benchmark.shots
+    assert shots and shots.data
+    if shots.data != benchmark.data:
+        return Source(shots.data, shots.encoding, shots.sheet)
+    return Source(shots.data, shots.encoding or benchmark.encoding, shots.sheet or benchmark.sheet)
+
+
+def describe_source(source: str | HubData) -> str:
+    return redact(source.hub if isinstance(source, HubData) else source)
+
+
+@contextmanager
+def _explaining_faults(source: str | HubData) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # File systems, decompressors, Arrow and the Hub each raise their own.
+        problem = f"{type(error).__name__}: {error}"
+        advice = "Check that it can be reached, is whole, and is what its name says."
+        if isinstance(source, HubData):
+            advice += " With no network, set `data`, and any `shots.data`, to local files."
+        raise InputError(redact(f"Cannot read {describe_source(source)} ({problem}). {advice}")) from None
+
+
+def read_records(
+    source: str | HubData, encoding: str | None = None, sheet: str | None = None, named: Named | None = None
+) -> Iterator[Record]:
+    """Yield every record in order. A source with none is refused."""
+    empty, respeller = True, Respeller(named := named or Named())
+    with _explaining_faults(source):
+        keys = encoding, sheet, named
+        for place, fields in _read_hub(source, *keys) if isinstance(source, HubData) else _read_files(source, *keys):
+            empty = False
+            yield Record(place, respeller.respelled(place, fields))
+    if empty:
+        raise InputError(f"{describe_source(source)} holds no records. Check the file, or name another.")
+
+
+def require_data(source: str | HubData | None) -> None:
+    if isinstance(source, str):
+        find_files(source)
+
+
+def find_files(pattern: str) -> list[str]:
+    with _explaining_faults(pattern):
+        if files := matching_files(pattern):
+            return files
+    raise InputError(f"Found no data at {redact(pattern)}. Check the path: in a spec, it starts at the spec's folder.")
+
+
+def _refuse_keys(name: str, *, encoding: str | None = None, sheet: str | None = None) -> None:
+    if encoding:
+        raise InputError(f"`encoding` has no use for {redact(name)}, which sets its own. Remove it.")
+    if sheet:
+        raise InputError(f"`sheet` has no use for {redact(name)}, which is no workbook. Remove it.")
+
+
+def _read_files(pattern: str, encoding: str | None, sheet: str | None, named: Named) -> Records:
+    for location in find_files(pattern):
+        fs, path = filesystem(location)
+        if _reader_for(location) and (is_http(location) or not fs.isdir(path)):
+            yield from _read_file(location, encoding, sheet, named)
+        elif without_query(location).lower().endswith(_OTHER_WORKBOOKS):
+            raise InputError(f"Cannot read {redact(location)}, a workbook of another kind. Save it as .xlsx or .csv.")
+        elif fs.exists(f"{path}/state.json"):
+            import datasets
+
+            _refuse_keys(location, encoding=encoding, sheet=sheet)
+            plain, options = plain_location(location)
+            saved = datasets.load_from_disk(plain, storage_options=options or None).with_format("arrow")
+            yield from read_batches(saved.iter(1024), posixpath.basename(path))
+        elif fs.exists(f"{path}/dataset_dict.json"):
+            raise InputError(
+                f"{redact(location)} holds several splits. Name one's folder, such as {redact(path)}/test."
+            )
+        else:
+            raise InputError(
+                f"Cannot tell the format of {redact(location)}. Name a file that ends in {', '.join(READERS)} "
+                "(compressed or not), a glob such as folder/*.jsonl, or a folder written by save_to_disk."
+            )
+
+
+def _reader_for(location: str) -> Reader | None:
+    stem = without_query(location).lower()
+    if infer_compression(stem):
+        stem = posixpath.splitext(stem)[0]
+    return READERS.get(posixpath.splitext(stem)[1])
+
+
+def _read_file(location: str, encoding: str | None, sheet: str | None, named: Named) -> Records:
+    fs, path = filesystem(location)
+    name = posixpath.basename(without_query(location))
+    reader = _reader_for(location)
+    assert reader
+    if reader in (read_parquet, read_workbook):
+        _refuse_keys(name, encoding=encoding)
+    if reader is not read_workbook:
+        _refuse_keys(name, sheet=sheet)
+    decompress = compr[infer_compression(name.lower())]
+    # Fetched whole, because readers seek and many web servers answer no range request.
+    download = fs.cat_file(path) if is_http(location) else None
+
+    def opener() -> IO[bytes]:
+        return decompress(fs.open(path, "rb") if download is None else io.BytesIO(download), mode="rb")
+
+    return reader(File(name, opener, encoding, sheet, named))
+
+
+def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: Named) -> Records:
+    import datasets
+
+    builder = datasets.load_dataset_builder(source.hub, source.config, revision=source.revision)
+    splits = {str(split): list(files) for split, files in (builder.config.data_files or {}).items()}
+    split = source.split or (next(iter(splits)) if len(splits) == 1 else "")
+    if split not in splits:
+        raise InputError(f"Set `split` to one of the splits of {source.hub}. {suggest(split, splits)}")
+    # `datasets` guesses the types in text files, so ours read those, unless the dataset's card sets a layout.
+    card, files = builder.config, splits[split]
+    has_own_layout = any(getattr(card, key, None) for key in ("field", "column_names", "names"))
+    has_own_dialect = builder.name == "csv" and any(
+        getattr(card, key, plain[0]) not in plain for key, plain in _PLAIN_CSV.items()
+    )
+    if builder.name in ("csv", "json") and not (has_own_layout or has_own_dialect) and all(map(_reader_for, files)):
+        for location in files:
+            yield from _read_file(location, encoding or card.encoding, sheet, named)
+        return
+    _refuse_keys(source.hub, encoding=encoding, sheet=sheet)
+    if has_own_dialect and not (has_own_layout or card.features or card.converters):
+        # So that 007 and NA stay text.
+        card.converters, card.keep_default_na = dict.fromkeys(range(_MOST_COLUMNS), str), False
+    rows = builder.as_streaming_dataset(split).with_format("arrow")
+    yield from read_batches(rows.iter(1024), f"{posixpath.basename(source.hub)} {split}")

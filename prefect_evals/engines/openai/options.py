@@ -1,0 +1,66 @@
+"""What a spec may say about a server with OpenAI's API."""
+
+import re
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, field_validator
+
+from prefect_evals.engines.server_options import ServerOptions
+from prefect_evals.utils.secrets import read_secret
+
+# What a request or a reply is built from, which `extra_body` must not change behind a recorded setting's back.
+_OURS = {
+    *("model", "prompt", "messages", "stream", "n", "best_of", "echo", "stop", "logprobs", "return_token_ids"),
+    *("max_tokens", "max_completion_tokens", "temperature", "top_p", "seed", "presence_penalty", "frequency_penalty"),
+    *("logit_bias", "response_format"),
+}
+_REMOVABLE = {"temperature", "top_p", "seed", "stop"}
+
+
+class OpenAiOptions(ServerOptions):
+    name: Literal["openai"] = "openai"
+    api: Literal["chat", "completions"] = "chat"
+    dialect: Literal["standard", "vllm"] | None = None
+    unlisted: bool = False
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @field_validator("url")
+    @classmethod
+    def _is_the_apis_root(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("expected an address such as http://localhost:8000/v1")
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ValueError("it would be recorded, so it can have no login or query. Use `api_key` or `headers`")
+        if ending := re.search("(/chat)?/completions/?$", url):
+            raise ValueError(f"it is the API's root. Remove {ending[0]}, and choose with `api`")
+        return url.rstrip("/")
+
+    @field_validator("extra_body")
+    @classmethod
+    def _leave_ours_alone(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        for key in body.keys() & _OURS:
+            if body[key] is not None or key not in _REMOVABLE:
+                raise ValueError(f"`{key}` comes from the candidate and its `generation`. Remove it here")
+        return body
+
+    @property
+    def takes_messages(self) -> bool:
+        return self.api == "chat"
+
+    @property
+    def lacks(self) -> set[str]:
+        return {"beams"} | self.extra_body.keys() - {"stop"} | ({"temperature"} if "seed" in self.extra_body else set())
+
+    @property
+    def way_to_likelihoods(self) -> str | None:
+        return "set `api: completions`" if self.takes_messages else None
+
+    @property
+    def unscorable_tokens(self) -> int:
+        # It is also sent the text's last token.
+        return 2
+
+    def _read_key(self) -> str | None:
+        return super()._read_key() or read_secret("env://OPENAI_API_KEY", may_be_unset=True)

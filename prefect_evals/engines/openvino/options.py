@@ -1,0 +1,75 @@
+"""What a spec may say about OpenVINO, and what it cannot do."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from prefect_evals.engines.base import EngineOptions
+from prefect_evals.errors import InputError
+from prefect_evals.utils.config_model import Text
+
+
+class OpenVinoOptions(EngineOptions):
+    name: Literal["openvino"] = "openvino"
+    device: Text = "CPU"
+    pipeline: Literal["batching", "stateful"] | None = None
+    weights: Literal["fp32", "fp16", "int8", "int4"] | None = None
+    symmetric: bool | None = None
+    precision: Literal["f32", "f16", "bf16"] | None = None
+    cache_precision: Literal["f16", "f32"] | None = None
+    batch_size: int = Field(default=256, ge=1)
+    batch_tokens: int = Field(default=1024, ge=1)
+    cache_gb: int = Field(default=4, ge=1)
+
+    @field_validator("device")
+    @classmethod
+    def _in_capitals(cls, device: str) -> str:
+        return device.upper()
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        given = self.model_dump(exclude_defaults=True)
+        if self.device.startswith("NPU"):
+            fixed = {"pipeline": "stateful", "weights": "int4", "symmetric": True}
+            for key in ("pipeline", "weights", "symmetric", "precision", "cache_precision"):
+                if key in given and given[key] != fixed.get(key):
+                    raise ValueError(f"an NPU runs symmetric int4 weights on the stateful pipeline. Remove `{key}`")
+        elif self.symmetric and self.weights not in ("int8", "int4"):
+            raise ValueError("`symmetric` shapes quantised weights. Remove it, or set `weights` to int8 or int4")
+        if self.precision == "bf16" and self.cache_precision:
+            raise ValueError("with `precision: bf16` the cache is bf16 too. Remove `cache_precision`")
+        for key in ("batch_size", "batch_tokens", "cache_gb"):
+            if key in given and self._is_stateful:
+                raise ValueError(f"the stateful pipeline takes one prompt at a time. Remove `{key}`")
+        return self
+
+    @property
+    def _is_stateful(self) -> bool:
+        return self.pipeline == "stateful" or self.device.startswith("NPU")
+
+    @property
+    def lacks(self) -> set[str]:
+        # It has the two penalties, but adds them to a negative logit, which rewards the repetition.
+        lacking = {"presence_penalty", "frequency_penalty", "bad_words", "logit_bias"}
+        return lacking | ({"beams", "logprobs"} if self._is_stateful else set())
+
+    @property
+    def way_to_likelihoods(self) -> str | None:
+        return "use the batching pipeline, on a CPU or a GPU" if self._is_stateful else None
+
+    @property
+    def unscorable_tokens(self) -> int:
+        return 0
+
+    @property
+    def compiles(self) -> bool:
+        return self.device != "CPU" or self._is_stateful
+
+    @property
+    def reloads_for_adapters(self) -> bool:
+        return True
+
+    def refuse_values(self, settings: Mapping[str, Any]) -> None:
+        if {"min_p", "top_p"} <= settings.keys():
+            raise InputError("the engine openvino cannot apply `min_p` before `top_p`. Remove one, or use another.")

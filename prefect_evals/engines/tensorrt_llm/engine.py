@@ -1,0 +1,208 @@
+"""TensorRT-LLM: its description, compiling an engine, and loading either backend."""
+
+import hashlib
+import json
+import os
+import platform
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from prefect_evals.engines.tensorrt_llm.lora import MODULES
+from prefect_evals.engines.worker.checkpoints import require_every_tensor
+from prefect_evals.engines.worker.environment import gpu_slots
+from prefect_evals.engines.worker.protocol import Needs, Runner
+from prefect_evals.errors import EngineError, suggest
+
+BUILT_FOR_FILE = "built_for.json"
+"""An engine's own files do not say which GPU it needs."""
+_STEP_TOKENS = 8192
+_ADAPTERS_IN_A_BATCH = 8
+
+
+def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
+    libraries = _versions()
+    import torch
+
+    names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    if len(names) < (needed := options["tensor_parallel"]):
+        way_out = "Name the original model" if is_export else "Lower `tensor_parallel`, or use another engine"
+        raise EngineError(f"it needs {needed} CUDA devices, and torch sees {len(names)}. {way_out}")
+    if options["quantization"]:
+        _algorithm(options["quantization"])
+    shaping = ("name", "backend", "dtype", "tensor_parallel", "quantization", "cache_quantization")
+    identity = {key: options[key] for key in shaping} | {
+        "calibration": options["calibration"] and _digest_of(Path(options["calibration"])),
+        "device": names[0],
+        "capability": "{}.{}".format(*torch.cuda.get_device_capability(0)),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "versions": libraries,
+    }
+    recipe = identity if options["backend"] == "tensorrt" and not is_export else None
+    return {"identity": identity, "recipe": recipe, "slots": gpu_slots(names, each=needed)}
+
+
+def build(options: dict[str, Any], source: str, out: str, **sizes: Any) -> None:
+    from tensorrt_llm.llmapi import BuildConfig, CalibConfig, QuantConfig
+
+    require_every_tensor(source)
+    limits = {
+        "max_input_len": sizes["tokens"] - 1,
+        "max_seq_len": sizes["tokens"],
+        # No prompt can be longer than a step.
+        "max_num_tokens": max(sizes["tokens"], _STEP_TOKENS),
+        "max_batch_size": sizes["batch_size"],
+        "max_beam_width": sizes["beams"],
+    }
+    lora = {"lora_config": _lora_config(sizes["modules"], sizes["rank"], 1)} if sizes["modules"] else {}
+    config = BuildConfig(**limits, **lora, gather_context_logits="context_logits" in sizes)
+    arguments = limits | {"build_config": config, "enable_lora": bool(lora)}
+    if options["quantization"] or options["cache_quantization"]:
+        weights, cache = (_algorithm(options[key]) for key in ("quantization", "cache_quantization"))
+        arguments["quant_config"] = QuantConfig(quant_algo=weights, kv_cache_quant_algo=cache)
+    if options["calibration"]:
+        arguments["calib_config"] = CalibConfig(calib_dataset=options["calibration"])
+    with _open(options, source, arguments | {"dtype": options["dtype"] or "auto"}) as llm:
+        llm.save(out)
+    identity = options["identity"]
+    built_for = {key: identity[key] for key in ("capability", "platform")} | identity["versions"]
+    Path(out, BUILT_FOR_FILE).write_text(json.dumps(built_for))
+
+
+def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
+    from prefect_evals.engines.tensorrt_llm.runner import TensorRtRunner
+
+    # The probe of an adapter needs them too.
+    gives_logprobs = needs.has_logprobs or needs.adapters > 0
+    if options["backend"] == "pytorch":
+        _refuse_what_pytorch_overrides(folder, options["dtype"])
+        require_every_tensor(folder)
+        arguments, batch_size = _for_pytorch(options, needs), options["batch_size"]
+    else:
+        arguments = _for_a_compiled_engine(folder, needs) | {"gather_generation_logits": gives_logprobs}
+        batch_size = arguments["max_batch_size"]
+    llm = _open(options, folder, arguments, reuses_blocks=not needs.scores)
+    # A compiled engine crashes when a stream that gathers logits is aborted.
+    return TensorRtRunner(llm, needs, batch_size, gives_logprobs, streams_logprobs=options["backend"] == "pytorch")
+
+
+def _refuse_what_pytorch_overrides(folder: str, dtype: str | None) -> None:
+    config = json.loads(Path(folder, "config.json").read_text())
+    if config.get("auto_map"):
+        raise EngineError(
+            "the model's config.json has an `auto_map`, whose code the PyTorch backend would run. Remove that key if "
+            "transformers knows the architecture, or use another engine"
+        )
+    saved = config.get("dtype") or config.get("torch_dtype")
+    if dtype and saved and dtype != saved:
+        raise EngineError(
+            f"the PyTorch backend would ignore `dtype: {dtype}`, and run the checkpoint's {saved}. Remove `dtype`, or "
+            "use `backend: tensorrt`"
+        )
+
+
+def _for_pytorch(options: dict[str, Any], needs: Needs) -> dict[str, Any]:
+    return {
+        "dtype": options["dtype"] or "auto",
+        # The default sampler passes over seeds, penalties and bad words.
+        "sampler_type": "TRTLLMSampler",
+        # Under too low a limit, it would shorten answers with only a warning.
+        "max_seq_len": needs.total_tokens + 1,
+        "max_num_tokens": max(needs.total_tokens, _STEP_TOKENS),
+        "max_batch_size": options["batch_size"],
+        "lora_config": _lora_config(needs.modules, needs.rank, needs.adapters) if needs.adapters else None,
+        # Under CUDA graphs, which are on by default, LoRA gives wrong output.
+        **({"cuda_graph_config": None} if needs.adapters else {}),
+    }
+
+
+def _for_a_compiled_engine(folder: str, needs: Needs) -> dict[str, Any]:
+    """Left alone, it takes its limits from defaults, and not from the engine."""
+    from tensorrt_llm.llmapi import BuildConfig
+    from tensorrt_llm.lora_helper import LoraConfig
+
+    built = json.loads(Path(folder, "config.json").read_text())["build_config"]
+    names = ("max_input_len", "max_seq_len", "max_num_tokens", "max_batch_size", "max_beam_width")
+    limits, lora = {name: built[name] for name in names}, {}
+    if needs.adapters:
+        kept = {name: built["lora_config"][name] for name in ("lora_target_modules", "max_lora_rank")}
+        lora = {"lora_config": LoraConfig(**kept, **_room_for(needs.adapters))}
+    config = BuildConfig(**limits, **lora, gather_context_logits=needs.scores)
+    return limits | lora | {"build_config": config, "enable_lora": bool(lora)}
+
+
+def _open(options: dict[str, Any], folder: str, arguments: dict[str, Any], *, reuses_blocks: bool = True) -> Any:
+    """A block that is reused gives no logits."""
+    # In a process of its own, a single GPU's worker could outlive us.
+    os.environ["TLLM_WORKER_USE_SINGLE_PROCESS"] = str(int(options["tensor_parallel"] == 1))
+    from tensorrt_llm import LLM as PyTorchLLM
+    from tensorrt_llm._tensorrt_engine import LLM as CompiledLLM
+    from tensorrt_llm.llmapi import KvCacheConfig
+
+    try:
+        return (PyTorchLLM if options["backend"] == "pytorch" else CompiledLLM)(
+            folder,
+            skip_tokenizer_init=True,
+            tensor_parallel_size=options["tensor_parallel"],
+            kv_cache_config=KvCacheConfig(
+                enable_block_reuse=reuses_blocks, free_gpu_memory_fraction=options["cache_share"]
+            ),
+            **arguments,
+        )
+    except (ValueError, NotImplementedError) as error:  # Its ways to refuse, which another try would not mend.
+        raise EngineError(" ".join(str(error).split())[:600]) from None
+    except RuntimeError as error:
+        if "deserialize" not in str(error):
+            raise
+        here = "{device} (compute capability {capability}) with TensorRT {versions[tensorrt]}"
+        raise EngineError(
+            f"the engine was built for another GPU or TensorRT than this {here.format(**options['identity'])}; "
+            "--verbose shows TensorRT's own words. Name the original model, so that an engine is built here"
+        ) from None
+
+
+def _lora_config(modules: Any, rank: int, adapters: int) -> Any:
+    from tensorrt_llm.lora_helper import LoraConfig
+
+    # With no `lora_dir`, which would compile that adapter's embeddings into the base model.
+    names = [MODULES[module].name for module in modules]
+    return LoraConfig(lora_target_modules=names, max_lora_rank=rank, **_room_for(adapters))
+
+
+def _room_for(adapters: int) -> dict[str, int]:
+    """A request fails if the host's cache is full of adapters in use."""
+    return {"max_loras": min(adapters, _ADAPTERS_IN_A_BATCH), "max_cpu_loras": adapters}
+
+
+def _algorithm(name: str | None) -> Any:
+    from tensorrt_llm.llmapi import QuantAlgo
+
+    if name and name not in QuantAlgo.__members__:
+        raise EngineError(f"`quantization`: there is no {name}. {suggest(name, QuantAlgo.__members__).rstrip('.')}")
+    return QuantAlgo[name] if name else None
+
+
+def _versions() -> dict[str, str]:
+    try:
+        release = version("tensorrt_llm")
+    except PackageNotFoundError:
+        release = "none"
+    # 1.3 has neither the compiled backend nor the sampler that honours every setting.
+    if not release.startswith("1.2."):
+        raise EngineError(
+            f"it needs tensorrt-llm 1.2, and {sys.executable} has {release}. Install that in its own environment, "
+            "and name its interpreter in `engine.python`"
+        )
+    import tensorrt
+
+    return {"tensorrt_llm": release, "tensorrt": tensorrt.__version__, "torch": version("torch")}
+
+
+def _digest_of(folder: Path) -> str:
+    if not folder.is_dir():
+        raise EngineError(f"`calibration`: there is no folder {folder}. Name one with a train split that has `text`")
+    sha256 = hashlib.sha256()
+    for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+        sha256.update(f"{path.relative_to(folder)} {hashlib.sha256(path.read_bytes()).hexdigest()}\n".encode())
+    return sha256.hexdigest()

@@ -1,0 +1,41 @@
+"""How to ask TensorRT-LLM's sampler for what a request means, through its library or through Triton."""
+
+from typing import Any
+
+from prefect_evals.engines.worker.protocol import Needs, Request
+
+NO_END = -1
+
+
+def main_end(request: Request, needs: Needs) -> int:
+    """The one end token that the sampler can be told of."""
+    return needs.eos_id if needs.eos_id in request.end_ids else next(iter(request.end_ids), NO_END)
+
+
+def end_id(request: Request, needs: Needs) -> int:
+    """The sampler drops this token, which hides why an answer ended. Only `min_tokens` and beams need it named."""
+    return main_end(request, needs) if request.min_tokens or request.beams > 1 else NO_END
+
+
+def sampling(request: Request) -> dict[str, Any]:
+    """Only what acts, by the library's names."""
+    acting = {name: getattr(request, name) for name in ("min_tokens", "presence_penalty", "frequency_penalty")}
+    settings = {name: value for name, value in acting.items() if value}
+    if request.repetition_penalty != 1:
+        settings["repetition_penalty"] = request.repetition_penalty
+    if request.beams > 1:
+        # Its own default would favour short answers, unlike the other engines'.
+        return settings | {"length_penalty": 1.0}
+    if not request.temperature:
+        return settings | {"top_k": 1}
+    # Without `top_p`, a temperature leaves it greedy.
+    settings |= {"temperature": request.temperature, "top_p": request.top_p, "seed": request.seed}
+    return settings | ({"top_k": request.top_k} if request.top_k else {})
+
+
+def dense_bias(request: Request, needs: Needs) -> list[float]:
+    assert needs.vocab_size
+    bias = [0.0] * needs.vocab_size
+    for token, amount in request.logit_bias:
+        bias[token] = amount
+    return bias

@@ -1,0 +1,1 @@
+"""A Triton server with the TensorRT-LLM backend."""

@@ -1,0 +1,44 @@
+"""A Triton server with the TensorRT-LLM backend: its description, and the runner for its kind of model."""
+
+import asyncio
+from typing import Any
+
+from prefect_evals.engines.worker.environment import versions
+from prefect_evals.engines.worker.protocol import Needs, Runner
+from prefect_evals.engines.worker.retry import Failed
+from prefect_evals.errors import EngineError, RowError
+
+_COUNTS_THE_PROMPT = "On this Triton server, `{}` also counts the prompt's tokens, unlike on other engines."
+
+
+def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
+    versions("triton", "tritonclient", "grpcio")
+    model = asyncio.run(_ask(options))
+    facts = {"lacks": model.lacks(options["logits"])}
+    if not model.takes_ids:
+        facts |= {"gives_text": True, "adds_special_tokens": model.adds_special_tokens, "echoes": model.echoes}
+    if "prompt_ignore_length" not in model.inputs:
+        facts["warnings"] = {
+            name: _COUNTS_THE_PROMPT.format(name) for name in ("presence_penalty", "frequency_penalty")
+        }
+    return {"identity": options["address"] | {"logits": options["logits"]}, "recipe": None, "slots": [], "facts": facts}
+
+
+def load(options: dict[str, Any], folder: None, needs: Needs) -> Runner:
+    from prefect_evals.engines.triton.runner import TritonRunner
+
+    return TritonRunner(options, needs)
+
+
+async def _ask(options: dict[str, Any]) -> Any:
+    from prefect_evals.engines.triton.client import Client
+    from prefect_evals.engines.triton.metadata import read_model
+
+    client = Client(options)
+    try:
+        return await read_model(client, options["model"], options["logits"])
+    except (Failed, RowError) as error:
+        way_out = "Start the server, or check `tls` and that `url` has its gRPC port"
+        raise EngineError(f"cannot reach {options['url']} ({error}). {way_out}") from None
+    finally:
+        await client.close()

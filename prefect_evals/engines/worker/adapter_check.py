@@ -1,0 +1,60 @@
+"""A short request that shows whether an adapter acts. It is also an engine's warm-up."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from prefect_evals.engines.worker.protocol import Request, Runner
+from prefect_evals.errors import EngineError
+
+PROBE_TEXT = "Then I said"
+PROBE_TOKENS = 6
+CHANGES_NOTHING = "the adapter changes nothing: its log-probabilities are the base model's. Check that it was trained"
+PROVES_NOTHING = (
+    "the engine gives no log-probabilities, and the probe's text is the base model's: the adapter may not act"
+)
+# Above the rounding between two float32 runs of one model.
+ROUNDING = 1e-4
+
+
+class Reading(NamedTuple):
+    said: list[int] | str
+    logprobs: list[float]
+
+
+def probe_request(runner: Runner, prompt: list[int], *, generates: bool) -> Request:
+    """An engine that only scores need not be able to generate."""
+    if generates:
+        return Request("probe", prompt, PROBE_TOKENS, logprobs=runner.gives_logprobs)
+    tail = (prompt * PROBE_TOKENS)[:PROBE_TOKENS]
+    return Request("probe", prompt, PROBE_TOKENS, continuations=[(tail, count + 1) for count in range(PROBE_TOKENS)])
+
+
+def take_reading(runner: Runner, probe: Request) -> Reading:
+    """The runner must be idle: in a batch, other requests would change the rounding."""
+    token_ids: list[int] = []
+    logprobs: list[float] = []
+    # A copy, since a runner may tell this probe's news from the last one's by identity.
+    runner.add([dataclasses.replace(probe)])
+    try:
+        while len(token_ids) < PROBE_TOKENS:
+            for update in runner.step():
+                if update.whole:
+                    return Reading(update.whole.text, update.whole.logprobs or update.whole.loglikelihoods or [])
+                if update.starts_over:
+                    token_ids, logprobs = [], []
+                token_ids += update.token_ids
+                logprobs += update.logprobs or ()
+                if update.error and len(token_ids) < PROBE_TOKENS:
+                    raise EngineError(update.error)
+    finally:
+        runner.end("probe")
+    return Reading(token_ids, logprobs)
+
+
+def compare(base: Reading, adapted: Reading) -> dict[str, Any]:
+    """`acts` is null where only texts could be compared, and they are equal, which proves nothing."""
+    differs = base.said != adapted.said
+    if not base.logprobs or len(base.logprobs) != len(adapted.logprobs):
+        return {"compared": "texts", "acts": differs or None}
+    gap = max(abs(first - second) for first, second in zip(base.logprobs, adapted.logprobs, strict=True))
+    return {"compared": "log-probabilities", "acts": differs or gap > ROUNDING, "difference": gap}

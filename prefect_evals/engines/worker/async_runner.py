@@ -1,0 +1,92 @@
+"""A runner for engines that are called once for each request, from an event loop in a thread of its own."""
+
+import asyncio
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from prefect_evals.engines.worker.loglikelihood import Chain, Sums, chains_of
+from prefect_evals.engines.worker.protocol import ENDED_EARLY, Request, Update
+from prefect_evals.errors import RowError
+
+T = TypeVar("T")
+Emit = Callable[[Update], None]
+
+_STEP_SECONDS = 0.5
+
+
+class ConcurrentRunner:
+    mixes_adapters = True
+    gives_logprobs = False
+    ended_early = ENDED_EARLY
+
+    def __init__(self, concurrency: int) -> None:
+        self._concurrency = concurrency
+        self._slots = asyncio.Semaphore(concurrency)
+        self._adapter: str | None = None
+        self._running: dict[str, tuple[Request, Future[None]]] = {}
+        self._news: queue.SimpleQueue[tuple[Request, Update | Exception]] = queue.SimpleQueue()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
+        """It is cancelled when the request needs no more. A `RowError` fails that alone, and any other the engine."""
+        raise NotImplementedError
+
+    async def score(self, chain: Chain, adapter: str | None, sums: Sums) -> None:
+        raise NotImplementedError
+
+    def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def use(self, adapter: str | None) -> None:
+        self._adapter = adapter
+
+    def wants_requests(self) -> bool:
+        # Some always wait, so that no slot is empty while the next shard is fetched.
+        return len(self._running) < 2 * self._concurrency
+
+    def add(self, requests: list[Request]) -> None:
+        for request in requests:
+            work = asyncio.run_coroutine_threadsafe(self._run(request, self._adapter), self._loop)
+            self._running[request.key] = request, work
+
+    def step(self) -> list[Update]:
+        updates: list[Update] = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                request, news = self._news.get(block=not updates, timeout=_STEP_SECONDS)
+                if isinstance(news, Exception):
+                    if not updates:
+                        raise news
+                    # The answers that came first are saved first.
+                    self._news.put((request, news))
+                    break
+                # By identity, since every probe has the same key.
+                if self._running.get(request.key, [None])[0] is request:
+                    updates.append(news)
+        return updates
+
+    def end(self, key: str) -> None:
+        self._running.pop(key)[1].cancel()
+
+    async def _run(self, request: Request, adapter: str | None) -> None:
+        def emit(news: Update | Exception) -> None:
+            self._news.put((request, news))
+
+        try:
+            async with self._slots:
+                if request.continuations:
+                    sums = Sums(request)
+                    for chain in chains_of(request):
+                        await self.score(chain, adapter, sums)
+                    return emit(sums.update())
+                await self.answer(request, adapter, emit)
+            emit(Update(request.key, [], self.ended_early))
+        except RowError as error:
+            emit(Update(request.key, [], str(error)))
+        except Exception as error:
+            emit(error)

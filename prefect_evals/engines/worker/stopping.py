@@ -1,0 +1,111 @@
+"""Follow one request's tokens, and say when and why it is finished, the same way on every engine."""
+
+import time
+
+from prefect_evals.engines.worker.detokenizer import BROKEN_CHARACTER, Decoder
+from prefect_evals.engines.worker.protocol import Answer, Request, Update
+from prefect_evals.engines.worker.stop_strings import first_stop
+
+_CONTEXT_TOKENS = 4
+
+
+class TextWatcher:
+    """For an answer that comes whole: log-likelihoods, or a server's text."""
+
+    def __init__(self, request: Request) -> None:
+        self.created = time.monotonic()
+        self._request = request
+
+    @property
+    def share_done(self) -> float:
+        return 0.0
+
+    def take(self, update: Update) -> Answer | str | None:
+        """The answer, or why there will be none, or nothing yet."""
+        if not (answer := update.whole):
+            return update.error
+        if found := self._first_stop(answer.text):
+            return answer._replace(text=answer.text[: found[0]], finish_reason="stop", stop=found[1])
+        return answer
+
+    def settled_text(self) -> str:
+        return ""
+
+    def _first_stop(self, text: str) -> tuple[int, str] | None:
+        return first_stop(text, self._request.stop, self._request.hold_stops)
+
+
+class Watcher(TextWatcher):
+    def __init__(self, request: Request, decoder: Decoder) -> None:
+        super().__init__(request)
+        self._decoder = decoder
+        self._logprobs: list[float] = []
+        self._context, _ = decoder.tail(request.token_ids, _CONTEXT_TOKENS)
+        self._ids = list(self._context)
+        # A token is at least a byte, so a stop that has just finished lies within this many.
+        self._window = max((len(stop.encode()) for stop in request.stop), default=0) + 1
+        # Decoding is most of the work, so it waits for a token that could end a stop. A space may come from the token
+        # before, and a stop that was held may come to count at any token.
+        self._endings = {BROKEN_CHARACTER, *(stop[-1] for stop in request.stop)}
+        self._decodes_each = bool(request.hold_stops) or any(
+            stop[-1] in f" {BROKEN_CHARACTER}" for stop in request.stop
+        )
+
+    @property
+    def share_done(self) -> float:
+        """A low estimate, since most answers end before their limit."""
+        return (len(self._ids) - len(self._context)) / self._request.max_tokens
+
+    def take(self, update: Update) -> Answer | str | None:
+        if update.starts_over:
+            self._ids, self._logprobs = list(self._context), []
+        if not (answer := self.feed(update.token_ids, update.logprobs)):
+            return super().take(update) if update.whole else update.error
+        if self._ids[-1] in self._request.end_ids and len(self._ids) - len(self._context) <= self._request.min_tokens:
+            return f"the engine let the end token {self._ids[-1]} come before `min_tokens`. Remove that setting"
+        return answer
+
+    def feed(self, token_ids: list[int], logprobs: list[float] | None = None) -> Answer | None:
+        self._logprobs += logprobs or ()
+        for token in token_ids:
+            self._ids.append(token)
+            if token in self._request.stop_token_ids:
+                return self._answer("stop", self._decoder.decode([token]))
+            if token in self._request.eos_ids:
+                return self._answer("eos")
+            if self._has_met_a_stop() or len(self._ids) - len(self._context) == self._request.max_tokens:
+                return self._answer("length")
+        return None
+
+    def settled_text(self) -> str:
+        """The text so far, less an end that may yet become a stop or a whole character."""
+        generated = self._ids[len(self._context) :]
+        text = self._decoder.continuation(self._context, generated).rstrip(BROKEN_CHARACTER)
+        starts = (stop[:length] for stop in self._request.stop for length in range(len(stop)))
+        held = max((len(start) for start in starts if text.endswith(start)), default=0)
+        return self._shown(generated, text[: len(text) - held])
+
+    def _has_met_a_stop(self) -> bool:
+        if not (stops := self._request.stop):
+            return False
+        if not self._decodes_each and self._endings.isdisjoint(self._decoder.characters(self._ids[-1])):
+            return False
+        # The recent text is cheap but may reach into the prompt, so only the generated text decides.
+        _, recent = self._decoder.tail(self._ids, self._window)
+        if not any(stop in recent for stop in stops):
+            return False
+        return self._first_stop(self._decoder.continuation(self._context, self._ids[len(self._context) :])) is not None
+
+    def _answer(self, reason_without_stop: str, stop_token: str | None = None) -> Answer:
+        generated = self._ids[len(self._context) :]
+        spoken = generated if reason_without_stop == "length" else generated[:-1]
+        text = self._decoder.continuation(self._context, spoken)
+        cut, stop = self._first_stop(text) or (len(text), stop_token)
+        has_logprobs = self._request.logprobs and len(self._logprobs) >= len(generated)
+        logprobs = self._logprobs[: len(generated)] if has_logprobs else None
+        reason = "stop" if stop else reason_without_stop
+        return Answer(self._request.key, self._shown(spoken, text[:cut]), reason, stop, generated, logprobs)
+
+    def _shown(self, ids: list[int], text: str) -> str:
+        keep = self._request.keep_special_tokens
+        return text if keep else self._decoder.without_special_tokens(self._context, ids, text, self._request.kept_ids)

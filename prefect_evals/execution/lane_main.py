@@ -1,0 +1,105 @@
+"""A lane's side of a job: do it in one thread, while another reports and watches the flow."""
+
+import logging
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from prefect_evals.errors import InputError
+from prefect_evals.execution.job_dir import RELEASE, Board, Job, Report, Silence
+from prefect_evals.execution.lane import Lane
+from prefect_evals.execution.prebuild import prebuild
+from prefect_evals.planning.engine_cache import answer_question
+from prefect_evals.planning.resolve import Generator, Resolver
+from prefect_evals.store.store import Store
+from prefect_evals.utils.threads import Background, pause
+
+logger = logging.getLogger(__name__)
+
+
+def do_job(
+    board: Board,
+    lane: int,
+    generators: dict[str, Generator] | None = None,
+    flow_has_ended: Callable[[], bool] = lambda: False,
+) -> int:
+    """Return how many requests it finished. A lane beside the flow gets its `generators`; others find their own."""
+    if not (posted := board.posted()) or not isinstance(board.pulse(), int):
+        logger.info("There is no open job at %s.", board.files)
+        return 0
+    if posted["release"] != RELEASE:
+        releases = f"The flow has prefect-evals {posted['release']}, and this worker has {RELEASE}"
+        raise InputError(f"{releases}. Install the same release on both.")
+    job, report = Job.model_validate(posted), Report(host=socket.gethostname())
+    board.write_report(lane, report)
+    if flow_has_ended():
+        return 0
+    work = Background(lambda: _work(board, job, lane, generators, report))
+    try:
+        _report_while_wanted(board, job, lane, report, work, flow_has_ended)
+    finally:
+        work.stop()
+        report.ended = True
+        if board.pulse() is not None:
+            board.write_report(lane, report)
+    return report.rows
+
+
+def _report_while_wanted(
+    board: Board, job: Job, lane: int, report: Report, work: Background[None], flow_has_ended: Callable[[], bool]
+) -> None:
+    silence, written, beaten = Silence(job.timeouts), report.model_copy(), time.monotonic()
+    while not work.has_ended(min(board.tick, job.timeouts.heartbeat)):
+        pause()
+        sign = board.pulse()
+        if is_due := time.monotonic() - beaten >= job.timeouts.heartbeat:
+            report.beat, beaten = report.beat + 1, time.monotonic()
+        if not isinstance(sign, int) or silence.is_too_long(sign) or (is_due and flow_has_ended()):
+            logger.debug("The flow has ended, or needs no more from this lane.")
+            return
+        if report != written:
+            board.write_report(lane, written := report.model_copy())
+    work.result()
+
+
+def _work(board: Board, job: Job, lane: int, generators: dict[str, Generator] | None, report: Report) -> None:
+    if job.kind == "describe":
+        for name, candidate in job.candidates.items():
+            with _or_give_up(name, report):
+                report.result = answer_question(candidate.engine, **job.question)
+    elif not (generators := generators or _as_planned(job, report)):
+        return
+    elif job.kind == "compile":
+        report.result = prebuild(generators, Store(job.store), job.extent)
+    else:
+        Lane(board, job, lane, generators, report).run()
+
+
+def _as_planned(job: Job, report: Report) -> dict[str, Generator]:
+    """Answers are filed under the planned keys, so a generator that differs on this host must give none."""
+    resolver, generators = Resolver(), {}
+    for name, candidate in job.candidates.items():
+        with _or_give_up(name, report):
+            generator = resolver.generator(candidate).on(job.occasion)
+            planned, found = job.identities[name], generator.identity
+            if planned["engine"] != found["engine"]:
+                report.has_another_engine = True
+                raise InputError(
+                    f"the engine is {found['engine']}, but another worker described {planned['engine']}. "
+                    "Give each kind of device and installation a pool or a queue of its own"
+                )
+            if changed := [part for part in planned if planned[part] != found.get(part)]:
+                raise InputError(f"its {' and '.join(changed)} changed since the flow read them. Run it again")
+            generators[name] = generator
+    return generators
+
+
+@contextmanager
+def _or_give_up(candidate: str, report: Report) -> Iterator[None]:
+    """For that candidate alone: training may have removed one checkpoint of many."""
+    try:
+        yield
+    except InputError as error:
+        logger.error("This host cannot run %s: %s", candidate, error)
+        report.gave_up = report.gave_up | {candidate: f"on {report.host}: {str(error).rstrip('.')}"}

@@ -1,0 +1,80 @@
+"""Where lanes run. Here is the site beside the flow; work pools and Ray are in `prefect_evals.tasks`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from prefect_evals.execution.job_dir import Board
+from prefect_evals.execution.lane_main import do_job
+from prefect_evals.planning.resolve import Generator
+from prefect_evals.utils.threads import Background
+
+
+class Status(NamedTuple):
+    is_starting: bool = False
+    is_running: bool = False
+    has_ended: bool = False
+    trouble: str | None = None
+    """Why it has failed, or may never start."""
+
+
+class LaneRun(Protocol):
+    def status(self) -> Status: ...
+
+    def wait(self, seconds: float) -> None:
+        """It may return early if the lane ends."""
+
+    def dismiss(self, *, is_dead: bool = False) -> None:
+        """End it, whether or not it has started."""
+
+
+class Site(Protocol):
+    name: str
+    boards: str
+    """A folder that the flow and the lanes both see."""
+    tick: float
+    lanes: int
+    """How many, unless the spec says."""
+    wait_seconds: float
+    """How long to wait for a lane that may never start."""
+    stamp: str | None
+    """Changes when the site's engines are known to have changed. With none, they are described for each run."""
+
+    def start(self, board: Board, lane: int, title: str) -> LaneRun: ...
+
+
+Sites = Mapping[str, Site]
+"""By `Candidate.place`."""
+
+
+class Beside:
+    name = "this host"
+    tick = 0.2
+    wait_seconds = 0.0
+    stamp: str | None = None
+
+    def __init__(self, generators: dict[str, Generator], scratch: Path) -> None:
+        self._generators = generators
+        self.boards = str(scratch)
+        self.lanes = len(next(iter(generators.values())).engine.slots) or 1
+
+    def start(self, board: Board, lane: int, title: str) -> LaneRun:
+        return _ThreadRun(Background(lambda: do_job(board, lane, self._generators)))
+
+
+class _ThreadRun:
+    def __init__(self, thread: Background[int]) -> None:
+        self._thread = thread
+
+    def status(self) -> Status:
+        if not self._thread.has_ended():
+            return Status(is_running=True)
+        # Its fault, such as a full disk, is the flow's own.
+        self._thread.result()
+        return Status(has_ended=True)
+
+    def wait(self, seconds: float) -> None:
+        self._thread.has_ended(seconds)
+
+    def dismiss(self, *, is_dead: bool = False) -> None:
+        self._thread.stop()

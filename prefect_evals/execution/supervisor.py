@@ -1,0 +1,159 @@
+"""The flow's side of a job: start its lanes, watch them until it is done or none is left, and end the rest."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from prefect_evals.errors import InputError, StaleDescription
+from prefect_evals.execution.job_dir import ABANDONED, COMPLETE, Board, Job, Report, Silence, new_board
+from prefect_evals.execution.launchers import LaneRun, Site, Status
+from prefect_evals.utils.threads import Background, pause
+
+logger = logging.getLogger(__name__)
+
+TRIES = 4
+"""A first round, and three of repair."""
+_USUAL_START_SECONDS = 120.0
+
+
+@dataclass
+class Outcome:
+    reports: dict[int, Report] = field(default_factory=dict)
+    lost: str | None = None
+    """What became of a lane that ended without finishing or giving up."""
+    unserved: str | None = None
+    """Why no lane started."""
+
+    def gave_up(self, candidate: str) -> str | None:
+        return next((each.gave_up[candidate] for each in self.reports.values() if candidate in each.gave_up), None)
+
+
+def supervise(
+    site: Site, board: Board, job: Job, watch: Callable[[dict[int, Report]], None] = lambda _: None
+) -> Outcome:
+    return _Supervisor(site, board, job, watch).run()
+
+
+def run_alone(site: Site, job: Job, *, is_remembered: bool = False) -> tuple[Report, str | None]:
+    """Do a job that has no shards. Return its report, and why it failed if it did."""
+    for _ in range(TRIES):
+        with new_board(site.boards, site.tick) as board:
+            outcome = supervise(site, board, job)
+        require_current(outcome.reports, is_remembered=is_remembered)
+        if not outcome.lost:
+            break
+    report = outcome.reports.get(0, Report())
+    return report, outcome.unserved or outcome.lost or next(iter(report.gave_up.values()), None)
+
+
+def require_current(reports: dict[int, Report], *, is_remembered: bool) -> None:
+    if is_remembered and any(report.has_another_engine for report in reports.values()):
+        raise StaleDescription
+
+
+class _Supervisor:
+    def __init__(self, site: Site, board: Board, job: Job, watch: Callable[[dict[int, Report]], None]) -> None:
+        self._site = site
+        self._board = board
+        self._job = job
+        self._watch = watch
+        self._runs: dict[int, LaneRun] = {}  # those that may be alive
+        self._silences: dict[int, Silence] = defaultdict(lambda: Silence(job.timeouts))
+        self._outcome = Outcome()
+        self._unserved_since: float | None = None
+        self._warn = functools.cache(logger.warning)
+
+    def run(self) -> Outcome:
+        self._board.post(self._job)
+        pulse, ending = Background(self._beat), ABANDONED
+        try:
+            for lane in range(self._job.lanes):
+                self._runs[lane] = self._site.start(self._board, lane, self._title(lane))
+            while self._runs and not self._outcome.unserved and not self._is_done():
+                next(iter(self._runs.values())).wait(self._board.tick)
+                pause()
+                if pulse.has_ended():
+                    pulse.result()
+                self._look()
+            ending = COMPLETE if self._is_done() else ABANDONED
+        finally:
+            pulse.stop()
+            self._end_lanes(ending)
+        return self._outcome
+
+    def _beat(self) -> None:
+        for beat in itertools.count(1):
+            pause(self._job.timeouts.heartbeat)
+            self._board.set_pulse(beat)
+
+    def _title(self, lane: int) -> str:
+        names = list(self._job.candidates)
+        title = f"{self._job.kind} {names[0]}" + (f" and {len(names) - 1} more" if names[1:] else "")
+        return title + (f", lane {lane + 1} of {self._job.lanes}" if self._job.lanes > 1 else "")
+
+    def _is_done(self) -> bool:
+        reports = self._outcome.reports
+        return not self._job.missing(reports) if self._job.shards else any(each.result for each in reports.values())
+
+    def _look(self) -> None:
+        # Statuses first, so that the report of a lane that has ended is its last.
+        statuses = {lane: run.status() for lane, run in self._runs.items()}
+        reports = self._outcome.reports = self._board.reports()
+        self._watch(reports)
+        for lane, status in statuses.items():
+            report = reports.get(lane)
+            if status.has_ended:
+                del self._runs[lane]
+                if status.trouble:
+                    self._lose(lane, status.trouble)
+                elif not report:
+                    raise InputError(
+                        f"A lane on {self._site.name} does not see the store {self._job.store}, so it is on another "
+                        "host. Use a bucket, or a folder that every host mounts at the same path."
+                    )
+            elif (report or status.is_running) and self._silences[lane].is_too_long(report and report.beat):
+                self._runs.pop(lane).dismiss(is_dead=True)
+                self._lose(lane, f"gave no sign of life for {self._job.timeouts.silence:g} seconds")
+        self._limit_the_wait([statuses[lane] for lane in self._runs])
+
+    def _lose(self, lane: int, trouble: str) -> None:
+        self._outcome.lost = f"its lane on {self._site.name} {trouble}"
+        logger.warning("The lane %r %s.", self._title(lane), trouble.rstrip("."))
+
+    def _limit_the_wait(self, statuses: list[Status]) -> None:
+        if not statuses or not all(status.trouble for status in statuses):
+            self._unserved_since = None
+            return
+        self._unserved_since = self._unserved_since or time.monotonic()
+        waited, limit = time.monotonic() - self._unserved_since, self._site.wait_seconds
+        obstacle = statuses[0].trouble
+        if waited >= min(limit, _USUAL_START_SECONDS if any(status.is_starting for status in statuses) else 0):
+            self._warn(f"Waiting up to {limit:g} seconds (`max_wait`) for {self._site.name}: {obstacle}.")
+        if waited >= limit:
+            self._outcome.unserved = (
+                f"no lane started on {self._site.name} in {limit:g} seconds: {obstacle}. See to it, or raise `max_wait`"
+            )
+
+    def _end_lanes(self, ending: str) -> None:
+        """Those at work get time to save and to report. The others must not start later."""
+        try:
+            with contextlib.suppress(OSError):
+                self._board.set_pulse(ending)
+                deadline = time.monotonic() + self._job.timeouts.farewell
+                while at_work := self._still_at_work():
+                    if time.monotonic() > deadline:
+                        break
+                    at_work[0].wait(self._board.tick / 4)
+        finally:
+            for run in self._runs.values():
+                run.dismiss()
+
+    def _still_at_work(self) -> list[LaneRun]:
+        reports = self._outcome.reports = self._board.reports()
+        self._runs = {lane: run for lane, run in self._runs.items() if not (lane in reports and reports[lane].ended)}
+        return [run for lane, run in self._runs.items() if lane in reports]

@@ -1,0 +1,106 @@
+"""The facts about an adapter that planning needs, read from its configuration and its tensors' shapes."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from safetensors import SafetensorError, safe_open
+
+from prefect_evals.engines.worker.lora import CONFIG_FILE, WEIGHTS_FILE
+from prefect_evals.errors import InputError
+from prefect_evals.models.download import fetch, fetch_file
+from prefect_evals.models.files import read_json
+from prefect_evals.models.lora.config import beyond_plain_lora, scale_of
+from prefect_evals.models.lora.layers import Layers, place
+from prefect_evals.spec import AdapterSource
+from prefect_evals.utils.cache import file_digest
+from prefect_evals.utils.json_text import digest
+
+
+class Files(NamedTuple):
+    weights: Path
+    folder: Path | None
+    """Unless the adapter was named as one file."""
+    commit: str | None
+    scale: float | None
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return read_json(self.weights.with_name(CONFIG_FILE))
+
+    def digest(self) -> str:
+        paths = (self.weights, self.weights.with_name(CONFIG_FILE))
+        return digest([file_digest(path) for path in paths if path.exists()], self.scale)
+
+
+class Pair(NamedTuple):
+    """The keys of one layer's halves, and the factor on their product."""
+
+    down: str
+    up: str
+    scale: float
+
+
+@dataclass(frozen=True)
+class Adapter:
+    files: Files
+    digest: str
+    merge: bool
+    rank: int
+    pairs: dict[str, Pair] | None
+    """By layer. An adapter that is more than plain LoRA has none, and PEFT merges it from its own files."""
+    blanks: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """The inputs and outputs of layers that it leaves alone, but that its engine wants zeros for."""
+
+
+def fetch_adapter(source: AdapterSource) -> Files:
+    if source.is_one_file:
+        if source.revision:
+            raise InputError("`revision` applies to a Hub id, not to a file. Remove it")
+        files = Files(fetch_file(source.path, beside=CONFIG_FILE), None, None, source.scale)
+    else:
+        fetched = fetch(source.path, source.revision, [(WEIGHTS_FILE,)])
+        files = Files(fetched.path / WEIGHTS_FILE, fetched.path, fetched.commit, source.scale)
+    if not files.weights.exists():
+        if any(files.weights.parent.glob(f"*/{WEIGHTS_FILE}")):
+            raise InputError("it is a folder of adapters. Name one of them or, in a spec, all by adding /* to the path")
+        raise InputError(
+            f"it has no {WEIGHTS_FILE}. Name a folder that PEFT's save_pretrained wrote, or a .safetensors file; "
+            "an adapter_model.bin must be saved again as safetensors"
+        )
+    if not files.config and source.scale is None:
+        raise InputError(
+            f"its scale is unknown. Put its {CONFIG_FILE} beside it, or give the `scale`, which is lora_alpha / r"
+        )
+    return files
+
+
+def check_adapter(files: Files, layers: Layers, *, merge: bool) -> Adapter:
+    identity, config, shapes = files.digest(), files.config, _shapes(files.weights)
+    pairs, others = place(shapes, layers)
+    if beyond := beyond_plain_lora(config) or [f"the tensor {key}" for key in others[:1]]:
+        if not merge:
+            raise InputError(f"it has {', '.join(beyond)}, which engines cannot apply. Set `merge: true`")
+        if files.scale is not None or files.weights.name != WEIGHTS_FILE:
+            raise InputError(f"with {', '.join(beyond)}, it must be a PEFT folder. Name that, with no `scale`")
+        return Adapter(files, identity, merge, 0, None)
+    if not pairs:
+        raise InputError("it holds no tensors. Save the adapter again")
+    ranks = {layer: shapes[keys["A"]][0] for layer, keys in pairs.items()}
+    scaled = {
+        layer: Pair(keys["A"], keys["B"], files.scale or scale_of(layer, ranks[layer], config))
+        for layer, keys in pairs.items()
+    }
+    return Adapter(files, identity, merge, max(ranks.values()), scaled)
+
+
+def _shapes(path: Path) -> dict[str, list[int]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            tensors = {key: file.get_slice(key) for key in list(file.keys())}
+            for key, tensor in tensors.items():
+                if tensor.get_dtype() not in ("F64", "F32", "F16", "BF16"):
+                    raise InputError(f"the tensor {key} is of type {tensor.get_dtype()}. Save it in 16 or 32 bits")
+            return {key: tensor.get_shape() for key, tensor in tensors.items()}
+    except SafetensorError as error:
+        raise InputError(f"{path.name} cannot be read ({error}). If it is still being written, run again") from None

@@ -1,0 +1,76 @@
+"""Find the layer of the model that each of an adapter's tensors belongs to. No tensor is left over."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from prefect_evals.engines.process import run_job
+from prefect_evals.engines.select import Engine
+from prefect_evals.errors import EngineError, InputError
+from prefect_evals.utils.cache import cached_folder, file_digest
+
+Layers = Mapping[str, Mapping[str, Any]]
+"""By name: `inputs`, `outputs`, and `is_inner`, which the embeddings and the output head are not."""
+
+_HALF = re.compile(r"(?P<path>.+)\.lora_(?P<embedding>embedding_)?(?P<half>[AB])(?:\.default)?(?:\.weight)?")
+# Parts of a name that trainers and wrappers add or drop.
+_WRAPPERS = {
+    *("base_model", "model", "module", "transformer", "language_model", "base_layer"),
+    *("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"),
+}
+
+
+class Placement(NamedTuple):
+    pairs: dict[str, dict[str, str]]
+    """By inner layer, the keys of its halves A and B."""
+    others: list[str]
+    """Keys that only a merge can apply."""
+
+
+def layers_of(model: Path, engine: Engine) -> Layers:
+    python = engine.python_with("torch")
+    try:
+        saved = cached_folder(
+            "layers",
+            file_digest(model / "config.json"),
+            lambda out: run_job(python, "list_layers", source=model, out=out),
+        )
+    except EngineError as error:
+        raise InputError(f"transformers cannot lay the model out, to check the adapter's shapes ({error})") from None
+    return dict(json.loads((saved / "layers.json").read_text()))
+
+
+def place(shapes: Mapping[str, list[int]], layers: Layers) -> Placement:
+    by_bare_name = {_bare(name): name for name in layers}
+    halves: dict[str, dict[str, str]] = {}
+    others = []
+    for key, shape in shapes.items():
+        if not (match := _HALF.fullmatch(key)):
+            whole = by_bare_name.get(_bare(key.removesuffix(".weight")))
+            if whole and sorted(shape) != sorted([layers[whole]["inputs"], layers[whole]["outputs"]]):
+                raise _wrong_shape(f"{key} is {shape}", whole, layers)
+            others.append(key)
+        elif not (layer := by_bare_name.get(_bare(match["path"]))):
+            raise InputError(f"the model has no layer for the tensor {key}. Name the model that it was trained on")
+        elif (twin := halves.setdefault(layer, {}).setdefault(match["half"], key)) != key:
+            raise InputError(f"the tensors {twin} and {key} belong to one place. Save the adapter again")
+    for layer, keys in halves.items():
+        if len(keys) < 2:
+            raise InputError(f"the tensor {next(iter(keys.values()))} lacks its other half. Save the adapter again")
+        down, up = shapes[keys["A"]], shapes[keys["B"]]
+        if len(down) != 2 or (down[1], up) != (layers[layer]["inputs"], [layers[layer]["outputs"], down[0]]):
+            raise _wrong_shape(f"its A is {down} and its B is {up}", layer, layers)
+        if not layers[layer]["is_inner"]:
+            others += keys.values()
+    return Placement({layer: keys for layer, keys in halves.items() if layers[layer]["is_inner"]}, others)
+
+
+def _bare(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+
+
+def _wrong_shape(found: str, layer: str, layers: Layers) -> InputError:
+    size = "{inputs} inputs and {outputs} outputs".format(**layers[layer])
+    return InputError(f"wrong shape: {found}, but {layer} has {size}. Name the model that it was trained on")

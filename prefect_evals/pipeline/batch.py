@@ -1,0 +1,88 @@
+"""Batch inference: a plan with no scores, in which each record has one candidate, written back into the records."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from prefect_evals.dataset.headers import Named
+from prefect_evals.dataset.prompts.fields import fields_named
+from prefect_evals.dataset.readers import Fields
+from prefect_evals.dataset.sources import Source, find_files, read_records, source_of
+from prefect_evals.dataset.writers import TEXT_SUFFIXES, check_output, write_records
+from prefect_evals.errors import InputError, suggest
+from prefect_evals.pipeline.stages import Run, answer_missing, planned
+from prefect_evals.planning.run_db import Ledger, open_ledger
+from prefect_evals.results.manifest import adapter_reports
+from prefect_evals.scoring.metrics import Tally
+from prefect_evals.spec import Spec
+from prefect_evals.store.store import open_store
+from prefect_evals.utils.json_text import as_text, loads
+
+_LOGPROB_FIELDS = ("token_ids", "logprobs")
+
+
+class FieldNames(NamedTuple):
+    answer: str
+    error: str
+    adapter: str | None
+    """The field in which a record names its candidate. A record that names none gets the spec's first."""
+
+
+def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -> dict[str, Any]:
+    """Write every record of the spec's one benchmark with its answer. Return the counts, timing and probes."""
+    ((name, benchmark),) = spec.benchmarks.items()
+    assert isinstance(benchmark.data, str)
+    check_output(output, TEXT_SUFFIXES)
+    if output in find_files(benchmark.data):
+        raise InputError("--output is also the input, which it would replace. Name another file.")
+    extras: tuple[str, ...] = _LOGPROB_FIELDS if benchmark.generation.logprobs else ()
+    extras += ("transcript",) * bool(benchmark.tools)
+    if len({names.answer, names.error, *extras} - {""}) < 2 + len(extras):
+        raise InputError("--answer-field and --error-field must be two different names, which nothing else takes.")
+    reserved = dict.fromkeys(extras, f"Rename it, or leave out --{'tools' if benchmark.tools else 'logprobs'}")
+    reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
+    columns = _columns(spec, source_of(benchmark), fields_named(spec, benchmark), reserved, names.adapter)
+    run = Run(spec, open_store(spec.store).location, fresh=fresh)
+    with planned(run, route=lambda fields: _candidate(spec, fields, names.adapter)) as plan:
+        plan.begin()
+        timing = answer_missing(run, plan)
+        with open_ledger(plan.ledger) as ledger:
+            counts = ledger.request_counts()
+            tally = Tally({}, [])
+            for row in ledger.rows(name) if benchmark.tools else ():
+                tally.add(row, "", [], 0)
+            added = {names.answer: "output"} | {extra: extra for extra in extras}
+            columns += [*added, *([names.error] if counts["failed"] else [])]
+            write_records(output, _answered(ledger, name, added, names.error), columns)
+        plan.finish(is_complete=not counts["failed"])
+    return {"requests": counts, "health": tally.counts(), "timing": timing, "adapters": adapter_reports(plan)}
+
+
+def _candidate(spec: Spec, fields: Fields, adapter_field: str | None) -> str:
+    named = fields.get(adapter_field) if adapter_field else None
+    return next(iter(spec.candidates)) if named in (None, "") else as_text(named).strip()
+
+
+def _columns(
+    spec: Spec, source: Source, named: Named, reserved: dict[str, str], adapter_field: str | None
+) -> list[str]:
+    columns: dict[str, Any] = {}
+    for place, fields in read_records(*source, named):
+        for taken in reserved.keys() & fields.keys():
+            raise InputError(f"{place}: the field {taken!r} exists already. {reserved[taken]}.")
+        if (adapter := _candidate(spec, fields, adapter_field)) not in spec.candidates:
+            hint = suggest(adapter, list(spec.candidates)[1:])
+            raise InputError(f"{place}: no --adapter is named {adapter!r}. {hint} Leave it empty for the base model.")
+        columns |= fields
+    if adapter_field and adapter_field not in columns:
+        raise InputError(f"--adapter-field: no record has {adapter_field!r}. {suggest(adapter_field, columns)}")
+    return list(columns)
+
+
+def _answered(ledger: Ledger, benchmark: str, added: dict[str, str], error_field: str) -> Iterator[Fields]:
+    for _, group in itertools.groupby(ledger.rows(benchmark), key=lambda row: row["sample_id"]):
+        repeats = [row | {"transcript": loads(row["transcript"])} if row["transcript"] else row for row in group]
+        values = {field: [row[column] for row in repeats] for field, column in added.items()}
+        errors = [{error_field: row["error"]} for row in repeats if row["error"]]
+        answer = values if len(repeats) > 1 else {field: value for field, (value,) in values.items()}
+        yield loads(repeats[0]["input"]) | answer | (errors[0] if errors else {})

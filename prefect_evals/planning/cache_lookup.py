@@ -1,0 +1,36 @@
+"""Find a run's answers in a store."""
+
+import functools
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from prefect_evals.engines.worker.protocol import Answer
+from prefect_evals.planning.run_db import Ledger
+from prefect_evals.store.generations import batches_of, read_batch, read_contents
+from prefect_evals.store.store import READ_AT_ONCE, Store
+
+
+def read_new_answers(store: Store, generator: str, ledger: Ledger) -> Iterator[list[Answer]]:
+    """From the batches that this run needs and has not read yet.
+
+    The oldest comes first, so that of several answers to one request, every run picks the same, whatever is added.
+    """
+    wanted = []
+    with ThreadPoolExecutor(READ_AT_ONCE) as threads:
+        for paths in _in_turns([path for path in batches_of(store, generator) if not ledger.has_read(store.uri(path))]):
+            for path, contents in zip(paths, threads.map(functools.partial(read_contents, store), paths), strict=True):
+                if contents is None or ledger.wants_any(contents.keys):
+                    wanted.append((contents.written if contents else "", path))
+                else:
+                    ledger.mark_read(store.uri(path))
+        for paths in _in_turns([path for _, path in sorted(wanted)]):
+            for path, answers in zip(paths, threads.map(functools.partial(read_batch, store), paths), strict=True):
+                if answers is None:
+                    ledger.mark_damaged(path)
+                else:
+                    ledger.mark_read(store.uri(path))
+                    yield answers
+
+
+def _in_turns(paths: list[str]) -> Iterator[list[str]]:
+    return (paths[start : start + READ_AT_ONCE] for start in range(0, len(paths), READ_AT_ONCE))

@@ -1,0 +1,52 @@
+"""A server with no `revision` may have other weights tomorrow, so its answers belong to one occasion.
+
+That is a run, together with those that soon resume it.
+"""
+
+import contextlib
+import datetime
+import logging
+import uuid
+from typing import NamedTuple
+
+from prefect_evals.spec import PLACEMENT_KEYS, Spec
+from prefect_evals.store.store import Store
+from prefect_evals.utils.json_text import digest
+
+logger = logging.getLogger(__name__)
+
+# From its start, so that a night's failed run lends nothing to the next night's.
+_RESUMABLE_FOR = datetime.timedelta(hours=12)
+
+
+class Occasion(NamedTuple):
+    path: str
+    name: str
+    started: str
+
+    def open(self, store: Store) -> None:
+        store.write_json(self.path, {"name": self.name, "started": self.started})
+
+    def close(self, store: Store) -> None:
+        store.remove(self.path)
+
+
+def find_occasion(store: Store, spec: Spec, limit: int | None, *, fresh: bool) -> Occasion | None:
+    if not any(each.is_served and not each.revision for each in spec.candidates.values()):
+        return None
+    # What shapes an engine's answers is in their keys, and the rest is what one would mend before resuming.
+    mendable = {"candidates": {"__all__": {"engine", *PLACEMENT_KEYS}}, "store": True, "max_wait": True}
+    mendable |= {"engine_timeout": True, "scorer_timeout": True}
+    reading = {"encoding": True, "sheet": True}
+    mendable |= {"gate": True, "benchmarks": {"__all__": reading | {"shots": reading}}}
+    path = f"work/{digest(spec.model_dump(mode='json', exclude=mendable), limit)}/occasion.json"  # type: ignore[arg-type]
+    now = datetime.datetime.now(datetime.UTC)
+    with contextlib.suppress(FileNotFoundError):
+        unfinished = Occasion(path, **store.read_json(path))
+        if not fresh and now - datetime.datetime.fromisoformat(unfinished.started) < _RESUMABLE_FOR:
+            logger.warning(
+                "Resuming the run that started at %s. If a server's model has changed since, use --fresh.",
+                unfinished.started,
+            )
+            return unfinished
+    return Occasion(path, uuid.uuid4().hex, now.isoformat(timespec="seconds"))

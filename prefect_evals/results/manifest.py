@@ -1,0 +1,98 @@
+"""What a version's manifest says, and what of that its id hashes."""
+
+from importlib.metadata import version as installed_version
+from typing import Any
+
+from prefect_evals.execution.build import build_keys
+from prefect_evals.planning.plan import Plan
+from prefect_evals.results.score import Marking
+from prefect_evals.scoring.base import Scorer
+from prefect_evals.scoring.labels import MacroF1
+from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
+from prefect_evals.store.generations import steps_key, stored_probe
+from prefect_evals.store.store import FORMAT, Store
+from prefect_evals.store.versions import Manifest
+from prefect_evals.utils.json_text import digest
+
+# Where things lay, and how much ran at once, are recorded but are no part of a result.
+_CANDIDATE_CIRCUMSTANCES = {"model", "revision", "adapter", "tokenizer", "engine", "generation", *PLACEMENT_KEYS}
+_BENCHMARK_CIRCUMSTANCES: dict[str, Any] = {
+    **dict.fromkeys(("data", "encoding", "sheet", "limit", "generation", "include_path"), True),
+    "shots": {"data", "encoding", "sheet"},
+    "tools": {"folder", "system_file", "concurrency", "expected_in"},
+    "scorers": {"__all__": {"folder": True, "of": {"folder"}}},
+}
+
+
+def adapter_reports(plan: Plan) -> list[dict[str, Any]]:
+    store = Store(plan.store)
+    return [
+        {"candidate": name, "digest": adapter.digest, "commit": adapter.files.commit, "merged": adapter.merge}
+        | {"probe": stored_probe(store, generator.key)}
+        for name, generator in plan.generators.items()
+        if (adapter := generator.adapter)
+    ]
+
+
+def keys_used(plan: Plan) -> dict[str, list[str]]:
+    generators = {generator.key for generator in plan.generators.values()}
+    builds = {key for name, *_ in plan.groups() for key in build_keys(plan.generators[name], plan.extent(name))}
+    steps = {steps_key(key) for key in generators if plan.setups}
+    return {"generators": sorted(generators | steps), "builds": sorted(builds)}
+
+
+def manifest_of(plan: Plan, markings: list[Marking], rows_digest: str) -> Manifest:
+    resolved = _resolved(plan)
+    counts = [each.tally.counts() for each in markings]
+    return {
+        "format": FORMAT,
+        "name": plan.spec.name,
+        "version": digest(resolved, rows_digest)[:12],
+        # Judged for each candidate on each benchmark, so that many good rows cannot hide one that mostly failed.
+        "complete": all(plan.tolerates(each["benchmark"], each["failed"], each["expected"]) for each in counts),
+        "metrics": [metric for each in markings for metric in each.tally.metrics()],
+        "groups": [metric for each in markings for metric in each.groups()],
+        "drift": [each.drift.entry() for each in markings if each.drift],
+        "rows": counts,
+        "adapters": adapter_reports(plan),
+        "resolved": resolved,
+        "uses": keys_used(plan),
+        "scorer_sources": {
+            benchmark: sources
+            for benchmark, scorers in plan.scorers.items()
+            if (sources := {scorer.metric_name: scorer.source for scorer in scorers if scorer.source})
+        },
+        "spec": without_secrets(plan.spec.model_dump(mode="json", exclude_none=True)),
+        "commits": {name: generator.model.commit for name, generator in plan.generators.items()},
+        "prefect_evals": installed_version("prefect-evals"),
+    }
+
+
+def _resolved(plan: Plan) -> dict[str, Any]:
+    """The spec with content in place of names. Unset keys stay out, so that a new key changes no version's id."""
+    spec = plan.spec
+    candidates = {
+        name: candidate.model_dump(mode="json", exclude=_CANDIDATE_CIRCUMSTANCES, exclude_defaults=True)
+        for name, candidate in spec.candidates.items()
+    }
+    for name, generator in plan.generators.items():
+        candidates[name] |= generator.identity
+        candidates[name] |= {"context": generator.model.context, "date": spec.candidates[name].date.isoformat()}
+    benchmarks = {
+        name: benchmark.model_dump(mode="json", exclude=_BENCHMARK_CIRCUMSTANCES, exclude_none=True)
+        | {"available": plan.available[name], "candidates": plan.resolved[name]}
+        | ({"use": plan.tasks[name].identity} if name in plan.tasks else {})
+        | _code_of(plan.scorers[name])
+        # Earlier releases gave these rows other scores by group, so this must be another version than theirs.
+        | ({"by_label": True} if benchmark.group_by and MacroF1 in map(type, plan.scorers[name]) else {})
+        for name, benchmark in spec.benchmarks.items()
+    }
+    return spec.model_dump(include={"name", "seed", "max_failed", "drift"}, exclude_none=True) | {
+        "candidates": candidates,
+        "benchmarks": benchmarks,
+    }
+
+
+def _code_of(scorers: list[Scorer]) -> dict[str, Any]:
+    digests = {each.metric_name: each.code for each in scorers if each.code}
+    return {"scorer_code": digests} if digests else {}

@@ -1,0 +1,144 @@
+"""Score a stored baseline's outputs again, by this run's scorers, judges and targets.
+
+Its rows join the ledger as a candidate that is never published, so that the same code scores both sides.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from prefect_evals.errors import InputError
+from prefect_evals.planning.plan import Plan
+from prefect_evals.planning.run_db import Ledger, PlannedRow, open_ledger
+from prefect_evals.results.compare.gate import Rescored
+from prefect_evals.results.compare.gate_checks import Rules
+from prefect_evals.results.compare.reader import Reader, open_reader
+from prefect_evals.results.compare.sides import Side
+from prefect_evals.results.score import SCORER_FAILED, Marking, Row
+from prefect_evals.scoring.base import Scorer
+from prefect_evals.spec import Candidate
+from prefect_evals.store.store import Store
+from prefect_evals.store.versions import Manifest, row_schema, write_row_files
+
+_SCORED_TEXTS = ("choices", "continuation", "document")
+
+
+class _StoredRow(NamedTuple):
+    sample_id: str
+    prompt: str | None
+    output: str | None
+    finish_reason: str
+    error: str | None
+    truncated: bool
+    loglikelihoods: list[float] | None
+    transcript: str | None
+
+    def planned(self, target: str | None, expected: str | None) -> PlannedRow:
+        # An answer on which only a scorer failed may suit this run's.
+        is_answered = not self.error or self.error.startswith(SCORER_FAILED)
+        return PlannedRow(
+            target,
+            self.prompt,
+            truncated=self.truncated,
+            output=self.output,
+            error=None if is_answered else self.error,
+            expected=expected,
+            finish_reason=None if self.error else self.finish_reason,
+            likelihoods=None if self.loglikelihoods is None else json.dumps([self.loglikelihoods, None, None]),
+            transcript=self.transcript,
+        )
+
+
+@dataclass(frozen=True)
+class Rescoring:
+    plan: Plan
+    """The run's, with the baseline as its one candidate and the scorers that can score it."""
+    baseline: Side
+    hindrances: dict[tuple[str, str], str]
+
+    def finish(self, reader: Reader, manifest: Manifest) -> Rescored:
+        """Call it once the judges have answered."""
+        markings = {benchmark: Marking(self.plan, benchmark, name) for benchmark, name in self.plan.pairs()}
+        scorers = [(benchmark, scorer) for benchmark in markings for scorer in self.plan.scorers[benchmark]]
+        faults: dict[str, str] = {}
+
+        def rows(ledger: Ledger) -> Iterator[Row]:
+            for row in (row for marking in markings.values() for row in marking.rows(ledger)):
+                if (row["error"] or "").startswith(SCORER_FAILED):
+                    faults.setdefault(row["benchmark"], row["error"])
+                yield row
+
+        (folder := self.plan.ledger.with_name("baseline")).mkdir()
+        schema = row_schema(list(dict.fromkeys(scorer.metric_name for _, scorer in scorers)))
+        with open_ledger(self.plan.ledger) as ledger:
+            files = write_row_files(rows(ledger), schema, folder)
+        results = {
+            "version": "baseline",
+            "rows": [marking.tally.counts() for marking in markings.values()],
+            "metrics": [metric for marking in markings.values() for metric in marking.tally.metrics()],
+        }
+        reader.adopt(side := Side(manifest | results, str(self.baseline)), files)
+        by_record = {(benchmark, scorer.metric_name) for benchmark, scorer in scorers if scorer.reads_record}
+        return Rescored(side, self.hindrances, faults, by_record)
+
+
+def start_rescoring(plan: Plan, rules: Rules | None) -> Rescoring | None:
+    """Put the baseline's rows into the ledger, and with them the calls to any judge."""
+    if not (rules and (baseline := rules.stored)):
+        return None
+    gated = {(check.benchmark, check.metric) for check in rules.margins}
+    scorers: dict[str, list[Scorer]] = {}
+    hindrances = {}
+    for benchmark in (name for name in plan.scorers if name in baseline.benchmarks):
+        for scorer in (each for each in plan.scorers[benchmark] if (benchmark, each.metric_name) in gated):
+            if hindrance := _hindrance(plan, baseline, benchmark, scorer):
+                hindrances[benchmark, scorer.metric_name] = hindrance
+            else:
+                scorers.setdefault(benchmark, []).append(scorer)
+    try:
+        with open_reader(Store(plan.store)) as reader, open_ledger(plan.ledger) as ledger:
+            for benchmark in scorers:
+                _restore(plan, reader, ledger, baseline, benchmark)
+    except InputError as error:  # The run goes on, since it may be the one that mends the baseline.
+        scorers, hindrances = {}, dict.fromkeys(gated, str(error).rstrip("."))
+    rescoring = Rescoring(_plan_for(plan, baseline, scorers), baseline, hindrances)
+    if rescoring.plan.has_second_pass:
+        rescoring.plan.add_second_pass()
+    return rescoring
+
+
+def _hindrance(plan: Plan, baseline: Side, benchmark: str, scorer: Scorer) -> str | None:
+    then, now = baseline.definition(benchmark), plan.spec.benchmarks[benchmark]
+    if any(then.get(key) != getattr(now, key) for key in _SCORED_TEXTS) or ("tools" in then) != bool(now.tools):
+        return "it was asked in another way"
+    if scorer.reads_greedy(plan.tasks[benchmark].kind if benchmark in plan.tasks else now.kind):
+        return "its rows do not say which tokens were the likeliest"
+    try:
+        scorer.prepare(baseline.counts(benchmark)["repeats"])
+    except InputError:
+        return "it has too few repeats"
+    return None
+
+
+def _restore(plan: Plan, reader: Reader, ledger: Ledger, baseline: Side, benchmark: str) -> None:
+    name, beside = str(baseline), plan.spec.candidates_of(plan.spec.benchmarks[benchmark])[0]
+    for values in reader.samples(baseline, benchmark).values(_StoredRow._fields):
+        repeats = list(map(_StoredRow._make, values))
+        for position, target, expected in ledger.expectation(benchmark, beside, repeats[0].sample_id):
+            for repeat, row in enumerate(repeats):
+                ledger.add_row(benchmark, name, position, repeat, row.planned(target, expected))
+    ledger.fail_other_samples(benchmark, name, "the baseline has no such sample")
+
+
+def _plan_for(plan: Plan, baseline: Side, scorers: dict[str, list[Scorer]]) -> Plan:
+    name, stored = str(baseline), baseline.manifest["resolved"]["candidates"][baseline.candidate]
+    own: dict[str, Any] = {"reasoning": stored["reasoning"]} if "reasoning" in stored else {}
+    changes = {
+        "candidates": plan.spec.candidates | {name: Candidate(model=name, **own)},
+        "benchmarks": {key: plan.spec.benchmarks[key].model_copy(update={"candidates": [name]}) for key in scorers},
+        "drift": None,
+    }
+    spec = plan.spec.model_copy(update=changes)
+    judgings = [each.of(spec, name) for each in plan.judgings if each.judge in scorers.get(each.benchmark, ())]
+    return replace(plan, spec=spec, scorers=scorers, judgings=judgings, tracings=[])

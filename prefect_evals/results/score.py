@@ -1,0 +1,119 @@
+"""Give one candidate's rows on one benchmark their scores, and count them."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from prefect_evals.errors import RowError
+from prefect_evals.planning.cases import clusters_of, output_of, samples_of
+from prefect_evals.planning.drift import beside_reference, tracing_name
+from prefect_evals.planning.plan import Plan
+from prefect_evals.planning.run_db import Ledger
+from prefect_evals.scoring.aggregate import Pooled
+from prefect_evals.scoring.base import UNMARKED, Case, Mark, Scorer
+from prefect_evals.scoring.drift import DriftTally, Odds
+from prefect_evals.scoring.judge import Judge
+from prefect_evals.scoring.labels import score_groups_of_labels
+from prefect_evals.scoring.metrics import Tally
+from prefect_evals.tools.calls.transcript import all_it_said
+from prefect_evals.utils.json_text import as_text, storable
+from prefect_evals.utils.time_limits import TimedOut, in_time
+
+Row = dict[str, Any]
+
+SCORER_FAILED = "the scorer of "
+"""Starts the error of a row that has its answer."""
+_TIME_OUTS_IN_A_ROW = 10
+
+
+class Marking:
+    def __init__(self, plan: Plan, benchmark: str, candidate: str) -> None:
+        self._spec, self._pair = plan.spec, (benchmark, candidate)
+        self._benchmark = plan.spec.benchmarks[benchmark]
+        self._scorers = [
+            each for each in plan.scorers[benchmark] if not (isinstance(each, Judge) and each.against == candidate)
+        ]
+        self._names = {"benchmark": benchmark, "candidate": candidate}
+        sizes = {"available": plan.available[benchmark], "repeats": plan.settings(*self._pair).get("repeats", 1)}
+        self.tally = Tally(self._names | sizes, self._scorers)
+        self._groups: dict[str, Tally] = {}
+        self._time_outs: Counter[str] = Counter()
+        self._pooled = [each.metric_name for each in self._scorers if isinstance(each.totals(), Pooled)]
+        self._reference = plan.reference_on(benchmark)
+        self.drift = DriftTally(self._names | {"reference": self._reference}) if self._reference else None
+
+    def rows(self, ledger: Ledger) -> Iterator[Row]:
+        if not (self.drift and self._reference):
+            yield from self._scored_rows(ledger)
+            return
+        benchmark, candidate = self._pair
+        beside = beside_reference(ledger, benchmark, self._reference, candidate)
+        for row, (theirs, own) in zip(self._scored_rows(ledger), beside, strict=True):
+            # A continuation or a document is the same text for all. The choices of a question are no one's text.
+            is_given = own["finish_reason"] == "scored" and row["output"] is None
+            source = benchmark if is_given else tracing_name(benchmark)
+            found = (ledger.odds(source, each["candidate"], each["position"], each["repeat"]) for each in (theirs, own))
+            outputs = (
+                all_it_said(output_of(theirs), theirs["transcript"]),
+                all_it_said(row["output"], row["transcript"]),
+            )
+            yield row | {"drift": self.drift.add(outputs, *(odds and Odds(*odds) for odds in found))}
+
+    def _scored_rows(self, ledger: Ledger) -> Iterator[Row]:
+        sizes = np.bincount(labels := clusters_of(self._spec, ledger, *self._pair))
+        for sample in samples_of(self._spec, ledger, *self._pair):
+            by_row = [self._marks(row, case) for row, _, case in sample]
+            by_scorer = map(_over_repeats, self._scorers, zip(*by_row, strict=True))
+            by_row = [list(marks) for marks in zip(*by_scorer, strict=True)] or by_row
+            for (row, answer, case), marks in zip(sample, by_row, strict=True):
+                cluster = str(label) if sizes[label := labels[case.position]] > 1 else case.position
+                for tally in (self.tally, *self._group_of(case)):
+                    tally.add(row, answer, marks, cluster)
+                named = {each.metric_name: mark or UNMARKED for each, mark in zip(self._scorers, marks, strict=True)}
+                row["scores"] = {metric: mark.value for metric, mark in named.items()} or None
+                extracted = {metric: mark.extracted and storable(mark.extracted) for metric, mark in named.items()}
+                counts = {metric: json.dumps(named[metric].part) for metric in self._pooled if named[metric].part}
+                yield row | {"extracted": extracted or None, "counts": counts or None}
+
+    def groups(self) -> list[dict[str, Any]]:
+        entries = [entry for name in sorted(self._groups) for entry in self._groups[name].metrics()]
+        for whole in (entry for entry in self.tally.metrics() if "labels" in entry):
+            score_groups_of_labels(whole["labels"], [entry for entry in entries if entry["metric"] == whole["metric"]])
+        return entries
+
+    def _group_of(self, case: Case) -> list[Tally]:
+        if not (column := self._benchmark.group_by):
+            return []
+        name = storable(as_text(case.fields[column]))
+        if name not in self._groups:
+            self._groups[name] = Tally(self._names | {"group": name}, self._scorers)
+        return [self._groups[name]]
+
+    def _marks(self, row: Row, case: Case) -> list[Mark | None]:
+        marks = [self._mark(scorer, row, case) for scorer in self._scorers if not row["error"]]
+        return [scorer.mark_failed(case) for scorer in self._scorers] if row["error"] else marks
+
+    def _mark(self, scorer: Scorer, row: Row, case: Case) -> Mark | None:
+        """Whatever goes wrong fails the row, with its cause."""
+        try:
+            if self._time_outs[scorer.metric_name] == _TIME_OUTS_IN_A_ROW:
+                raise RowError(f"it was given up after {_TIME_OUTS_IN_A_ROW} rows in a row that met `scorer_timeout`")
+            mark = in_time(lambda: scorer.mark(case))
+            self._time_outs[scorer.metric_name] = 0
+            return mark
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as error:  # A user's function, or a library, can raise anything.
+            self._time_outs[scorer.metric_name] += isinstance(error, TimedOut)
+            cause = str(error) if isinstance(error, RowError) else f"{type(error).__name__}: {error}"
+            row["error"] = storable(f"{SCORER_FAILED}{scorer.metric_name!r}: {' '.join(cause.split())[:400]}")
+            row["finish_reason"] = "error"
+            return None
+
+
+def _over_repeats(scorer: Scorer, marks: tuple[Mark | None, ...]) -> list[Mark | None]:
+    given = [mark for mark in marks if mark]
+    return [*scorer.over_repeats(given)] if len(given) == len(marks) else list(marks)

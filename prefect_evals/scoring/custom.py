@@ -1,0 +1,153 @@
+"""A user's own scorer: `module:function`, or an entry point."""
+
+import ast
+import contextlib
+import inspect
+import json
+import math
+import numbers
+import pkgutil
+import runpy
+import sys
+import textwrap
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, JsonValue, field_validator
+
+from prefect_evals.errors import InputError, RowError
+from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Expected, Mark, Range, Scorer
+from prefect_evals.utils.config_model import Location
+from prefect_evals.utils.json_text import as_text, digest
+
+GROUP = "prefect_evals.scorers"
+
+
+class Function(Scorer):
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    folder: Location | None = None
+    lower_is_better: bool | None = None
+    range: tuple[float, float] | None = None
+    kinds = ("generation", "choices")
+
+    @field_validator("range")
+    @classmethod
+    def _rises(cls, ends: tuple[float, float] | None) -> tuple[float, float] | None:
+        if ends and ends[0] >= ends[1]:
+            raise ValueError("give the lowest score and then the highest, such as [-10, 0]")
+        return ends
+
+    @property
+    def declared_range(self) -> Range | None:
+        return Range(*self.range) if self.range else None
+
+    @property
+    def has_unknown_range(self) -> bool:
+        return not self.range
+
+    @property
+    def reads_record(self) -> bool:
+        return "record" in self._takes
+
+    @property
+    def higher_is_better(self) -> bool:
+        return not self.lower_is_better
+
+    @property
+    def metric_name(self) -> str:
+        return self.metric or self.name.rpartition(":")[2]
+
+    @property
+    def needs_target(self) -> bool:
+        return False
+
+    @cached_property
+    def _function(self) -> Callable[..., Any]:
+        module, _, name = self.name.rpartition(":")
+        with _importing_from(self.folder):
+            if not module:
+                found = entry_points(group=GROUP)[name].load()
+            elif self.folder and (file := Path(self.folder, *module.split(".")).with_suffix(".py")).is_file():
+                # Not imported, so that a long-lived process sees an edit, and two specs' files stay apart.
+                defined = runpy.run_path(str(file), run_name=f"{GROUP}.{module}")
+                if (found := defined.get(name)) is None:
+                    raise LookupError(f"{file.name} has no {name!r}")
+            else:
+                found = pkgutil.resolve_name(self.name)
+        function: Callable[..., Any] = found
+        return function
+
+    @cached_property
+    def code(self) -> str | None:
+        """Of the function's own text, without its comments and layout."""
+        try:
+            return digest(ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(self._function)))))
+        except (OSError, TypeError, SyntaxError):  # It has no source of its own.
+            return None
+
+    @cached_property
+    def source(self) -> str | None:
+        try:
+            return digest(ast.unparse(ast.parse(Path(inspect.getfile(inspect.unwrap(self._function))).read_bytes())))
+        except (OSError, TypeError, SyntaxError, ValueError):
+            return None
+
+    @cached_property
+    def _takes(self) -> set[str]:
+        return {"record", "transcript"} & inspect.signature(self._function).parameters.keys()
+
+    def prepare(self, repeats: int) -> None:
+        try:
+            inspect.signature(self._function).bind("", "", **self._keywords(Case("", Expected())))
+            _ = self.code, self.source  # Read now, since the file may change during the run.
+        except Exception as error:  # The user's module can raise anything.
+            raise InputError(
+                f"it cannot be used ({type(error).__name__}: {error}). It must be a function of (output, target), in "
+                "a module that is installed or lies beside the spec"
+            ) from None
+
+    def mark(self, case: Case) -> Mark:
+        targets: list[Any] = [*case.expected.targets] or [None]
+        marks = [mark for target in targets if (mark := self._mark(case, target))]
+        best = min if self.lower_is_better else max
+        return best(marks, key=lambda mark: mark.value or 0) if marks else self.mark_failed(case) or UNMARKED
+
+    def mark_failed(self, case: Case) -> Mark | None:
+        if self.range:
+            return Mark(self.range[1 if self.lower_is_better else 0], None)
+        return None if self.lower_is_better else Mark(*NO_ANSWER)
+
+    def _mark(self, case: Case, target: str | None) -> Mark | None:
+        is_empty = not (case.answer.strip() or (case.transcript and "transcript" in self._takes))
+        if is_empty or (result := self._function(case.answer, target, **self._keywords(case))) is None:
+            return None
+        value, extracted = result if isinstance(result, tuple) and len(result) == 2 else (result, case.answer.strip())
+        value = value.item() if hasattr(value, "item") else value
+        if not isinstance(value, numbers.Real) or not math.isfinite(value):
+            raise RowError(f"it returned {repr(result)[:60]}. Return a finite number, or None for no answer")
+        if self.range and not self.range[0] <= float(value) <= self.range[1]:
+            raise RowError(f"it returned {value}, outside its `range` of {list(self.range)}. Clip it, or widen that")
+        mark = Mark(float(value), None if extracted is None else as_text(extracted))
+        return None if mark == Mark(*NO_ANSWER) else mark
+
+    def _keywords(self, case: Case) -> dict[str, Any]:
+        texts = {"record": case.input, "transcript": case.transcript or "null"}
+        return self.options | {name: json.loads(texts[name]) for name in self._takes}
+
+
+def users_scorer(name: str) -> type[Function] | None:
+    return Function if ":" in name or name in entry_points(group=GROUP).names else None
+
+
+@contextlib.contextmanager
+def _importing_from(folder: str | None) -> Iterator[None]:
+    if folder:
+        sys.path.append(folder)
+    try:
+        yield
+    finally:
+        if folder:
+            sys.path.remove(folder)

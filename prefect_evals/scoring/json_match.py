@@ -1,0 +1,93 @@
+"""Whether an answer is JSON, fits a schema, and has the target's values."""
+
+import json
+import re
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from prefect_evals.errors import RowError
+from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Score, Scorer
+from prefect_evals.utils.config_model import JsonSchema, Text, one_or_many, validator_of
+
+# Backticks inside a string close nothing.
+_FENCED = re.compile(
+    r'```(?:json)?(?:[ \t]*\r?\n|[ \t]*(?=[{\[]))((?:"(?:[^"\\\n]|\\.)*+"|(?!```).)*+)```', re.DOTALL | re.IGNORECASE
+)
+_ABSENT = object()
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return _ABSENT
+
+
+def _at(value: Any, path: str) -> Any:
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    head, dot, rest = path.partition(".")
+    return _at(value[head], rest) if dot and isinstance(value, dict) and head in value else _ABSENT
+
+
+def equal_as_json(first: Any, second: Any) -> bool:
+    """To Python, true is 1."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(equal_as_json(first[key], second[key]) for key in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(equal_as_json, first, second))
+    return bool(first == second) and isinstance(first, bool) == isinstance(second, bool)
+
+
+class Json(Scorer):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    name: Literal["json"] = "json"
+    shape: JsonSchema | None = Field(default=None, alias="schema")
+    fields: Literal[True] | Annotated[list[Text], Field(min_length=1), one_or_many] | None = None
+
+    @property
+    def needs_target(self) -> bool:
+        return self.fields is not None
+
+    @cached_property
+    def _validator(self) -> Any:
+        return validator_of(self.shape or {})
+
+    def check_target(self, target: str) -> None:
+        if self.fields:
+            self._wanted(target)
+
+    def mark(self, case: Case) -> Mark:
+        return super().mark(case) if self.fields else Mark(*self.score(case.answer, ""))
+
+    def score(self, output: str, target: str) -> Score:
+        fenced = _FENCED.findall(output)
+        text = (fenced[0] if len(fenced) == 1 and _parse(output) is _ABSENT else output).strip()
+        if (value := _parse(text)) is _ABSENT:
+            return NO_ANSWER
+        if not self._validator.is_valid(value):
+            return Score(0.0, text)
+        agree = (
+            [equal_as_json(_at(value, path), each) for path, each in self._wanted(target).items()]
+            if self.fields
+            else [1]
+        )
+        return Score(sum(agree) / len(agree), text)
+
+    def same_answer(self, first: str, second: str) -> bool:
+        return equal_as_json(_parse(first), _parse(second))
+
+    def _wanted(self, target: str) -> dict[str, Any]:
+        if not isinstance(value := _parse(target), dict) or not value:
+            raise RowError(f"the target {target[:60]!r} is no JSON object. Write it as {{{{ field | tojson }}}}")
+        wanted = {path: _at(value, path) for path in (self.fields if isinstance(self.fields, list) else value)}
+        for path in [path for path, each in wanted.items() if each is _ABSENT]:
+            raise RowError(f"the target has no field {path!r}. Add it, or correct `fields`")
+        return wanted

@@ -1,0 +1,102 @@
+"""The scorers of log-likelihoods."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from prefect_evals.errors import RowError, suggest
+from prefect_evals.scoring.aggregate import Counts, Pooled, Totals
+from prefect_evals.scoring.base import Case, Kind, Mark, Scorer
+from prefect_evals.utils.config_model import Text
+from prefect_evals.utils.json_text import as_text
+
+# Above this, a float cannot hold the power.
+_LARGEST_EXPONENT = 709
+
+
+def likeliest(values: Sequence[float]) -> int:
+    """A tie goes to the first."""
+    return max(range(len(values)), key=values.__getitem__)
+
+
+def perplexity(counts: Counts) -> float:
+    return math.exp(nats) if (nats := -counts["sum"] / counts["units"]) < _LARGEST_EXPONENT else math.inf
+
+
+def bits(counts: Counts) -> float:
+    return -counts["sum"] / counts["units"] / math.log(2)
+
+
+FORMULAS: dict[str, Callable[[Counts], float]] = {
+    "perplexity": perplexity,
+    "bits": bits,
+    "ratio": lambda counts: counts["sum"] / counts["units"],
+}
+
+
+def _chosen(case: Case, values: Sequence[float]) -> Mark:
+    best = likeliest(values)
+    return Mark(float(best in case.expected.right), case.expected.choices[best])
+
+
+class Acc(Scorer):
+    name: Literal["acc"] = "acc"
+    kinds = ("choices", "continuation")
+
+    def reads_greedy(self, kind: Kind) -> bool:
+        return kind == "continuation"
+
+    def mark(self, case: Case) -> Mark:
+        if case.expected.choices:
+            return _chosen(case, case.loglikelihoods)
+        return Mark(float(case.greedy[0]), "greedy" if case.greedy[0] else "not greedy")
+
+
+class AccNorm(Scorer):
+    name: Literal["acc_norm"] = "acc_norm"
+    kinds = ("choices",)
+
+    def mark(self, case: Case) -> Mark:
+        pairs = zip(case.loglikelihoods, case.expected.choices, strict=True)
+        return _chosen(case, [value / len(choice) if choice else -math.inf for value, choice in pairs])
+
+
+class Probability(Scorer):
+    name: Literal["probability"] = "probability"
+    kinds = ("choices",)
+
+    def mark(self, case: Case) -> Mark:
+        odds = [math.exp(value - max(case.loglikelihoods)) for value in case.loglikelihoods]
+        return Mark(sum(odds[index] for index in case.expected.right) / sum(odds), case.answer)
+
+
+class Perplexity(Scorer):
+    """A row's own score is its log-likelihood."""
+
+    name: Literal["perplexity", "word_perplexity", "byte_perplexity", "bits_per_byte"]
+    counted_in: Text | None = None
+    kinds = ("continuation", "document")
+
+    @property
+    def higher_is_better(self) -> bool:
+        return False
+
+    def mark(self, case: Case) -> Mark:
+        text = case.expected.text or ""
+        if (column := self.counted_in) is not None:
+            if column not in case.fields:
+                raise RowError(f"`counted_in`: the record has no field {column!r}. {suggest(column, case.fields)}")
+            text = as_text(case.fields[column])
+        words, size = len(re.split(r"\s+", text)), len(text.encode(errors="replace"))
+        if not (units := {"perplexity": 1, "word_perplexity": words}.get(self.name, size)):
+            raise RowError(f"`counted_in`: the field {column!r} is empty. Fill it in")
+        total = sum(case.loglikelihoods)
+        return Mark(total, str(units), {"sum": total, "units": units})
+
+    def mark_failed(self, case: Case) -> None:
+        return None
+
+    def totals(self) -> Totals:
+        way = "bits" if self.name == "bits_per_byte" else "perplexity"
+        return Pooled(way, FORMULAS[way])

@@ -1,0 +1,62 @@
+"""The calls that a record expects."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from prefect_evals.errors import RowError, suggest
+from prefect_evals.tools.calls.parsers import call_of
+from prefect_evals.tools.calls.schema import Tool, listed_in
+from prefect_evals.utils.json_text import as_text
+
+_FORMS = 'Write {"name": NAME, "arguments": {...}}, or {NAME: {ARGUMENT: [accepted values]}}'
+
+
+class Wanted(NamedTuple):
+    name: str
+    arguments: dict[str, Any] | None
+    has_sets: bool
+    """Each value, in inner objects too, is a list of accepted ones, in which "" allows leaving it out."""
+    parameters: dict[str, Any]
+
+
+def wanted_in(fields: Mapping[str, Any], column: str, tools: Sequence[Tool]) -> list[Wanted]:
+    offered, wanted = {tool.name: tool for tool in tools}, []
+    for each in listed_in(fields, column):
+        try:
+            name, arguments, has_sets = _read(without_nulls(each))
+        except ValueError as error:
+            raise RowError(f"{column!r} holds {as_text(each)[:60]}: {error}. {_FORMS}") from None
+        if name not in offered:
+            raise RowError(f"{column!r} expects the tool {name[:60]!r}, which is not offered. {suggest(name, offered)}")
+        wanted.append(Wanted(name, arguments, has_sets, offered[name].parameters))
+    return wanted
+
+
+def sets_in(accepted: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """In an inner object, one accepted value may stand alone."""
+    return {name: each if isinstance(each, list) else [each] for name, each in accepted.items()}
+
+
+def without_nulls(value: Any) -> Any:
+    """A null argument counts as none, since Arrow fills in, as nulls, the keys that only other records have."""
+    if isinstance(value, dict):
+        return {name: without_nulls(each) for name, each in value.items() if each is not None}
+    return [*map(without_nulls, value)] if isinstance(value, list) else value
+
+
+def _read(value: Any) -> tuple[str, dict[str, Any] | None, bool]:
+    match value:
+        case str(name):
+            return name.strip(), None, False
+        case {"function": {"name": str()} as call}:
+            return _read(call)
+        case {"name": str(name), **rest} if rest.keys() <= {"arguments", "id", "type"}:
+            return (
+                name,
+                without_nulls(call_of(name, rest["arguments"]).arguments) if "arguments" in rest else None,
+                False,
+            )
+        case dict() if len(value) == 1 and isinstance(sets := next(iter(value.values())), dict):
+            if all(isinstance(each, list) for each in sets.values()):
+                return next(iter(value)), sets, True
+    raise ValueError("this is no call")

@@ -1,0 +1,45 @@
+"""All that a lane must know to hold one benchmark's conversations with one candidate."""
+
+import datetime
+import functools
+from typing import Any
+
+from pydantic import BaseModel
+
+from prefect_evals.scoring.reasoning import Reasoning
+from prefect_evals.tools.calls.options import Tools
+from prefect_evals.tools.calls.schema import Tool
+from prefect_evals.utils.json_text import digest
+
+
+class Setup(BaseModel):
+    tools: Tools
+    listed: list[Tool]
+    code: str | None
+    """A digest of the Python functions' modules."""
+    dialect: str
+    """`json`, `server`, or one of the native readers."""
+    system: str | None
+    """For `json`, with places for the tools and the schema."""
+    is_constrained: bool
+    template: str | None
+    template_args: dict[str, Any]
+    date: datetime.date
+    fold_system: bool
+    reasoning: Reasoning | None
+    max_tokens: int | None
+    context: int | None
+    settings: dict[str, Any]
+    """As a `Request` holds them."""
+
+    @functools.cached_property
+    def key(self) -> str:
+        # As text, since the order of a schema's keys shapes the prompt.
+        shaping = self.tools.model_dump(include={"version", "max_steps", "max_errors", "timeout", "max_result"})
+        return digest(self.model_dump_json(exclude={"tools"}), shaping)
+
+    def for_the_manifest(self) -> dict[str, Any]:
+        native = {} if self.dialect == "json" else {"protocol": "native", "dialect": self.dialect}
+        offered = [tool.declared()["function"] for tool in self.listed]
+        facts = {"constrained": self.is_constrained, "system": self.system, "code": self.code, "functions": offered}
+        return {"protocol": "json"} | native | facts

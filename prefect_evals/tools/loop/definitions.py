@@ -1,0 +1,46 @@
+"""A benchmark's listed tools and system prompt, read once for all its candidates."""
+
+import logging
+
+from prefect_evals.errors import EngineError, InputError
+from prefect_evals.spec.loader import read_yaml
+from prefect_evals.tools.calls.options import Tools
+from prefect_evals.tools.calls.schema import Tool, read_tool
+from prefect_evals.tools.loop.executor import Toolbox
+from prefect_evals.tools.loop.protocols import DEFAULT_SECTIONS
+from prefect_evals.utils.paths import redact
+
+logger = logging.getLogger(__name__)
+
+
+class Kit:
+    def __init__(self, tools: Tools) -> None:
+        self.tools, self.code, described = tools, None, {}
+        if tools.python_functions:
+            try:
+                with Toolbox(tools) as toolbox:
+                    self.code, described = toolbox.code, toolbox.definitions
+            except EngineError as error:
+                raise InputError(str(error)) from None
+        self.listed = [
+            Tool(each.partition(":")[2], **described[each], function=each) if isinstance(each, str) else read_tool(each)
+            for each in tools.functions
+        ]
+        sections = _sections_in(tools.system_file) if tools.system_file else DEFAULT_SECTIONS
+        self.system = "\n\n".join(f"# {heading}\n{text.strip()}" for heading, text in sections.items())
+
+
+def _sections_in(location: str) -> dict[str, str]:
+    _, content = read_yaml(location, shown := redact(location), "`system_file`")
+    sections = {}
+    for heading, value in content.items() if isinstance(content, dict) and content else [(None, None)]:
+        if isinstance(value, list) and all(isinstance(each, str) for each in value):
+            value = "\n".join(f"- {each}" for each in value)
+        if not isinstance(value, str):
+            raise InputError(
+                f'{shown} must be headings, each with text or a list of texts, such as Tools: "{{tools}}".'
+            )
+        sections[str(heading)] = value
+    if not any("{tools}" in text for text in sections.values()):
+        logger.warning("%s has no {tools}, so the model is not told of them.", shown)
+    return sections

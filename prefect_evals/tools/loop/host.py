@@ -1,0 +1,122 @@
+"""Describe and call a user's functions, in a process that can be killed when one hangs."""
+
+import asyncio
+import contextlib
+import hashlib
+import inspect
+import json
+import os
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from prefect_evals.errors import EngineError
+from prefect_evals.utils.json_text import digest, storable
+
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+def capped(result: str, most: int) -> str:
+    """JSON stays JSON."""
+    if len(result) <= most:
+        return result
+    text = json.loads(result) if result.startswith('"') else result
+    shown = f"{text[:most]} [cut: {len(text) - most} more characters]" if text[most:] else text
+    return storable(json.dumps(shown, ensure_ascii=False))
+
+
+def host(send: Callable[[dict[str, Any]], None], names: list[str], folder: str | None, max_result: int) -> None:
+    import docstring_parser  # noqa: F401  Before the user's folder could hide it.
+    import pydantic
+
+    # A tool that reads its standard input must not get the calls.
+    calls = os.fdopen(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    sys.dont_write_bytecode = True
+    sys.path[:0] = filter(None, [folder])
+    functions, definitions = {}, {}
+    for name in names:
+        try:
+            function = pkgutil.resolve_name(name)
+        except (Exception, SystemExit) as error:  # The user's module can raise anything.
+            advice = "It must be a function in a module that is installed or lies beside the spec"
+            raise EngineError(f"the tool {name} cannot be loaded ({_cause(error)}). {advice}") from None
+        definitions[name], functions[name] = _described(name, function), pydantic.validate_call(function)
+    send({"definitions": definitions, "code": _code_digest(names, folder)})
+    for line in calls:
+        name, arguments = json.loads(line)
+        try:
+            send({"text": capped(_result_of(functions[name], arguments), max_result), "reason": "result"})
+        except (Exception, SystemExit) as error:
+            reason, text = "tool", _cause(error)
+            if isinstance(error, pydantic.ValidationError) and not _came_from(functions[name], error):
+                problems = (": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())
+                reason, text = "arguments", f"the arguments are wrong: {'; '.join(problems)}"
+            send({"text": storable(text[:max_result]), "reason": reason})
+
+
+def _came_from(function: Callable[..., Any], error: BaseException) -> bool:
+    code = inspect.unwrap(function).__code__
+    return any(frame.f_code is code for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _cause(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def _result_of(function: Callable[..., Any], arguments: dict[str, Any]) -> str:
+    from pydantic_core import to_jsonable_python
+
+    result = function(**arguments)
+    result = asyncio.run(result) if inspect.iscoroutine(result) else result
+    plain = to_jsonable_python(result, inf_nan_mode="null", fallback=_as_a_list)
+    return storable(json.dumps(plain, ensure_ascii=False))
+
+
+def _as_a_list(value: Any) -> Any:
+    """For numpy's numbers and arrays."""
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"the tool returned a {type(value).__name__}, which JSON cannot hold")
+    return value.tolist()
+
+
+def _described(name: str, function: Any) -> dict[str, Any]:
+    import docstring_parser
+    import pydantic
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class WithoutTitles(GenerateJsonSchema):
+        def field_title_should_be_set(self, schema: Any) -> bool:
+            return False
+
+    if not inspect.isfunction(function):
+        raise EngineError(f"the tool {name} is not a Python function. Wrap it in one")
+    for each in inspect.signature(function).parameters.values():
+        if each.kind not in _BY_NAME or each.annotation is each.empty:
+            raise EngineError(f"the tool {name}: give `{each.name}` a type annotation, and let it be passed by name")
+    try:
+        schema = pydantic.TypeAdapter(function).json_schema(schema_generator=WithoutTitles)
+    except Exception as error:  # Evaluating an annotation can raise anything.
+        cause = _cause(error)[:200]
+        raise EngineError(f"the tool {name} has an annotation with no JSON schema ({cause}). Simplify it") from None
+    written = docstring_parser.parse(inspect.getdoc(function) or "")
+    for parameter in written.params:
+        with contextlib.suppress(KeyError):
+            schema["properties"][parameter.arg_name].setdefault("description", parameter.description or "")
+    return {"description": (written.description or "").strip(), "parameters": {"type": "object"} | schema}
+
+
+def _code_digest(names: list[str], folder: str | None) -> str:
+    """Of the loaded modules that are in the functions' packages, or were found in the folder."""
+    packages, files = {name.partition(":")[0].partition(".")[0] for name in names}, {}
+    for name, module in list(sys.modules.items()):
+        package, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or not os.path.isfile(file):
+            continue
+        is_beside = folder and any(Path(file).is_relative_to(Path(folder, package + end)) for end in ("", ".py"))
+        if package in packages or (is_beside and package != "prefect_evals"):
+            files[name] = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    return digest(files)

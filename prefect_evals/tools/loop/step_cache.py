@@ -1,0 +1,46 @@
+"""The steps and tool results that a lane knows, from the store or its own work, in a scratch database."""
+
+import json
+import sqlite3
+from collections import defaultdict
+
+from prefect_evals.engines.worker.protocol import Answer
+from prefect_evals.store.generations import batches_of, read_batch, steps_key, store_answers
+from prefect_evals.store.store import Store
+
+
+class Steps:
+    def __init__(self, store: Store, *, is_fresh: bool) -> None:
+        self._store, self._is_fresh = store, is_fresh
+        self._database = sqlite3.connect("")
+        self._database.execute("CREATE TABLE steps (key PRIMARY KEY, answer)")
+        self._read: set[str] = set()
+        self._unsaved: dict[str, list[Answer]] = defaultdict(list)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def load(self, generator: str) -> None:
+        """A fresh run uses none of them, but must not give the store a second answer."""
+        for path in () if generator in self._read else batches_of(self._store, steps_key(generator)):
+            batch = read_batch(self._store, path) or []
+            found = [(each.key, None if self._is_fresh else json.dumps(each)) for each in batch]
+            self._database.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?)", found)
+        self._read.add(generator)
+
+    def get(self, key: str) -> Answer | None:
+        found = self._row(key)
+        return Answer(*json.loads(found[0])) if found and found[0] else None
+
+    def add(self, generator: str, answer: Answer) -> None:
+        if not self._row(answer.key):
+            self._unsaved[generator].append(answer)
+        self._database.execute("INSERT OR REPLACE INTO steps VALUES (?, ?)", (answer.key, json.dumps(answer)))
+
+    def save(self) -> None:
+        while self._unsaved:
+            generator, answers = self._unsaved.popitem()
+            store_answers(self._store, steps_key(generator), answers)
+
+    def _row(self, key: str) -> list[str | None]:
+        return list(self._database.execute("SELECT answer FROM steps WHERE key = ?", (key,)).fetchone() or ())

@@ -1,0 +1,200 @@
+"""A work pool as a site: each lane is a run of the deployment `lane/POOL`."""
+
+import contextlib
+import json
+import os
+import shlex
+import time
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.objects import StateType, WorkerStatus, WorkPool, WorkQueue, WorkQueueStatus
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.context import FlowRunContext
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelling, Crashed, State
+from prefect_evals.tasks.client import ask
+from prefect_evals.tasks.temporary_server import configured_url
+
+from prefect_evals.errors import InputError, suggest
+from prefect_evals.execution.job_dir import Board
+from prefect_evals.execution.launchers import Status
+from prefect_evals.spec import Candidate
+from prefect_evals.store.store import slug
+from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.paths import is_url, plain_location
+
+LANE_TAG = "prefect-evals-lane"
+
+
+def read_pool(name: str) -> WorkPool:
+    pools = {pool.name: pool for pool in ask(lambda client: client.read_work_pools())}
+    with contextlib.suppress(ObjectNotFound):
+        return pools.get(name) or ask(lambda client: client.read_work_pool(name))
+    command = shlex.join(["prefect", "work-pool", "create", name, "--type", "process"])
+    raise InputError(f"There is no work pool {name!r}. {suggest(name, pools)} `{command}` would make it.")
+
+
+def read_queue(pool: WorkPool, name: str | None) -> WorkQueue:
+    """Prefect would create a misspelt one, and the lanes would wait in it."""
+    queues = ask(lambda client: client.read_work_queues(work_pool_name=pool.name))
+    for queue in queues:
+        if queue.name == name if name else queue.id == pool.default_queue_id:
+            return queue
+    hint = suggest(str(name), [queue.name for queue in queues])
+    raise InputError(f"the pool {pool.name!r} has no queue {name!r}. {hint}")
+
+
+def count_live_workers(pool: WorkPool) -> int:
+    workers = ask(lambda client: client.read_workers_for_work_pool(pool.name))
+    return sum(worker.status == WorkerStatus.ONLINE for worker in workers)
+
+
+def needs_workers(pool: WorkPool) -> bool:
+    return not (pool.is_push_pool or pool.is_managed_pool)
+
+
+def read_deployment(name: str) -> DeploymentResponse | None:
+    try:
+        return ask(lambda client: client.read_deployment_by_name(name))
+    except ObjectNotFound:
+        return None
+
+
+def _lane_deployment(pool: str) -> str:
+    return f"lane/{slug(pool)}"
+
+
+def require_lane_deployment(pool: str) -> DeploymentResponse:
+    name = _lane_deployment(pool)
+    if not (deployment := read_deployment(name)) or deployment.work_pool_name != pool:
+        flag = shlex.join(["--lane-pool", pool])
+        raise InputError(f"the pool {pool!r} has no deployment {name}. Run `prefect-evals deploy` with `{flag}`")
+    return deployment
+
+
+class PoolSite:
+    """Making one refuses whatever could not work."""
+
+    tick = 2.0
+
+    def __init__(self, candidate: Candidate, store: str, wait_seconds: float) -> None:
+        assert candidate.pool and candidate.place
+        if not configured_url():
+            raise InputError("a `pool` needs a Prefect server. Set PREFECT_API_URL, or remove it")
+        self.name, self.boards, self.wait_seconds = candidate.place, store, wait_seconds
+        self._pool = read_pool(candidate.pool)
+        found = read_deployment(_lane_deployment(candidate.pool))
+        self._queue = read_queue(self._pool, candidate.queue or (found.work_queue_name if found else None))
+        live = count_live_workers(self._pool)
+        self._refuse_starving(live)
+        deployment = require_lane_deployment(candidate.pool)
+        self._deployment = deployment.id
+        infrastructure = [self._pool.base_job_template, deployment.job_variables]
+        self._refuse_unmounted(store, json.dumps(infrastructure, ensure_ascii=False))
+        self.stamp: str | None = digest(infrastructure)
+        self.lanes = 1 if candidate.queue else max(live - self._holds_the_flow(), 1)
+
+    def start(self, board: Board, lane: int, title: str) -> "_PoolRun":
+        arguments = {"board": board.files.location, "number": lane, "parent": self._flow_run_id()}
+        run: Any = ask(
+            lambda _: run_deployment(
+                self._deployment,
+                parameters=arguments,
+                flow_run_name=title,
+                work_queue_name=self._queue.name,
+                tags=[LANE_TAG],
+                idempotency_key=digest(arguments),
+                timeout=0,
+            )
+        )
+        return _PoolRun(run.id, self)
+
+    def obstacle(self) -> str | None:
+        """What keeps a scheduled lane from starting. A worker that is only busy is none."""
+        if ask(lambda client: client.read_work_pool(self._pool.name)).is_paused:
+            return "it is paused"
+        queue = ask(lambda client: client.read_work_queue(self._queue.id))
+        if queue.is_paused:
+            return "its queue is paused"
+        return "it has no live worker" if needs_workers(self._pool) and queue.status != WorkQueueStatus.READY else None
+
+    def _holds_the_flow(self) -> bool:
+        run = _deployed_run()
+        return bool(run and run.work_pool_name == self._pool.name)
+
+    def _refuse_starving(self, live_workers: int) -> None:
+        if not self._holds_the_flow():
+            return
+        shares_queue = _deployed_run().work_queue_id == self._queue.id
+        limits = (self._pool.concurrency_limit, self._queue.concurrency_limit if shares_queue else None)
+        if 1 in limits:
+            why = "takes the one run that its concurrency limit allows"
+        elif live_workers == 1:
+            # Prefect does not say what --limit a worker has.
+            why = "occupies its only worker"
+        else:
+            return
+        raise InputError(
+            f"the flow itself runs on {self.name} and {why}, so it would starve its lanes. "
+            "Deploy it on a pool of its own, or remove `pool` to run the lanes beside it"
+        )
+
+    def _refuse_unmounted(self, store: str, infrastructure: str) -> None:
+        """A container sees a folder only if its job names it. A process worker's first lane tells for itself."""
+        path = plain_location(store)[0].removeprefix("file://")
+        if is_url(path) or self._pool.type == "process":
+            return
+        folders = [str(folder) for folder in (PurePath(path), *PurePath(path).parents[:-1])]
+        if not any(f"{folder}{end}" in infrastructure for folder in folders for end in ('"', '/"', ":")):
+            raise InputError(
+                f"the store {path} is a local folder, but {self.name} runs lanes on other hosts or in containers. "
+                "Use a bucket, or mount the folder at that path in the pool's job template"
+            )
+
+    @staticmethod
+    def _flow_run_id() -> str | None:
+        context = FlowRunContext.get()
+        return str(context.flow_run.id) if context and context.flow_run else None
+
+
+def _deployed_run() -> Any:
+    """The flow run that holds a worker's slot: this one, or the team's own flow that called it."""
+    run_id = os.environ.get("PREFECT__FLOW_RUN_ID")
+    return run_id and ask(lambda client: client.read_flow_run(UUID(run_id)))
+
+
+class _PoolRun:
+    def __init__(self, run_id: UUID, site: PoolSite) -> None:
+        self._id = run_id
+        self._site = site
+
+    def status(self) -> Status:
+        try:
+            state = ask(lambda client: client.read_flow_run(self._id)).state
+        except ObjectNotFound:
+            return Status(has_ended=True, trouble="was deleted")
+        assert state
+        if state.is_final():
+            trouble = None if state.is_completed() else f"ended as {state.name}: {state.message}"
+            return Status(has_ended=True, trouble=trouble)
+        if state.type == StateType.SCHEDULED:
+            return Status(trouble=self._site.obstacle())
+        if state.type == StateType.PENDING:
+            return Status(is_starting=True, trouble="a worker has taken the lane, but it has not started")
+        return Status(is_running=True)
+
+    def wait(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def dismiss(self, *, is_dead: bool = False) -> None:
+        # With its worker gone too, nothing else would ever end it.
+        state: State = Crashed(message="It gave no sign of life.") if is_dead else Cancelling()
+        # A lane that misses this finds its job closed.
+        with contextlib.suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+            if not (current := client.read_flow_run(self._id).state) or not current.is_final():
+                client.set_flow_run_state(self._id, state)

@@ -1,0 +1,312 @@
+"""The conformance suite: every engine, in its child process, must give these results."""
+
+import itertools
+import json
+import math
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import tiny
+from conformance import EVERY_ENGINE, LOCAL, TENSORRT, TRITON, on, outputs, run_cases
+from project import SMOL, rows_of, summary_of, write_jsonl
+
+from prefect_evals import InputError
+from prefect_evals.utils.cache import cache_root
+
+pytestmark = pytest.mark.engines
+
+TOKENIZER = tiny.byte_tokenizer()
+LONG = "ABCEFGHIJKLMOPQRSTUVWXYZ0356789+-*/=@^_"
+# The last character of a prompt, and the tokens that then follow.
+SCRIPTS = {
+    "1": ["12", ".)", " so"],
+    "2": ["ok-E", "N", "Ds"],
+    "#": ["#4", " it", " is"],
+    "!": ["yes", "<sep>", "no"],
+    "o": ["🦉"],
+    "$": ["ls", " .", " ;", " echo", " 'm", "'"],
+    "%": ["v", "<end>", "w"],
+    "&": [LONG, "."],
+}
+ODDS = {
+    "?": {"a": 0.5, "b": 0.3, "c": 0.15, "d": 0.05},
+    "p": {"p": 0.6, "q": 0.4},
+    "n": {"</s>": 0.6, "n": 0.4},
+    "r": {"s": 1},
+    "s": {"t": 0.6, "u": 0.4},
+    "e": {"f": 0.6, "g": 0.4},
+    "f": {"h": 0.55, "i": 0.45},
+    "g": {"j": 1},
+}
+SCHEMA = {"type": "object", "properties": {"k": {"enum": ["zz"]}}, "required": ["k"], "additionalProperties": False}
+DRAWS = ["?"] * 400
+CASES = {
+    "stop": (["1", "&"], {"stop": "."}),
+    "across": (["2"], {"stop": "END"}),
+    "prompt": (["## Sum #"], {"stop": "##"}),
+    "special": (["!"], {"stop": "<sep>"}),
+    "kept": (["!"], {"keep_special_tokens": True}),
+    "owl": (["o"], {"stop": "🦉"}),
+    "plain": (["o", "$", "!", "%"], {}),
+    "greedy": (["p", "?"], {"max_tokens": 5}),
+    "penalty": (["p"], {"max_tokens": 5, "repetition_penalty": 1.3}),
+    "sampled": (DRAWS, {"temperature": 1}),
+    "cool": (DRAWS, {"temperature": 0.5}),
+    "top_k": (DRAWS, {"temperature": 1, "top_k": 2}),
+    "top_p": (DRAWS, {"temperature": 1, "top_p": 0.9}),
+    "top_k_then_top_p": (DRAWS, {"temperature": 1, "top_k": 2, "top_p": 0.6}),
+    "cool_then_top_p": (DRAWS, {"temperature": 0.5, "top_p": 0.6}),
+    "min_p": (DRAWS, {"temperature": 1, "min_p": 0.5}),
+    "cool_then_min_p": (DRAWS, {"temperature": 0.5, "min_p": 0.2}),
+    "min_p_then_top_p": (DRAWS, {"temperature": 1, "min_p": 0.5, "top_p": 0.6}),
+    "repeats": (["?"], {"temperature": 1, "repeats": len(DRAWS)}),
+    "min_tokens": (["n"], {"min_tokens": 3}),
+    "ignore_eos": (["?"], {"ignore_eos": True, "max_tokens": 4}),
+    "stop_token_ids": (["$"], {"stop_token_ids": tiny.ids_of(TOKENIZER, " ;")}),
+    "bad_words": (["?", "r", "s"], {"bad_words": ["a", "st"]}),
+    "logit_bias": (["?"], {"logit_bias": {TOKENIZER.token_to_id("c"): 2}}),
+    "presence": (["p"], {"max_tokens": 5, "presence_penalty": 1}),
+    "slight_presence": (["p"], {"max_tokens": 5, "presence_penalty": 0.15}),
+    "frequency": (["p"], {"max_tokens": 5, "frequency_penalty": 0.15}),
+    "no_beams": (["e"], {}),
+    "beams": (["e", "$", "%"], {"beams": 2, "stop": ";"}),
+    "beams_to_the_limit": (["&"], {"beams": 2, "max_tokens": 3}),
+    "schema": (["?"], {"json_schema": SCHEMA, "max_tokens": 64}),
+    "logprobs": (["?", "e"], {"logprobs": True}),
+    "cool_logprobs": (DRAWS[:20], {"logprobs": True, "temperature": 0.5, "top_k": 2}),
+    "penalised_logprobs": (["p"], {"logprobs": True, "repetition_penalty": 1.3}),
+    "held_logprobs": (["n"], {"logprobs": True, "min_tokens": 1}),
+}
+SAMPLING = {name for name, (prompts, _) in CASES.items() if prompts is DRAWS} - {"top_k"}
+# As the docs say, TensorRT-LLM's bad words reach into the prompt, and behind Triton so do two of its penalties.
+WITH_THE_PROMPT = {"bad_words": [("b", "eos", 2), ("su", "eos", 3), ("u", "eos", 2)]}
+ON_TRITON = {"presence": [("q", "eos", 2)], "frequency": [("ppq", "eos", 4)]}
+
+
+@pytest.fixture(scope="module")
+def scripted_model(tmp_path_factory):
+    follows = {}
+    for cue, pieces in SCRIPTS.items():
+        for last, following in itertools.pairwise(tiny.ids_of(TOKENIZER, cue, *pieces)):
+            assert follows.setdefault(last, {following: 1}) == {following: 1}
+    for cue, odds in ODDS.items():
+        follows[TOKENIZER.token_to_id(cue)] = {TOKENIZER.token_to_id(token): odd for token, odd in odds.items()}
+    return tiny.save_scripted_llama(tmp_path_factory.mktemp("scripted"), follows)
+
+
+@pytest.fixture(scope="module")
+def results(engine, scripted_model, tmp_path_factory):
+    """The rows of each case whose settings the engine does not refuse."""
+    candidate = engine.candidate(scripted_model)
+    cases = {name: case for name, case in CASES.items() if engine.honours(case[1])}
+    if engine.shares_its_sampler:
+        cases = {name: case for name, case in cases.items() if name not in SAMPLING}
+    if engine.gives_text:
+        # Refused where the tokenizer is known, and beyond sight where it is not. The bias would reach the BOS too.
+        for name in ("special", *["logit_bias"] * (engine.name == "triton")):
+            del cases[name]
+    return dict(run_cases(tmp_path_factory.mktemp("cases"), candidate, cases))
+
+
+@pytest.fixture
+def rows(case, engine, results):
+    if engine.shares_its_sampler and case in SAMPLING:
+        pytest.skip("its sampler is tested on the engine's first form")
+    if case not in results:
+        pytest.skip("the engine refuses these settings")
+    return results[case]
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        pytest.param("stop", [("12", "stop", 2), (LONG, "stop", 40)], id="S1-S5"),
+        pytest.param("across", [("ok-", "stop", 3)], id="S2"),
+        pytest.param("prompt", [("#4 it is", "eos", 4)], id="S4"),
+        pytest.param("special", [("yes", "stop", 2)], id="S6"),
+        pytest.param("kept", [("yes<sep>no", "eos", 4)], id="keep_special_tokens"),
+        pytest.param("owl", [("", "stop", 4)], id="U1"),
+        pytest.param(
+            "plain",
+            [("🦉", "eos", 5), ("ls . ; echo 'm'", "eos", 7), ("yesno", "eos", 4), ("v", "eos", 2)],
+            id="U1-U3-G1-end-tokens",
+        ),
+        pytest.param("greedy", [("ppppp", "length", 5), ("a", "eos", 2)], id="G1-greedy-with-no-penalty"),
+        pytest.param("penalty", [("q", "eos", 2)], id="the-penalty-covers-the-prompt"),
+        ("min_tokens", [("nnn", "eos", 4)]),
+        ("ignore_eos", [("a", "length", 4)]),
+        ("stop_token_ids", [("ls .", "stop", 3)]),
+        ("bad_words", [("b", "eos", 2), ("su", "eos", 3), ("t", "eos", 2)]),
+        ("logit_bias", [("c", "eos", 2)]),
+        ("presence", [("pq", "eos", 3)]),
+        ("slight_presence", [("ppppp", "length", 5)]),
+        ("frequency", [("pppq", "eos", 5)]),
+        ("no_beams", [("fh", "eos", 3)]),
+        ("beams", [("gj", "eos", 3), ("ls . ", "stop", 3), ("v", "eos", 2)]),
+        ("beams_to_the_limit", [("ABC", "length", 3)]),
+    ],
+)
+def test_texts(engine, case, rows, expected):
+    if engine.has_tensorrts_sampler:
+        expected = (WITH_THE_PROMPT | (ON_TRITON if engine.name == "triton" else {})).get(case, expected)
+    found = [(row["error"] or row["output"], row["finish_reason"], row["output_tokens"]) for row in rows]
+    if engine.gives_text:
+        # It may not say why it ended, and its count is of what the server generated.
+        assert [text for text, *_ in found] == [text for text, *_ in expected]
+        assert all(ours in (theirs, "unknown") for (_, ours, _), (_, theirs, _) in zip(found, expected, strict=True))
+    else:
+        assert found == expected
+
+
+@pytest.mark.parametrize("case", ["schema"])
+def test_a_schema_shapes_the_answer(rows):
+    assert [(row["error"] or json.loads(row["output"]), row["finish_reason"]) for row in rows] == [({"k": "zz"}, "eos")]
+
+
+@pytest.mark.parametrize("case", ["logprobs", "cool_logprobs", "penalised_logprobs", "held_logprobs"])
+def test_logprobs_are_the_models_own_whatever_chose_the_token(engine, rows):
+    for row in rows:
+        if engine.gives_text:
+            assert row["token_ids"] is None
+            row["token_ids"] = tiny.ids_of(TOKENIZER, row["output"])
+        tokens = [row["prompt"], *map(TOKENIZER.id_to_token, row["token_ids"])]
+        odds = [ODDS.get(last, {"</s>": 1})[token] for last, token in itertools.pairwise(tokens)]
+        assert row["logprobs"] == pytest.approx(list(map(math.log, odds)), abs=0.005)
+        assert len(odds) == row["output_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("case", "weights"),
+    [
+        ("sampled", {"a": 50, "b": 30, "c": 15, "d": 5}),
+        ("cool", {"a": 50**2, "b": 30**2, "c": 15**2, "d": 5**2}),
+        ("top_k", {"a": 50, "b": 30}),
+        ("top_p", {"a": 50, "b": 30, "c": 15}),
+        ("top_k_then_top_p", {"a": 1}),
+        ("cool_then_top_p", {"a": 1}),
+        ("min_p", {"a": 50, "b": 30}),
+        ("cool_then_min_p", {"a": 50**2, "b": 30**2}),
+        ("min_p_then_top_p", {"a": 1}),
+        ("repeats", {"a": 50, "b": 30, "c": 15, "d": 5}),
+    ],
+)
+def test_sampling_follows_the_settings(rows, weights):
+    counts = Counter(outputs(rows))
+    assert set(counts) <= set(weights)
+    for token, weight in weights.items():
+        assert counts[token] / len(DRAWS) == pytest.approx(weight / sum(weights.values()), abs=0.08)
+
+
+@on(*EVERY_ENGINE)
+def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
+    small = {"concurrency" if "url" in engine.options else "batch_size": 3}
+    if engine.name == "vllm":
+        small = {"args": engine.options["args"] | {"max_num_seqs": 3}}
+    candidate = engine.candidate(scripted_model, **{} if "pipeline" in engine.options else small)
+    case = {"repeats": (["?"], {"temperature": 1, "repeats": 40})}
+    same, other = (outputs(run_cases(tmp_path / str(seed), candidate, case, seed)["repeats"]) for seed in (0, 1))
+    assert same == outputs(results["repeats"][:40]) != other
+
+
+@on(*EVERY_ENGINE)
+def test_a_continuation_is_scored_or_refused(engine, scripted_model, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    records = [{"prompt": "p", "next": "p"}, {"prompt": "p", "next": "q"}, {"prompt": "hi", "next": " there, you"}]
+    benchmark = {"data": write_jsonl(tmp_path / "data.jsonl", records), "continuation": "{{ next }}", "chat": False}
+    spec = {"name": "it", "store": tmp_path, "candidates": {"it": engine.candidate(scripted_model)}}
+    spec["benchmarks"] = {"next": benchmark}
+    if not engine.scores:
+        with pytest.raises(InputError, match="gives no log-likelihoods"):
+            summary_of(spec)
+        return
+    tokenizer, model = (kind.from_pretrained(scripted_model) for kind in (AutoTokenizer, AutoModelForCausalLM))
+    rows = rows_of(summary_of(spec))
+    for record, row in zip(records, rows, strict=True):
+        ids, count = tokenizer.encode(record["prompt"] + record["next"]), len(record["next"])
+        odds = model(torch.tensor([ids[:-1]])).logits[0, -count:].log_softmax(-1).detach()
+        assert row["loglikelihoods"] == pytest.approx([float(odds[range(count), ids[-count:]].sum())], abs=0.01), row
+    assert [row["scores"]["acc"] for row in rows] == [1, 0, 0]
+
+
+def reference_texts(model_name, rows, max_tokens):
+    """What transformers' own `generate` says to each stored prompt, alone."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model_name, clean_up_tokenization_spaces=False)
+    model = AutoModelForCausalLM.from_pretrained(model_name, dtype="float32")
+    texts = []
+    for row in rows:
+        ids = tokenizer(row["prompt"], return_tensors="pt")["input_ids"]
+        assert ids.shape[1] == row["prompt_tokens"]
+        said = model.generate(ids, do_sample=False, max_new_tokens=max_tokens(row))[0, ids.shape[1] :]
+        texts.append(tokenizer.decode(said, skip_special_tokens=True))
+    return texts
+
+
+@on(*LOCAL, *TENSORRT, *TRITON)
+def test_u4_uneven_prompts_up_to_the_last_position(engine, tmp_path):
+    model = tiny.save_random_gpt2(tmp_path / "model")
+    prompts = ["hi", "a</s>b", ("the quick brown fox " * 3)[:59]]
+    rows = run_cases(tmp_path, engine.candidate(model), {"uneven": (prompts, {})})["uneven"]
+    assert [row["prompt_tokens"] for row in rows] == [3, 4, 60]
+    assert outputs(rows) == reference_texts(model, rows, lambda row: 64 - row["prompt_tokens"])
+
+
+@on(*LOCAL, *TENSORRT)
+def test_a_real_model_gives_the_references_texts(engine, tmp_path):
+    facts = "".join(f"Question: What is {n} plus {n}?\nAnswer: {n} plus {n} is {2 * n}.\n\n" for n in range(2, 9))
+    asked = ["Name a colour.", "What is the capital of France?", "Why is the sea salty?", "Count to five."]
+    # The others go on from this one, in the middle of a block of the prefix cache.
+    stem = f"{facts}Question:"
+    cases = {
+        "shots": ([stem, *(f"{stem} {question}\nAnswer:" for question in asked)], {"max_tokens": 16}),
+        "chat": (asked, {"max_tokens": 16}),
+    }
+    rows = run_cases(tmp_path, engine.candidate(SMOL), cases)
+    assert rows["chat"][0]["prompt"].endswith("user\nName a colour.<|im_end|>\n<|im_start|>assistant\n")
+    rows = rows["shots"] + rows["chat"]
+    assert outputs(rows) == reference_texts(SMOL, rows, lambda row: 16)
+    (manifest,) = tmp_path.glob("store/versions/*/*/manifest.json")
+    assert len(json.loads(manifest.read_text())["commits"]["it"]) == 40
+
+
+@on(*LOCAL, *TENSORRT)
+def test_a_checkpoint_that_lacks_a_tensor_is_not_filled_at_random(engine, scripted_model, tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    model = shutil.copytree(scripted_model, tmp_path / "model")
+    tensors = load_file(scripted_model / "model.safetensors")
+    del tensors["lm_head.weight"]
+    save_file(tensors, model / "model.safetensors", {"format": "pt"})
+    (row,) = run_cases(tmp_path, engine.candidate(model), {"one": (["1"], {})})["one"]
+    assert "such as lm_head.weight" in row["error"]
+
+
+def test_openvino_quantises_on_request_and_takes_an_export(scripted_model, tmp_path, web_root, monkeypatch):
+    monkeypatch.setenv("PREFECT_EVALS_CACHE", str(tmp_path / "cache"))
+    case = {"one": (["$"], {})}
+    quantised = {"model": scripted_model, "engine": {"name": "openvino", "weights": "int8"}}
+    assert outputs(run_cases(tmp_path / "a", quantised, case)["one"]) == ["ls . ; echo 'm'"]
+    (export,) = cache_root().glob("builds/*/openvino_model.xml")
+    assert 'element_type="u8"' in export.read_text()
+    folder, url = web_root
+    shutil.copytree(export.parent, folder / "export")
+    for name, model in (("folder", export.parent), ("url", f"{url}/export")):
+        assert outputs(run_cases(tmp_path / name, {"model": model}, case)["one"]) == ["ls . ; echo 'm'"]
+
+
+def test_an_engine_under_an_interpreter_without_this_package(project, scripted_model):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
+    candidate = {"model": str(scripted_model), "engine": {"name": "openvino", "python": "bare/bin/python"}}
+    records = [{"q": "$", "a": "x"}]
+    assert "openvino-genai is not installed for" in project.refusal(records, candidate=candidate)
+    # It now sees our libraries, but runs none of their .pth files, so an editable install stays out of sight.
+    (site,) = project.folder.glob("bare/lib/*/site-packages")
+    (site / "libraries.pth").write_text(str(Path(pytest.__file__).parent.parent))
+    assert project.rows(candidate=candidate, chat=False)[0]["output"] == "ls . ; echo 'm'"

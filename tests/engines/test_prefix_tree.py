@@ -1,0 +1,72 @@
+"""The prefix tree, on real small models in this process."""
+
+import random
+
+import pytest
+import torch
+import transformers
+
+from prefect_evals.engines.transformers.loglikelihood import TransformersNetwork
+from prefect_evals.engines.worker.prefix_tree import TreeScorer, has_plain_attention
+from prefect_evals.engines.worker.protocol import Request
+
+pytestmark = pytest.mark.engines
+
+SHAPE = {"vocab_size": 32, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+WIDE = {"intermediate_size": 32, "num_key_value_heads": 1}
+# With whether the tree suits it.
+MODELS = {
+    "llama": (WIDE, True),
+    "gpt2": ({"n_positions": 40}, True),
+    "qwen2": (WIDE, True),
+    "mistral": (WIDE | {"sliding_window": 12}, False),
+    "bloom": ({}, False),
+    "mamba": ({}, False),
+}
+
+
+class Counting(TransformersNetwork):
+    fed = 0
+
+    def extend(self, ids, *arguments):
+        self.fed += len(ids)
+        return super().extend(ids, *arguments)
+
+
+def random_requests(draw, shots):
+    def tokens(most):
+        return draw.choices(range(3), k=draw.randint(1, most))
+
+    return [
+        Request(str(number), shots + tokens(6), 1, continuations=[(each := tokens(5), len(each)) for _ in range(4)])
+        for number in range(12)
+    ]
+
+
+@pytest.mark.parametrize("pack", [5, 64])
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_sums_are_the_models_own_and_each_token_is_fed_once(tmp_path, kind, pack):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, initializer_range=0.3, **SHAPE, **MODELS[kind][0])
+    config.save_pretrained(tmp_path)
+    network = Counting(model := transformers.AutoModelForCausalLM.from_config(config).eval())
+    scorer = TreeScorer(network, pack, may_branch=has_plain_attention(tmp_path), is_float32=True)
+    scorer.use(None)
+    draw, shots = random.Random(0), list(range(10, 30))
+    for already_cached in (0, len(shots)):
+        network.fed, requests = 0, random_requests(draw, shots)
+        answers = {update.key: update.whole for step in scorer.steps(requests) for update in step}
+        for request in requests:
+            answer, top_tokens = answers[request.key], 0
+            for (tail, count), found, greedy in zip(
+                request.continuations, answer.loglikelihoods, answer.greedy, strict=True
+            ):
+                with torch.no_grad():
+                    odds = model(torch.tensor([request.token_ids + tail[:-1]])).logits[0, -count:].log_softmax(-1)
+                assert found == pytest.approx(float(odds[range(count), tail].sum()), abs=0.001)
+                assert greedy == (odds.argmax(-1).tolist() == tail)
+                top_tokens += int((odds.argmax(-1) == torch.tensor(tail)).sum())
+            assert answer.top_tokens == top_tokens
+        fed = [each.token_ids + tail[:-1] for each in requests for tail, _ in each.continuations]
+        distinct = {tuple(ids[: length + 1]) for ids in fed for length in range(len(ids))}
+        assert network.fed == (len(distinct) - already_cached if MODELS[kind][1] else 0)

@@ -1,0 +1,152 @@
+"""What the conformance suite's files share: the engines, and running cases on one."""
+
+import os
+from collections import defaultdict
+
+import pytest
+from project import rows_of, standin_interpreter, summary_of, write_jsonl
+from vllm_server import vllm_python
+
+from prefect_evals import InputError
+from prefect_evals.engines.registry import ENGINES
+from prefect_evals.engines.select import Engine, choose_engine
+
+# Exactness is promised for float32, which on a GPU is not the default.
+_EXACT = {"dtype": "float32"}
+# On a CPU, vLLM's blocks would be too long for our prompts to share one, and large steps make its LoRA crawl.
+_SMALL_STEPS = {"block_size": 32, "max_num_batched_tokens": 256}
+# With this, a conversation ends in the user's last character, which is all that the scripted model reads.
+_BARE_CHAT = "--chat-template={{ bos_token }}{{ messages[-1].content }}"
+# As the docs advise, since the standard has no field that overrides the scripted model's generation_config.json.
+_NO_PENALTY = {"repetition_penalty": 1}
+
+
+def _engine(title, *marks, **options):
+    return pytest.param({"name": title} | options, id=title, marks=[getattr(pytest.mark, mark) for mark in marks])
+
+
+LOCAL = [
+    _engine("openvino"),
+    _engine("transformers", **_EXACT),
+    _engine("vllm", "vllm", args=_SMALL_STEPS, **_EXACT),
+    _engine("stateful", name="openvino", pipeline="stateful"),
+]
+TENSORRT = [
+    _engine("tensorrt-llm", "tensorrt", **_EXACT),
+    _engine("tensorrt-llm-pytorch", "tensorrt", name="tensorrt-llm", backend="pytorch"),
+]
+TRITON = [
+    _engine("triton", "triton", served="tensorrt_llm", logits="generation"),
+    _engine("triton-plain", "triton", name="triton", served="tensorrt_llm_plain", logits="context"),
+    _engine("triton-ensemble", "triton", name="triton", served="ensemble"),
+    _engine("triton-bls-plain", "triton", name="triton", served="tensorrt_llm_bls_plain"),
+]
+OPENAI = [
+    _engine("openai", "vllm", api="completions"),
+    _engine("openai-chat", "vllm", name="openai", api="chat"),
+    _engine("openai-standard", "vllm", name="openai", api="completions", dialect="standard", extra_body=_NO_PENALTY),
+]
+EVERY_ENGINE = [*LOCAL, *TENSORRT, *TRITON, *OPENAI]
+assert {each.values[0]["name"] for each in EVERY_ENGINE} == ENGINES.keys()
+
+
+def on(*engines):
+    """For a test that suits only these."""
+    return pytest.mark.parametrize("engine", engines, indirect=True)
+
+
+def tensorrt_python(folder):
+    return os.environ.get("TENSORRT_PYTHON") or standin_interpreter(folder, "tensorrt_standin.py")
+
+
+class Subject:
+    """An engine under test, with its server if it is one."""
+
+    def __init__(self, options, fixture):
+        self.name, self.options = options["name"], dict(options)
+        self.served = self.options.pop("served", "served")
+        self._server = self._described = None
+        if server := {"triton": "triton", "openai": "vllm_server"}.get(self.name):
+            self._server = fixture(server)
+            self.options |= self._server.engine
+        elif self.name == "vllm":
+            self.options["python"] = vllm_python()
+        elif self.name == "tensorrt-llm":
+            self.options["python"] = tensorrt_python(fixture("tmp_path_factory").mktemp("tensorrt"))
+
+    @property
+    def shares_its_sampler(self):
+        """With an earlier entry of the list."""
+        if self.name == "tensorrt-llm":
+            return "backend" in self.options and not os.environ.get("TENSORRT_PYTHON")
+        return self.served not in ("served", "tensorrt_llm") or (self.name == "openai" and self.gives_text)
+
+    @property
+    def has_tensorrts_sampler(self):
+        return self.name in ("tensorrt-llm", "triton")
+
+    def candidate(self, model, **changes):
+        """`changes` are to the engine's options."""
+        if not self._server:
+            return {"model": model, "engine": self.options | changes}
+        self._server.serve(model, *[_BARE_CHAT] * (self.name == "openai"))
+        tokenizer = {} if self.options.get("api") == "chat" else {"tokenizer": model}
+        return {"model": self.served, "engine": self.options | changes, **tokenizer}
+
+    @property
+    def described(self):
+        if not self._described:
+            options = ENGINES[self.name].model_validate(self.options)
+            is_asked = options.is_server
+            self._described = (
+                choose_engine(options, is_export=False, served=self.served) if is_asked else Engine(options, {}, None)
+            )
+        return self._described
+
+    @property
+    def gives_text(self):
+        return self.described.facts.get("gives_text", False)
+
+    @property
+    def scores(self):
+        return self.options.get("api") == "completions" or not (self.gives_text or "pipeline" in self.options)
+
+    def honours(self, settings):
+        try:
+            self.described.refuse_what_it_lacks(settings)
+        except InputError:
+            return False
+        return True
+
+
+def spec_of_cases(folder, candidates, cases, seed=0):
+    folder.mkdir(exist_ok=True)
+    takes_messages = any(
+        isinstance(engine := each.get("engine"), dict) and engine.get("api") == "chat" for each in candidates.values()
+    )
+    benchmarks = {
+        name: {
+            "data": write_jsonl(folder / f"{name}.jsonl", [{"prompt": prompt} for prompt in prompts]),
+            "chat": name == "chat" or takes_messages,
+            "generation": ({"max_tokens": 128} if takes_messages else {}) | generation,
+        }
+        for name, (prompts, generation) in cases.items()
+    }
+    keys = {"name": "conformance", "seed": seed, "store": folder / "store"}
+    return keys | {"candidates": candidates, "benchmarks": benchmarks}
+
+
+def rows_by(column, summary):
+    rows = defaultdict(list)
+    for row in rows_of(summary):
+        rows[row[column]].append(row)
+    return rows
+
+
+def run_cases(folder, candidate, cases, seed=0):
+    """Run all cases in one load of the engine, with an empty store, and return the rows by case."""
+    return rows_by("benchmark", summary_of(spec_of_cases(folder, {"it": candidate}, cases, seed)))
+
+
+def outputs(rows):
+    return [row["error"] or row["output"] for row in rows]

@@ -1,0 +1,87 @@
+"""Start engines' processes from interpreters that have their libraries imported already.
+
+Importing torch or the exporter takes ten times as long as the work on a tiny model. Each job still runs the real code
+in a process of its own. Commands that tests start as processes, and the manual's examples, start theirs as users do.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+from project import wait_for
+
+from prefect_evals.engines.process import Child
+from prefect_evals.utils.processes import NO_USAGE_REPORTS
+
+TESTS = Path(__file__).parent
+_MODELS = [f"transformers.models.{name}.modeling_{name}" for name in ("auto", "llama", "gpt2")]
+_TOKENIZERS = ["transformers.models.auto.tokenization_auto", "transformers.tokenization_utils_tokenizers"]
+LIBRARIES = {
+    "tokenizers": ["-torch", *_TOKENIZERS],
+    "torch": [*_MODELS, *_TOKENIZERS, "peft"],
+    "export": [
+        *_MODELS,
+        "optimum.commands.optimum_cli",
+        "optimum.exporters.openvino.__main__",
+        "optimum.intel.openvino",
+    ],
+    "clients": ["openai", "openai.resources", "tritonclient.grpc.aio", "tokenizers"],
+    "vllm": ["vllm.entrypoints.llm", "vllm.v1.worker.cpu_worker", "vllm.model_executor.models.llama", *_MODELS],
+}
+
+
+def warm_up_children(patch, folder, owner):
+    """`folder` and `owner`, a process id, are the same for all of pytest's workers, so that they share the servers."""
+    start = Child.__init__
+
+    def start_warm(child, python, job, *environment, **arguments):
+        if kind := _kind(python, job, arguments.get("options", {}).get("name")):
+            python = _warm_interpreter(Path(folder), owner, kind, python)
+        start(child, python, job, *environment, **arguments)
+
+    patch.setattr(Child, "__init__", start_warm)
+
+
+def _kind(python, job, engine):
+    if python.endswith("python-tensorrt_standin"):
+        return None if job == "describe" else "torch"
+    if python == os.environ.get("VLLM_PYTHON"):
+        return "vllm"
+    if python != sys.executable or job == "tools":
+        return None
+    if engine in ("openai", "triton"):
+        return "clients"
+    return {"describe": None, "save_tokenizer": "tokenizers", "build": "export"}.get(job, "torch")
+
+
+def _warm_interpreter(folder, owner, kind, python):
+    address, script = folder / f"{kind}.socket", []
+    if python.endswith("python-tensorrt_standin"):
+        python, script = sys.executable, [TESTS / "tensorrt_standin.py"]
+    wrapper = folder / f"python-{kind}-{len(script)}"
+    with FileLock(folder / f"{kind}.lock"):
+        if not address.exists():
+            _start_server(python, address, owner, LIBRARIES[kind])
+        if not wrapper.exists():
+            client = shlex.join(map(str, [sys.executable, "-I", "-S", TESTS / "fork_client.py", address, *script]))
+            subprocess.run(
+                ["install", "/dev/stdin", wrapper], input=f'#!/bin/sh\nexec {client} "$@"\n', text=True, check=True
+            )
+    return str(wrapper)
+
+
+def _start_server(python, address, owner, libraries):
+    with (log := address.with_suffix(".log")).open("w") as output:
+        server = subprocess.Popen(
+            [python, TESTS / "fork_server.py", address, str(owner), *libraries],
+            env=os.environ | NO_USAGE_REPORTS,
+            cwd=address.parent,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    wait_for(lambda: address.exists() or server.poll() is not None, 600)
+    assert address.exists(), log.read_text()
