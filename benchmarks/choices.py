@@ -77,9 +77,7 @@ def contest(folder: Path, name: str, batch_sizes: list[int], repeats: int) -> li
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "data", type=Path, help="a folder with mmlu/, arc/ and hellaswag/: see tests/support/standard_data.py"
-    )
+    parser.add_argument("data", type=Path, help="public benchmarks, as tests/support/standard_data.py says")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8, 32], help="for lm-eval; the best counts")
     parser.add_argument("--repeats", type=int, default=1, help="runs of ours; the median counts")
     parser.add_argument("--peer", choices=CONTESTS, help=argparse.SUPPRESS)

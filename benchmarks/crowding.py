@@ -16,8 +16,8 @@ from pathlib import Path
 from instant import write_candidate, write_spec
 from measuring import COMMAND, Check, clean_slate, measure, verdict
 
-from prefect_evals.engines.worker.protocol import Answer
-from prefect_evals.store.generations import store_answers
+from prefect_evals.engines.worker.protocol import Completion
+from prefect_evals.store.generations import store_completions
 from prefect_evals.store.runs import latest_runs, record_run
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import read_manifest, store_version, version_folder
@@ -43,8 +43,8 @@ def crowd(store: Store) -> None:
     for _ in range(GENERATORS):
         generator = uuid.uuid4().hex
         for _ in range(BATCHES):
-            answers = [Answer(os.urandom(16).hex(), "#### 0", "eos", None, [1, 2]) for _ in range(BATCH_ROWS)]
-            store_answers(store, generator, answers)
+            answers = [Completion(os.urandom(16).hex(), "#### 0", "eos", None, [1, 2]) for _ in range(BATCH_ROWS)]
+            store_completions(store, generator, answers)
 
 
 def contest(folder: Path, place: str, stores: list[str], seeds: itertools.count) -> Check:

@@ -23,7 +23,7 @@ class InstantRunner:
     mixes_adapters = False
     gives_logprobs = False
 
-    def __init__(self, options, folder, needs):
+    def __init__(self, options, folder, load_config):
         self._replies = json.loads(Path(folder, "model.safetensors").read_text())
         self._waiting, self._running = [], {}
 

@@ -10,7 +10,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect_evals.tasks.logs import send_logs_to_prefect
 
-from prefect_evals.execution.job_dir import Board
+from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.lane_main import do_job
 from prefect_evals.utils.paths import filesystem, reaching
 
@@ -22,7 +22,7 @@ def lane(board: str, number: int, parent: UUID | None = None) -> None:
     """Describe, build or generate on one worker. `evaluate` and `build` start it: it is not run by hand.
 
     Args:
-        board: The job's folder in the store.
+        job directory: The job's folder in the store.
         number: Which of the job's lanes this is.
         parent: The flow run that it works for.
     """
@@ -30,7 +30,7 @@ def lane(board: str, number: int, parent: UUID | None = None) -> None:
     fs, path = filesystem(board)
     with reaching(f"the store's {board}"):
         fs.exists(path)
-    rows = do_job(Board(board), number, flow_has_ended=lambda: bool(parent and _has_ended(parent)))
+    rows = do_job(JobDir(board), number, flow_has_ended=lambda: bool(parent and _has_ended(parent)))
     if rows:
         get_run_logger().info("This lane finished %d requests.", rows)
 

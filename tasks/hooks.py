@@ -1,4 +1,4 @@
-"""What the flows add to a run: a task for each stage, other sites, progress, the asset and events."""
+"""What the flows add to a run: a task for each stage, other launchers, progress, the asset and events."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -10,9 +10,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
 from prefect_evals.tasks.artifacts import ProgressArtifact
 from prefect_evals.tasks.events import announce_verdict, announce_version, facts_of, versions_asset
-from prefect_evals.tasks.launchers import open_sites
+from prefect_evals.tasks.launchers import open_launchers
 
-from prefect_evals.execution.launchers import Sites
+from prefect_evals.execution.launchers import Launchers
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.planning.plan import Plan
 from prefect_evals.results.publish import Summary
@@ -28,8 +28,8 @@ class PrefectHooks(Hooks):
         self.run_id = flow_run.id
         self._progress = ProgressArtifact(spec.name)
 
-    def open_sites(self, spec: Spec, store: str) -> AbstractContextManager[Sites]:
-        return open_sites(spec, store)
+    def open_launchers(self, spec: Spec, store: str) -> AbstractContextManager[Launchers]:
+        return open_launchers(spec, store)
 
     def run_stage(self, name: str, work: Callable[[], T], *, candidate: str | None = None) -> T:
         title = (lambda: f"{name} {candidate}") if candidate else None

@@ -1,4 +1,4 @@
-"""A work pool as a site: each lane is a run of the deployment `lane/POOL`."""
+"""A work pool as a launcher: each lane is a run of the deployment `lane/POOL`."""
 
 import contextlib
 import json
@@ -21,8 +21,8 @@ from prefect_evals.tasks.client import ask
 from prefect_evals.tasks.temporary_server import configured_url
 
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.execution.job_dir import Board
-from prefect_evals.execution.launchers import Status
+from prefect_evals.execution.job_dir import JobDir
+from prefect_evals.execution.launchers import LaneStatus
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import slug
 from prefect_evals.utils.json_text import digest
@@ -77,7 +77,7 @@ def require_lane_deployment(pool: str) -> DeploymentResponse:
     return deployment
 
 
-class PoolSite:
+class PoolLauncher:
     """Making one refuses whatever could not work."""
 
     tick = 2.0
@@ -86,7 +86,7 @@ class PoolSite:
         assert candidate.pool and candidate.place
         if not configured_url():
             raise InputError("a `pool` needs a Prefect server. Set PREFECT_API_URL, or remove it")
-        self.name, self.boards, self.wait_seconds = candidate.place, store, wait_seconds
+        self.name, self.job_dirs_root, self.wait_seconds = candidate.place, store, wait_seconds
         self._pool = read_pool(candidate.pool)
         found = read_deployment(_lane_deployment(candidate.pool))
         self._queue = read_queue(self._pool, candidate.queue or (found.work_queue_name if found else None))
@@ -99,8 +99,8 @@ class PoolSite:
         self.stamp: str | None = digest(infrastructure)
         self.lanes = 1 if candidate.queue else max(live - self._holds_the_flow(), 1)
 
-    def start(self, board: Board, lane: int, title: str) -> "_PoolRun":
-        arguments = {"board": board.files.location, "number": lane, "parent": self._flow_run_id()}
+    def start(self, job_dir: JobDir, lane: int, title: str) -> "_PoolRun":
+        arguments = {"board": job_dir.files.location, "number": lane, "parent": self._flow_run_id()}
         run: Any = ask(
             lambda _: run_deployment(
                 self._deployment,
@@ -169,24 +169,24 @@ def _deployed_run() -> Any:
 
 
 class _PoolRun:
-    def __init__(self, run_id: UUID, site: PoolSite) -> None:
+    def __init__(self, run_id: UUID, launcher: PoolLauncher) -> None:
         self._id = run_id
-        self._site = site
+        self._launcher = launcher
 
-    def status(self) -> Status:
+    def status(self) -> LaneStatus:
         try:
             state = ask(lambda client: client.read_flow_run(self._id)).state
         except ObjectNotFound:
-            return Status(has_ended=True, trouble="was deleted")
+            return LaneStatus(has_ended=True, trouble="was deleted")
         assert state
         if state.is_final():
             trouble = None if state.is_completed() else f"ended as {state.name}: {state.message}"
-            return Status(has_ended=True, trouble=trouble)
+            return LaneStatus(has_ended=True, trouble=trouble)
         if state.type == StateType.SCHEDULED:
-            return Status(trouble=self._site.obstacle())
+            return LaneStatus(trouble=self._launcher.obstacle())
         if state.type == StateType.PENDING:
-            return Status(is_starting=True, trouble="a worker has taken the lane, but it has not started")
-        return Status(is_running=True)
+            return LaneStatus(is_starting=True, trouble="a worker has taken the lane, but it has not started")
+        return LaneStatus(is_running=True)
 
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)

@@ -1,4 +1,4 @@
-"""Ray as a site: each lane is a prefect-ray task."""
+"""Ray as a launcher: each lane is a prefect-ray task."""
 
 import contextlib
 import contextvars
@@ -16,18 +16,18 @@ from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
 from prefect_evals.errors import InputError
-from prefect_evals.execution.job_dir import Board
+from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.lane_main import do_job
-from prefect_evals.execution.launchers import Status
+from prefect_evals.execution.launchers import LaneStatus
 from prefect_evals.spec import Candidate
 
 _TICK = 1.0
 
 
 @task(name="lane", task_run_name="{title}", cache_policy=NO_CACHE, persist_result=False)
-def lane_task(board: str, number: int, title: str) -> None:
+def lane_task(job_dir: str, number: int, title: str) -> None:
     send_logs_to_prefect()
-    do_job(Board(board, _TICK), number)
+    do_job(JobDir(job_dir, _TICK), number)
 
 
 @contextlib.contextmanager
@@ -46,13 +46,13 @@ def open_ray() -> Iterator[RayTaskRunner]:
         yield runner
 
 
-class RaySite:
+class RayLauncher:
     tick = _TICK
     stamp: str | None = None
 
     def __init__(self, runner: RayTaskRunner, candidate: Candidate, store: str, wait_seconds: float) -> None:
         assert candidate.ray and candidate.place
-        self.name, self.boards, self.wait_seconds = candidate.place, store, wait_seconds
+        self.name, self.job_dirs_root, self.wait_seconds = candidate.place, store, wait_seconds
         self._runner = runner
         # prefect-ray pickles the context of the call. A task's would bring its parameters, so we use the flow's.
         self._context = contextvars.copy_context()
@@ -65,8 +65,8 @@ class RaySite:
             )
         self.lanes = max(self._room(), 1) if candidate.ray.gpus else 1
 
-    def start(self, board: Board, lane: int, title: str) -> "_RayRun":
-        parameters = {"board": board.files.location, "number": lane, "title": title}
+    def start(self, job_dir: JobDir, lane: int, title: str) -> "_RayRun":
+        parameters = {"job_dir": job_dir.files.location, "number": lane, "title": title}
         return _RayRun(self._context.copy().run(self._submit, parameters), self)
 
     def _submit(self, parameters: dict[str, Any]) -> Any:
@@ -94,16 +94,16 @@ class RaySite:
 
 
 class _RayRun:
-    def __init__(self, future: Any, site: RaySite) -> None:
+    def __init__(self, future: Any, launcher: RayLauncher) -> None:
         self._future = future
-        self._site = site
+        self._launcher = launcher
 
-    def status(self) -> Status:
+    def status(self) -> LaneStatus:
         if not ray.wait([self._future.wrapped_future], timeout=0)[0]:
-            return Status(trouble=self._site.obstacle())
+            return LaneStatus(trouble=self._launcher.obstacle())
         self._future.wait()
         state = self._future.state
-        return Status(
+        return LaneStatus(
             has_ended=True, trouble=None if state.is_completed() else f"ended as {state.name}: {state.message}"
         )
 

@@ -14,7 +14,7 @@ from prefect_evals.scoring.base import Scorer
 from prefect_evals.scoring.custom import GROUP, Function
 from prefect_evals.scoring.registry import SCORERS
 from prefect_evals.spec.builtin import built_in_names
-from prefect_evals.utils.config_model import Section
+from prefect_evals.utils.config_model import ConfigModel
 
 DEPLOYMENTS = Path(__file__).parents[1] / "deployments/prefect.yaml"
 
@@ -64,7 +64,7 @@ def keys(prefix, section):
         for part in within(field.annotation):
             if typing.get_origin(part) is typing.Literal:
                 yield from (f"{key}: {value}" for value in typing.get_args(part) if name != "name")
-            elif inspect.isclass(part) and issubclass(part, Section) and part not in (EngineOptions, Scorer):
+            elif inspect.isclass(part) and issubclass(part, ConfigModel) and part not in (EngineOptions, Scorer):
                 yield from keys(f"{key}.", part)
 
 

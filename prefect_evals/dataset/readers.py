@@ -12,7 +12,7 @@ from prefect_evals.dataset.files import LARGEST_RECORD, Fields, File, Records, t
 from prefect_evals.errors import InputError
 from prefect_evals.utils import json_text
 
-Reader = Callable[[File], Records]
+FormatReader = Callable[[File], Records]
 
 _LARGEST_LIST = 1_000_000_000
 
@@ -100,7 +100,7 @@ def _with_short_floats(batch: Any) -> Any:
     return batch
 
 
-READERS: dict[str, Reader] = {
+READERS: dict[str, FormatReader] = {
     ".jsonl": read_jsonl,
     ".ndjson": read_jsonl,
     ".json": read_json,

@@ -12,7 +12,7 @@ from fsspec.utils import infer_compression
 from prefect_evals.dataset.excel import read_workbook
 from prefect_evals.dataset.files import Fields, File, Records
 from prefect_evals.dataset.headers import Named, Respeller
-from prefect_evals.dataset.readers import READERS, Reader, read_batches, read_parquet
+from prefect_evals.dataset.readers import READERS, FormatReader, read_batches, read_parquet
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.spec import Benchmark, HubData
 from prefect_evals.utils.paths import filesystem, is_http, matching_files, plain_location, redact, without_query
@@ -134,7 +134,7 @@ def _read_files(pattern: str, encoding: str | None, sheet: str | None, named: Na
             )
 
 
-def _reader_for(location: str) -> Reader | None:
+def _reader_for(location: str) -> FormatReader | None:
     stem = without_query(location).lower()
     if infer_compression(stem):
         stem = posixpath.splitext(stem)[0]

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from prefect_evals.engines.worker.protocol import Extent
-from prefect_evals.utils.config_model import Section, Text
+from prefect_evals.engines.worker.protocol import WorkloadSize
+from prefect_evals.utils.config_model import ConfigModel, Text
 
 
-class EngineOptions(Section):
+class EngineOptions(ConfigModel):
     name: str
     python: Text | None = None
 
@@ -56,10 +56,10 @@ class EngineOptions(Section):
     def refuse_values(self, settings: Mapping[str, Any]) -> None:
         """Of settings that it has, but not in full."""
 
-    def build_sizes(self, extent: Extent, context: int) -> dict[str, Any]:
+    def build_sizes(self, workload: WorkloadSize, context: int) -> dict[str, Any]:
         """The limits that its build must have for this run, if a build has any."""
         return {}
 
-    def for_child(self, served: str | None = None) -> dict[str, Any]:
+    def for_worker(self, served: str | None = None) -> dict[str, Any]:
         """`served` is the name of a server's model."""
         return self.model_dump()

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 _LAUNCHER = Path(__file__).parent / "worker" / "launch.py"
 
 
-class Child:
+class WorkerProcess:
     def __init__(self, python: str, job: str, environment: dict[str, str] | None = None, **arguments: Any) -> None:
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._last_words: deque[str] = deque(maxlen=3)
@@ -103,5 +103,5 @@ class Child:
 
 
 def run_job(python: str, job: str, **arguments: Any) -> Any:
-    with Child(python, job, **arguments) as child:
+    with WorkerProcess(python, job, **arguments) as child:
         return child.receive()["result"]

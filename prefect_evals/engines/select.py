@@ -8,18 +8,18 @@ from typing import Any
 
 from prefect_evals.engines.process import run_job
 from prefect_evals.engines.registry import AUTOMATIC, EngineOptions
-from prefect_evals.engines.worker.protocol import Slot
+from prefect_evals.engines.worker.protocol import DeviceSlot
 from prefect_evals.errors import EngineError, InputError
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineInfo:
     options: EngineOptions
     identity: dict[str, Any]
     """All about the engine that shapes an answer: versions, kind of device, precision. No capacity settings."""
     recipe: dict[str, Any] | None
     """How the model must be converted first, if it must."""
-    slots: list[Slot] = field(default_factory=list)
+    slots: list[DeviceSlot] = field(default_factory=list)
     """Where its lanes can run on this host. On a CPU, there are none."""
     is_remembered: bool = False
     """Whether an earlier run took this description."""
@@ -36,8 +36,8 @@ class Engine:
         """For a job that is no engine's own: our interpreter if it has the package, or else the engine's."""
         return sys.executable if importlib.util.find_spec(package) else self.python
 
-    def for_child(self) -> dict[str, Any]:
-        return self.options.for_child(self.identity.get("model")) | {"identity": self.identity}
+    def for_worker(self) -> dict[str, Any]:
+        return self.options.for_worker(self.identity.get("model")) | {"identity": self.identity}
 
     def refuse_what_it_lacks(self, settings: Mapping[str, Any]) -> None:
         name, found = self.options.name, self.facts.get("lacks", {})
@@ -56,7 +56,7 @@ class Engine:
             )
 
 
-def choose_engine(options: EngineOptions | None, *, is_export: bool, served: str | None = None) -> Engine:
+def choose_engine(options: EngineOptions | None, *, is_export: bool, served: str | None = None) -> EngineInfo:
     """The engine named, or else the best that is installed: vLLM on CUDA, OpenVINO on a CPU, then transformers."""
     if options:
         return _describe(options, is_export, served)
@@ -72,11 +72,13 @@ def choose_engine(options: EngineOptions | None, *, is_export: bool, served: str
     return max(on_a_gpu, key=lambda engine: engine.options.name == "vllm") if on_a_gpu else usable[0]
 
 
-def _describe(options: EngineOptions, is_export: bool, served: str | None = None) -> Engine:
+def _describe(options: EngineOptions, is_export: bool, served: str | None = None) -> EngineInfo:
     python = options.python or sys.executable
     try:
-        description = run_job(python, "describe", options=options.for_child(served), is_export=is_export)
+        description = run_job(python, "describe", options=options.for_worker(served), is_export=is_export)
     except EngineError as error:
         raise InputError(f"{options.name}: {error}{'' if str(error).endswith('?') else '.'}") from None
-    slots = [Slot(*each) for each in description["slots"]]
-    return Engine(options, description["identity"], description["recipe"], slots, facts=description.get("facts", {}))
+    slots = [DeviceSlot(*each) for each in description["slots"]]
+    return EngineInfo(
+        options, description["identity"], description["recipe"], slots, facts=description.get("facts", {})
+    )

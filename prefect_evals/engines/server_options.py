@@ -28,7 +28,7 @@ class ServerOptions(EngineOptions):
     def is_server(self) -> bool:
         return True
 
-    def for_child(self, served: str | None = None) -> dict[str, Any]:
+    def for_worker(self, served: str | None = None) -> dict[str, Any]:
         """With the secrets read. They go to the child's standard input, and nowhere else."""
         api_key = self._read_key()
         secret_headers = {name: read_secret(value) for name, value in self.headers.items() if is_reference(value)}

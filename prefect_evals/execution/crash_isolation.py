@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from prefect_evals.engines.worker.protocol import Request
-from prefect_evals.execution.load import Seat
+from prefect_evals.execution.load import LoadedModel
 
 # One crash may be chance, so the first retry runs at full speed.
 _CRASHES_TO_SUSPECT = 2
@@ -15,10 +15,10 @@ _CRASHES_TO_BLAME = 3
 _GROUPS = 16
 
 
-class Suspects:
+class CrashIsolation:
     def __init__(self) -> None:
         self._running: set[str] = set()
-        self._unsettled: dict[str, tuple[Seat, Request]] = {}
+        self._unsettled: dict[str, tuple[LoadedModel, Request]] = {}
         self._crashes: Counter[str] = Counter()
         self.blamed_in_a_row = 0
 
@@ -26,7 +26,7 @@ class Suspects:
     def any_running(self) -> bool:
         return bool(self._running)
 
-    def start(self, seat: Seat, requests: list[Request]) -> None:
+    def start(self, seat: LoadedModel, requests: list[Request]) -> None:
         self._unsettled |= {request.key: (seat, request) for request in requests}
         self._running.update(request.key for request in requests)
 
@@ -45,11 +45,11 @@ class Suspects:
         self.blamed_in_a_row += 1
         return key
 
-    def groups(self, seats: list[Seat]) -> Iterator[tuple[Seat, list[Request]]]:
+    def groups(self, loaded_models: list[LoadedModel]) -> Iterator[tuple[LoadedModel, list[Request]]]:
         """What a new engine should run first, one group at a time, the likeliest first."""
         suspected = [key for key, crashes in self._crashes.most_common() if crashes >= _CRASHES_TO_SUSPECT]
         levels = [list(keys) for _, keys in itertools.groupby(suspected, self._crashes.get)]
-        for keys, seat in itertools.product(levels, seats):
+        for keys, seat in itertools.product(levels, loaded_models):
             held = (self._unsettled[key] for key in keys if key in self._unsettled)
             requests = [request for owner, request in held if owner is seat]
             size = math.ceil(len(keys) / _GROUPS)

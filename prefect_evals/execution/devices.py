@@ -10,8 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from prefect_evals.engines.select import Engine
-from prefect_evals.engines.worker.protocol import Slot
+from prefect_evals.engines.select import EngineInfo
+from prefect_evals.engines.worker.protocol import DeviceSlot
 from prefect_evals.utils.json_text import digest
 from prefect_evals.utils.threads import pause
 
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def free_slot(engine: Engine) -> Iterator[Slot | None]:
+def free_slot(engine: EngineInfo) -> Iterator[DeviceSlot | None]:
     """Wait for one of the engine's slots, and hold it. An engine on a CPU has none, and never waits."""
     if not engine.slots:
         yield None

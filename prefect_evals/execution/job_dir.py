@@ -12,17 +12,17 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from prefect_evals.engines.worker.protocol import Extent
+from prefect_evals.engines.worker.protocol import WorkloadSize
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import Store
-from prefect_evals.tools.loop.config import Setup
+from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.utils.timeouts import Timeouts, current_timeouts
 
 RELEASE = version("prefect-evals")
 COMPLETE, ABANDONED = "complete", "abandoned"
 ALL = -1
 """The mask of a finished shard."""
-Kind = Literal["describe", "build", "compile", "generate"]
+JobKind = Literal["describe", "build", "compile", "generate"]
 
 
 class Shard(NamedTuple):
@@ -32,24 +32,24 @@ class Shard(NamedTuple):
 
 
 class Job(BaseModel):
-    kind: Kind
+    kind: JobKind
     store: str
     lanes: int = 1
     candidates: dict[str, Candidate]
     identities: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """By candidate, the generator that the flow planned with."""
-    occasion: str | None = None
+    cache_scope: str | None = None
     question: dict[str, Any] = Field(default_factory=dict)
     """What `describe` must know of the model."""
-    extent: Extent = Extent(0, 0, 0, False)
+    workload: WorkloadSize = WorkloadSize(0, 0, 0, False)
     shards: list[Shard] = Field(default_factory=list)
-    setups: dict[str, Setup] = Field(default_factory=dict)
+    setups: dict[str, ToolConfig] = Field(default_factory=dict)
     is_fresh: bool = False
     engine_timeout: float | None = None
     timeouts: Timeouts = Field(default_factory=current_timeouts)
     release: str = RELEASE
 
-    def missing(self, reports: Mapping[int, "Report"]) -> dict[int, int]:
+    def missing(self, reports: Mapping[int, "LaneReport"]) -> dict[int, int]:
         """For each unfinished shard, a mask of the requests that no lane has saved."""
         masks = {index: (1 << shard.size) - 1 for index, shard in enumerate(self.shards)}
         for report in reports.values():
@@ -58,7 +58,7 @@ class Job(BaseModel):
         return {index: mask for index, mask in masks.items() if mask}
 
 
-class Report(BaseModel):
+class LaneReport(BaseModel):
     """What a lane has done. Another thread writes it out, so its mappings are replaced and never changed."""
 
     host: str = ""
@@ -79,47 +79,47 @@ class Report(BaseModel):
     ended: bool = False
 
 
-class Mark(NamedTuple):
+class Claim(NamedTuple):
     """A lane has taken a shard, after `turn` others."""
 
     turn: int
     lane: int
 
 
-class Board:
+class JobDir:
     def __init__(self, location: str, tick: float = 2.0) -> None:
         self.files = Store(location)
         self.tick = min(tick, current_timeouts().heartbeat)
         """Seconds between two looks at it."""
 
     def post(self, job: Job) -> None:
-        self.set_pulse(0)
+        self.write_flow_heartbeat(0)
         self.files.write_json("job.json", job.model_dump(mode="json"))
 
     def posted(self) -> dict[str, Any] | None:
         return self._read("job.json")
 
-    def set_pulse(self, sign: int | str) -> None:
-        """The flow's sign of life: a count, and in the end `COMPLETE` or `ABANDONED`."""
+    def write_flow_heartbeat(self, sign: int | str) -> None:
+        """The flow's heartbeat: a count, and in the end `COMPLETE` or `ABANDONED`."""
         self.files.write_json("pulse.json", sign)
 
-    def pulse(self) -> int | str | None:
+    def flow_heartbeat(self) -> int | str | None:
         return self._read("pulse.json")
 
-    def write_report(self, lane: int, report: Report) -> None:
+    def write_report(self, lane: int, report: LaneReport) -> None:
         self.files.write_json(f"reports/{lane}", report.model_dump(mode="json"))
 
-    def reports(self) -> dict[int, Report]:
+    def reports(self) -> dict[int, LaneReport]:
         found = {int(lane): self._read(f"reports/{lane}") for lane in self.files.names_in("reports")}
-        return {lane: Report.model_validate(report) for lane, report in found.items() if report}
+        return {lane: LaneReport.model_validate(report) for lane, report in found.items() if report}
 
-    def mark(self, shard: int, mark: Mark) -> None:
+    def mark(self, shard: int, mark: Claim) -> None:
         self.files.write_json(f"marks/{shard}-{mark.turn}-{mark.lane}", {})
 
-    def holders(self) -> dict[int, Mark]:
+    def holders(self) -> dict[int, Claim]:
         """By shard, the mark of its latest turn. Of lanes that took one turn at once, the lowest has it."""
         marks = [tuple(map(int, name.split("-"))) for name in self.files.names_in("marks")]
-        return {shard: Mark(turn, lane) for shard, turn, lane in sorted(marks, key=lambda mark: (mark[1], -mark[2]))}
+        return {shard: Claim(turn, lane) for shard, turn, lane in sorted(marks, key=lambda mark: (mark[1], -mark[2]))}
 
     def add_failures(self, errors: Mapping[str, str]) -> None:
         self.files.write_json(f"failures/{uuid.uuid4().hex}", errors)
@@ -135,18 +135,18 @@ class Board:
 
 
 @contextlib.contextmanager
-def new_board(parent: str, tick: float) -> Iterator[Board]:
-    board = Board(f"{parent.rstrip('/')}/work/{uuid.uuid4().hex}", tick)
+def new_job_dir(parent: str, tick: float) -> Iterator[JobDir]:
+    job_dir = JobDir(f"{parent.rstrip('/')}/work/{uuid.uuid4().hex}", tick)
     try:
-        yield board
+        yield job_dir
     finally:
         # What stays is left to `prune`.
         with contextlib.suppress(OSError):
-            board.files.remove_all()
+            job_dir.files.remove_all()
 
 
 class Silence:
-    """Tells that a sign of life has stopped changing, by our own clock, since hosts' clocks differ."""
+    """Tells that a heartbeat has stopped changing, by our own clock, since hosts' clocks differ."""
 
     def __init__(self, timeouts: Timeouts) -> None:
         self._timeouts = timeouts

@@ -8,20 +8,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from prefect_evals.engines.process import Child
+from prefect_evals.engines.process import WorkerProcess
 from prefect_evals.engines.worker.adapter_check import CHANGES_NOTHING
-from prefect_evals.engines.worker.protocol import Answer, Request, Slot
+from prefect_evals.engines.worker.protocol import Completion, DeviceSlot, Request
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.execution.build import Build, build
-from prefect_evals.execution.crash_isolation import Suspects
+from prefect_evals.execution.crash_isolation import CrashIsolation
 from prefect_evals.execution.devices import free_slot
-from prefect_evals.execution.job_dir import COMPLETE, Board, Job, Report
-from prefect_evals.execution.load import Seat, load_engine, seat
-from prefect_evals.execution.stall_detection import Stall
+from prefect_evals.execution.job_dir import COMPLETE, Job, JobDir, LaneReport
+from prefect_evals.execution.load import LoadedModel, load_engine, seat
+from prefect_evals.execution.stall_detection import StallDetector
 from prefect_evals.execution.timing import IDLE, TOOLS, Stopwatch
-from prefect_evals.execution.work_queue import Backlog
+from prefect_evals.execution.work_queue import WorkQueue
 from prefect_evals.models.model import require_unchanged
-from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.store.generations import store_probe
 from prefect_evals.store.store import Store
 from prefect_evals.tools.loop.scheduler import Conversations
@@ -37,20 +37,22 @@ _CONVERSATIONS_AT_ONCE = 512
 
 
 class Lane:
-    def __init__(self, board: Board, job: Job, number: int, generators: dict[str, Generator], report: Report) -> None:
-        self._board = board
+    def __init__(
+        self, job_dir: JobDir, job: Job, number: int, generators: dict[str, ResolvedModel], report: LaneReport
+    ) -> None:
+        self._job_dir = job_dir
         self._job = job
         self._generators = generators
         self._first = next(iter(generators.values()))
         self._store = Store(job.store)
         self._report = report
         reloads_adapters = self._first.engine.options.reloads_for_adapters
-        self._backlog = Backlog(board, job, number, report, reloads_adapters=reloads_adapters)
+        self._work_queue = WorkQueue(job_dir, job, number, report, reloads_adapters=reloads_adapters)
         self._stopwatch = Stopwatch()
-        self._seats: dict[str, Seat] = {}
+        self._loaded_models: dict[str, LoadedModel] = {}
         self._probing: str | None = None
         self._saved_rows = 0
-        self._suspects = Suspects()
+        self._crash_isolation = CrashIsolation()
         self._conversations = Conversations(job)
         self._saved_at = time.monotonic()
 
@@ -76,7 +78,7 @@ class Lane:
     def _build(self) -> Build:
         acts = None
         try:
-            built, acts = build(self._first, self._job.extent, self._store), True
+            built, acts = build(self._first, self._job.workload, self._store), True
             return built
         except EngineError as error:
             acts = False if str(error) == CHANGES_NOTHING else None
@@ -90,31 +92,31 @@ class Lane:
     def _seat_generators(self, scratch: Path) -> None:
         for key, generator in {generator.key: generator for generator in self._generators.values()}.items():
             try:
-                self._seats[key] = seat(generator, scratch)
+                self._loaded_models[key] = seat(generator, scratch)
             except EngineError as error:
                 self._give_up([generator], error)
 
-    def _give_up(self, generators: list[Generator], error: EngineError) -> None:
+    def _give_up(self, generators: list[ResolvedModel], error: EngineError) -> None:
         cause = f"failed to {self._stopwatch.phase.replace('_', ' ')}: {error}"
         keys = {generator.key for generator in generators}
         names = [name for name, generator in self._generators.items() if generator.key in keys]
         logger.error("Candidate %s %s", ", ".join(map(repr, names)), cause)
         self._report.gave_up = dict.fromkeys(names, cause) | self._report.gave_up
-        self._seats = {key: each for key, each in self._seats.items() if key not in keys}
+        self._loaded_models = {key: each for key, each in self._loaded_models.items() if key not in keys}
 
     def _has_work(self) -> bool:
-        with_work = self._backlog.generators_with_work()
-        self._seats = {key: each for key, each in self._seats.items() if key in with_work}
-        return bool(self._seats)
+        with_work = self._work_queue.generators_with_work()
+        self._loaded_models = {key: each for key, each in self._loaded_models.items() if key in with_work}
+        return bool(self._loaded_models)
 
-    def _serve_until_done(self, built: Build, slot: Slot | None) -> None:
+    def _serve_until_done(self, built: Build, slot: DeviceSlot | None) -> None:
         crashes_by_progress: Counter[tuple[int, int]] = Counter()
         while self._has_work():
             try:
                 self._serve(built, slot)
                 return
             except EngineCrash as crash:
-                if self._stopwatch.phase == "generate" and self._suspects.any_running:
+                if self._stopwatch.phase == "generate" and self._crash_isolation.any_running:
                     self._narrow_down(crash)
                     continue
                 progress = (self._report.rows, len(self._report.gave_up))
@@ -127,26 +129,26 @@ class Lane:
                     raise
 
     def _narrow_down(self, crash: EngineCrash) -> None:
-        culprit = self._suspects.blame()
-        if self._suspects.blamed_in_a_row > _BLAMED_IN_A_ROW:
+        culprit = self._crash_isolation.blame()
+        if self._crash_isolation.blamed_in_a_row > _BLAMED_IN_A_ROW:
             raise crash
         logger.warning("The engine broke, and is started again: %s", crash)
         if culprit:
             self._conversations.take([], {culprit: f"this request keeps crashing the engine: {crash}"})
             self._save()
 
-    def _serve(self, built: Build, slot: Slot | None) -> None:
+    def _serve(self, built: Build, slot: DeviceSlot | None) -> None:
         self._stopwatch.enter("load")
-        self._suspects.engine_ended()
+        self._crash_isolation.engine_ended()
         self._conversations.engine_ended()
         self._probing = None
         logger.info("Loading %s on %s.", ", ".join(self._generators), self._first.engine.options.name)
-        with load_engine(built, list(self._seats.values()), self._job.extent, slot=slot) as child:
+        with load_engine(built, list(self._loaded_models.values()), self._job.workload, slot=slot) as child:
             try:
                 self._converse(child)
             except Stopped:
                 # Other lanes have answered these, and a second answer could differ by rounding from the published one.
-                if self._board.pulse() == COMPLETE:
+                if self._job_dir.flow_heartbeat() == COMPLETE:
                     self._saved_rows += self._count_unsaved()
                     self._conversations.forget_finished()
                 raise
@@ -155,16 +157,16 @@ class Lane:
 
     def _shards(self) -> Iterator[dict[str, Any]]:
         self._report.is_generating = True
-        for each, group in self._suspects.groups(list(self._seats.values())):
+        for each, group in self._crash_isolation.groups(list(self._loaded_models.values())):
             yield self._hand_out(each, group) | {"alone": True}
         self._save()
         latest = None
-        for handout in self._backlog.handouts(self._seats, lambda: self._stopwatch.enter(IDLE)):
+        for handout in self._work_queue.handouts(self._loaded_models, lambda: self._stopwatch.enter(IDLE)):
             if latest and not (handout and handout.generator == latest.generator.key):
                 yield from self._talk(latest, 0)
             if handout:
                 self._stopwatch.enter("generate")
-                latest = self._seats[handout.generator]
+                latest = self._loaded_models[handout.generator]
                 for request in (request for request in handout.requests if request.loop):
                     self._conversations.begin(latest.generator, request)
                 plain = [request for request in handout.requests if not request.loop]
@@ -176,12 +178,12 @@ class Lane:
         if latest:
             yield from self._talk(latest, 0)
 
-    def _talk(self, seat: Seat, left: int) -> Iterator[dict[str, Any]]:
+    def _talk(self, seat: LoadedModel, left: int) -> Iterator[dict[str, Any]]:
         """Keep the conversations going until at most `left` remain."""
         while (steps := self._conversations.next_steps()) or len(self._conversations) > left:
             if steps:
                 yield self._hand_out(seat, steps)
-            elif self._suspects.any_running:
+            elif self._crash_isolation.any_running:
                 yield {"one_step": True}
             else:
                 self._stopwatch.enter(TOOLS)
@@ -190,15 +192,15 @@ class Lane:
                 pause()
                 self._save_if_due()
 
-    def _hand_out(self, seat: Seat, requests: list[Request]) -> dict[str, Any]:
-        self._suspects.start(seat, requests)
+    def _hand_out(self, seat: LoadedModel, requests: list[Request]) -> dict[str, Any]:
+        self._crash_isolation.start(seat, requests)
         return seat.shard(requests)
 
-    def _converse(self, child: Child) -> None:
+    def _converse(self, child: WorkerProcess) -> None:
         shards = self._shards()
         self._saved_at = time.monotonic()
         # A server's calls have their own `timeout` and `patience`.
-        stall = Stall(None if self._first.engine.options.is_server else self._job.engine_timeout)
+        stall = StallDetector(None if self._first.engine.options.is_server else self._job.engine_timeout)
         while "result" not in (message := stall.receive(child)):
             if "wants" in message:
                 child.send(next(shards, None))
@@ -215,19 +217,19 @@ class Lane:
             self._save_if_due()
 
     def _take_in(self, message: dict[str, Any]) -> None:
-        answers = [Answer(*answer) for answer in message["answers"]]
-        self._conversations.take(answers, message["failures"])
-        self._suspects.settle([*(answer.key for answer in answers), *message["failures"]])
+        completions = [Completion(*completion) for completion in message["answers"]]
+        self._conversations.take(completions, message["failures"])
+        self._crash_isolation.settle([*(completion.key for completion in completions), *message["failures"]])
         self._stopwatch.count(message["tokens"], message["first_token_waits"])
         self._report.tokens += message["tokens"]
         self._report.seconds = self._stopwatch.generating_seconds
         self._report.under_way = message["under_way"]
 
-    def _probed_generators(self) -> list[Generator]:
-        return [each.generator for each in self._seats.values() if each.adapter == self._probing]
+    def _probed_generators(self) -> list[ResolvedModel]:
+        return [each.generator for each in self._loaded_models.values() if each.adapter == self._probing]
 
     def _count_unsaved(self) -> int:
-        unsaved = len(self._conversations.answers) + len(self._conversations.failures)
+        unsaved = len(self._conversations.completions) + len(self._conversations.failures)
         self._report.rows = self._saved_rows + unsaved
         return unsaved
 
@@ -239,6 +241,6 @@ class Lane:
     def _save(self) -> None:
         unsaved = self._count_unsaved()
         self._conversations.save()
-        self._backlog.save(self._conversations.answers, self._conversations.failures)
+        self._work_queue.save(self._conversations.completions, self._conversations.failures)
         self._conversations.forget_finished()
         self._saved_rows, self._saved_at = self._saved_rows + unsaved, time.monotonic()

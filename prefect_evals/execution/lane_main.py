@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from prefect_evals.errors import InputError
-from prefect_evals.execution.job_dir import RELEASE, Board, Job, Report, Silence
+from prefect_evals.execution.job_dir import RELEASE, Job, JobDir, LaneReport, Silence
 from prefect_evals.execution.lane import Lane
 from prefect_evals.execution.prebuild import prebuild
 from prefect_evals.planning.engine_cache import answer_question
-from prefect_evals.planning.resolve import Generator, Resolver
+from prefect_evals.planning.resolve import ResolvedModel, Resolver
 from prefect_evals.store.store import Store
 from prefect_evals.utils.threads import Background, pause
 
@@ -19,51 +19,53 @@ logger = logging.getLogger(__name__)
 
 
 def do_job(
-    board: Board,
+    job_dir: JobDir,
     lane: int,
-    generators: dict[str, Generator] | None = None,
+    generators: dict[str, ResolvedModel] | None = None,
     flow_has_ended: Callable[[], bool] = lambda: False,
 ) -> int:
     """Return how many requests it finished. A lane beside the flow gets its `generators`; others find their own."""
-    if not (posted := board.posted()) or not isinstance(board.pulse(), int):
-        logger.info("There is no open job at %s.", board.files)
+    if not (posted := job_dir.posted()) or not isinstance(job_dir.flow_heartbeat(), int):
+        logger.info("There is no open job at %s.", job_dir.files)
         return 0
     if posted["release"] != RELEASE:
         releases = f"The flow has prefect-evals {posted['release']}, and this worker has {RELEASE}"
         raise InputError(f"{releases}. Install the same release on both.")
-    job, report = Job.model_validate(posted), Report(host=socket.gethostname())
-    board.write_report(lane, report)
+    job, report = Job.model_validate(posted), LaneReport(host=socket.gethostname())
+    job_dir.write_report(lane, report)
     if flow_has_ended():
         return 0
-    work = Background(lambda: _work(board, job, lane, generators, report))
+    work = Background(lambda: _work(job_dir, job, lane, generators, report))
     try:
-        _report_while_wanted(board, job, lane, report, work, flow_has_ended)
+        _report_while_wanted(job_dir, job, lane, report, work, flow_has_ended)
     finally:
         work.stop()
         report.ended = True
-        if board.pulse() is not None:
-            board.write_report(lane, report)
+        if job_dir.flow_heartbeat() is not None:
+            job_dir.write_report(lane, report)
     return report.rows
 
 
 def _report_while_wanted(
-    board: Board, job: Job, lane: int, report: Report, work: Background[None], flow_has_ended: Callable[[], bool]
+    job_dir: JobDir, job: Job, lane: int, report: LaneReport, work: Background[None], flow_has_ended: Callable[[], bool]
 ) -> None:
     silence, written, beaten = Silence(job.timeouts), report.model_copy(), time.monotonic()
-    while not work.has_ended(min(board.tick, job.timeouts.heartbeat)):
+    while not work.has_ended(min(job_dir.tick, job.timeouts.heartbeat)):
         pause()
-        sign = board.pulse()
+        sign = job_dir.flow_heartbeat()
         if is_due := time.monotonic() - beaten >= job.timeouts.heartbeat:
             report.beat, beaten = report.beat + 1, time.monotonic()
         if not isinstance(sign, int) or silence.is_too_long(sign) or (is_due and flow_has_ended()):
             logger.debug("The flow has ended, or needs no more from this lane.")
             return
         if report != written:
-            board.write_report(lane, written := report.model_copy())
+            job_dir.write_report(lane, written := report.model_copy())
     work.result()
 
 
-def _work(board: Board, job: Job, lane: int, generators: dict[str, Generator] | None, report: Report) -> None:
+def _work(
+    job_dir: JobDir, job: Job, lane: int, generators: dict[str, ResolvedModel] | None, report: LaneReport
+) -> None:
     if job.kind == "describe":
         for name, candidate in job.candidates.items():
             with _or_give_up(name, report):
@@ -71,17 +73,17 @@ def _work(board: Board, job: Job, lane: int, generators: dict[str, Generator] | 
     elif not (generators := generators or _as_planned(job, report)):
         return
     elif job.kind == "compile":
-        report.result = prebuild(generators, Store(job.store), job.extent)
+        report.result = prebuild(generators, Store(job.store), job.workload)
     else:
-        Lane(board, job, lane, generators, report).run()
+        Lane(job_dir, job, lane, generators, report).run()
 
 
-def _as_planned(job: Job, report: Report) -> dict[str, Generator]:
+def _as_planned(job: Job, report: LaneReport) -> dict[str, ResolvedModel]:
     """Answers are filed under the planned keys, so a generator that differs on this host must give none."""
     resolver, generators = Resolver(), {}
     for name, candidate in job.candidates.items():
         with _or_give_up(name, report):
-            generator = resolver.generator(candidate).on(job.occasion)
+            generator = resolver.generator(candidate).on(job.cache_scope)
             planned, found = job.identities[name], generator.identity
             if planned["engine"] != found["engine"]:
                 report.has_another_engine = True
@@ -96,7 +98,7 @@ def _as_planned(job: Job, report: Report) -> dict[str, Generator]:
 
 
 @contextmanager
-def _or_give_up(candidate: str, report: Report) -> Iterator[None]:
+def _or_give_up(candidate: str, report: LaneReport) -> Iterator[None]:
     """For that candidate alone: training may have removed one checkpoint of many."""
     try:
         yield

@@ -1,16 +1,16 @@
-"""Where lanes run. Here is the site beside the flow; work pools and Ray are in `prefect_evals.tasks`."""
+"""Where lanes run. Here is the launcher beside the flow; work pools and Ray are in `prefect_evals.tasks`."""
 
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from prefect_evals.execution.job_dir import Board
+from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.lane_main import do_job
-from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.utils.threads import Background
 
 
-class Status(NamedTuple):
+class LaneStatus(NamedTuple):
     is_starting: bool = False
     is_running: bool = False
     has_ended: bool = False
@@ -19,7 +19,7 @@ class Status(NamedTuple):
 
 
 class LaneRun(Protocol):
-    def status(self) -> Status: ...
+    def status(self) -> LaneStatus: ...
 
     def wait(self, seconds: float) -> None:
         """It may return early if the lane ends."""
@@ -28,9 +28,9 @@ class LaneRun(Protocol):
         """End it, whether or not it has started."""
 
 
-class Site(Protocol):
+class Launcher(Protocol):
     name: str
-    boards: str
+    job_dirs_root: str
     """A folder that the flow and the lanes both see."""
     tick: float
     lanes: int
@@ -38,40 +38,40 @@ class Site(Protocol):
     wait_seconds: float
     """How long to wait for a lane that may never start."""
     stamp: str | None
-    """Changes when the site's engines are known to have changed. With none, they are described for each run."""
+    """Changes when the launcher's engines are known to have changed. With none, they are described for each run."""
 
-    def start(self, board: Board, lane: int, title: str) -> LaneRun: ...
+    def start(self, job_dir: JobDir, lane: int, title: str) -> LaneRun: ...
 
 
-Sites = Mapping[str, Site]
+Launchers = Mapping[str, Launcher]
 """By `Candidate.place`."""
 
 
-class Beside:
+class LocalLauncher:
     name = "this host"
     tick = 0.2
     wait_seconds = 0.0
     stamp: str | None = None
 
-    def __init__(self, generators: dict[str, Generator], scratch: Path) -> None:
+    def __init__(self, generators: dict[str, ResolvedModel], scratch: Path) -> None:
         self._generators = generators
-        self.boards = str(scratch)
+        self.job_dirs_root = str(scratch)
         self.lanes = len(next(iter(generators.values())).engine.slots) or 1
 
-    def start(self, board: Board, lane: int, title: str) -> LaneRun:
-        return _ThreadRun(Background(lambda: do_job(board, lane, self._generators)))
+    def start(self, job_dir: JobDir, lane: int, title: str) -> LaneRun:
+        return _ThreadRun(Background(lambda: do_job(job_dir, lane, self._generators)))
 
 
 class _ThreadRun:
     def __init__(self, thread: Background[int]) -> None:
         self._thread = thread
 
-    def status(self) -> Status:
+    def status(self) -> LaneStatus:
         if not self._thread.has_ended():
-            return Status(is_running=True)
+            return LaneStatus(is_running=True)
         # Its fault, such as a full disk, is the flow's own.
         self._thread.result()
-        return Status(has_ended=True)
+        return LaneStatus(has_ended=True)
 
     def wait(self, seconds: float) -> None:
         self._thread.has_ended(seconds)

@@ -1,4 +1,4 @@
-"""What the flow asks of another site besides answers: to describe its engine, and to build for it."""
+"""What the flow asks of another launcher besides answers: to describe its engine, and to build for it."""
 
 import logging
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from prefect_evals.errors import InputError
 from prefect_evals.execution.generate import job_for
 from prefect_evals.execution.job_dir import Job
-from prefect_evals.execution.launchers import Sites
+from prefect_evals.execution.launchers import Launchers
 from prefect_evals.execution.prebuild import failed_build, prebuild
 from prefect_evals.execution.supervisor import run_alone
 from prefect_evals.planning.engine_cache import Description, recall, remember
@@ -18,26 +18,26 @@ logger = logging.getLogger(__name__)
 
 
 def describe_at(
-    sites: Sites, store: str, candidate: Candidate, question: dict[str, Any], *, may_recall: bool
+    launchers: Launchers, store: str, candidate: Candidate, question: dict[str, Any], *, may_recall: bool
 ) -> Description:
     assert candidate.place
-    site, opened = sites[candidate.place], Store(store)
-    if may_recall and site.stamp and (recalled := recall(opened, candidate, question, site.stamp)):
+    launcher, opened = launchers[candidate.place], Store(store)
+    if may_recall and launcher.stamp and (recalled := recall(opened, candidate, question, launcher.stamp)):
         return recalled
-    logger.info("Asking %s to describe its engine.", site.name)
+    logger.info("Asking %s to describe its engine.", launcher.name)
     opened.prepare_for_writing()
     job = Job(kind="describe", store=store, candidates={"the engine": candidate}, question=question)
-    report, cause = run_alone(site, job)
+    report, cause = run_alone(launcher, job)
     if not report.result:
         raise InputError(cause)
-    return remember(opened, candidate, question, site.stamp, report.result)
+    return remember(opened, candidate, question, launcher.stamp, report.result)
 
 
-def build_at(plan: Plan, candidates: list[str], sites: Sites) -> dict[str, Any]:
+def build_at(plan: Plan, candidates: list[str], launchers: Launchers) -> dict[str, Any]:
     """Build what these candidates' engine loads, where it would load it."""
-    generators = {name: plan.generators[name] for name in candidates}
+    generators = {name: plan.models[name] for name in candidates}
     job = job_for(plan, candidates, "compile")
     if not (place := plan.spec.candidates[candidates[0]].place):
-        return prebuild(generators, Store(plan.store), job.extent)
-    report, cause = run_alone(sites[place], job, is_remembered=generators[candidates[0]].engine.is_remembered)
+        return prebuild(generators, Store(plan.store), job.workload)
+    report, cause = run_alone(launchers[place], job, is_remembered=generators[candidates[0]].engine.is_remembered)
     return report.result if report.result and not cause else failed_build(generators, str(cause))

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prefect_evals.execution.job_dir import Board, Shard
-from prefect_evals.planning.run_db import Ledger, PackedRequest
+from prefect_evals.execution.job_dir import JobDir, Shard
+from prefect_evals.planning.run_db import PackedRequest, RunDB
 
 # Enough that the last one is a small part of a lane's work.
 _SHARDS_A_LANE = 32
@@ -23,9 +23,9 @@ _LEEWAY = 0.25
 _BLOCK_BYTES = 16 * 4
 
 
-def post_shards(board: Board, ledger: Ledger, generators: list[str], lanes: int) -> list[Shard]:
+def post_shards(job_dir: JobDir, run_db: RunDB, generators: list[str], lanes: int) -> list[Shard]:
     """A lane owns one stretch of the shards, so it meets few prefixes and few adapters."""
-    count, total = ledger.weigh_unanswered(generators)
+    count, total = run_db.weigh_unanswered(generators)
     target = float(_MOST_TOKENS)
     if lanes > 1:
         smallest = total / max(lanes, count // _FEWEST_REQUESTS)
@@ -33,8 +33,8 @@ def post_shards(board: Board, ledger: Ledger, generators: list[str], lanes: int)
     shards: list[Shard] = []
     before = 0
     for generator in generators:
-        for requests in cut(ledger.unanswered(generator), target):
-            with board.files.writing(f"shards/{len(shards)}") as scratch:
+        for requests in cut(run_db.unanswered(generator), target):
+            with job_dir.files.writing(f"shards/{len(shards)}") as scratch:
                 pq.write_table(pa.Table.from_pylist([each._asdict() for each in requests]), scratch, compression="zstd")
             weight = sum(each.weight for each in requests)
             shards.append(Shard(generator, len(requests), int((before + weight / 2) * lanes / total)))
@@ -42,8 +42,8 @@ def post_shards(board: Board, ledger: Ledger, generators: list[str], lanes: int)
     return shards
 
 
-def read_shard(board: Board, index: int) -> list[PackedRequest]:
-    table = pq.ParquetFile(pa.BufferReader(board.files.read_bytes(f"shards/{index}"))).read()
+def read_shard(job_dir: JobDir, index: int) -> list[PackedRequest]:
+    table = pq.ParquetFile(pa.BufferReader(job_dir.files.read_bytes(f"shards/{index}"))).read()
     return [PackedRequest(**row) for row in table.to_pylist()]
 
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from prefect_evals.errors import InputError, StaleDescription
-from prefect_evals.execution.job_dir import ABANDONED, COMPLETE, Board, Job, Report, Silence, new_board
-from prefect_evals.execution.launchers import LaneRun, Site, Status
+from prefect_evals.execution.job_dir import ABANDONED, COMPLETE, Job, JobDir, LaneReport, Silence, new_job_dir
+from prefect_evals.execution.launchers import LaneRun, LaneStatus, Launcher
 from prefect_evals.utils.threads import Background, pause
 
 logger = logging.getLogger(__name__)
@@ -22,8 +22,8 @@ _USUAL_START_SECONDS = 120.0
 
 
 @dataclass
-class Outcome:
-    reports: dict[int, Report] = field(default_factory=dict)
+class JobOutcome:
+    reports: dict[int, LaneReport] = field(default_factory=dict)
     lost: str | None = None
     """What became of a lane that ended without finishing or giving up."""
     unserved: str | None = None
@@ -34,62 +34,64 @@ class Outcome:
 
 
 def supervise(
-    site: Site, board: Board, job: Job, watch: Callable[[dict[int, Report]], None] = lambda _: None
-) -> Outcome:
-    return _Supervisor(site, board, job, watch).run()
+    launcher: Launcher, job_dir: JobDir, job: Job, watch: Callable[[dict[int, LaneReport]], None] = lambda _: None
+) -> JobOutcome:
+    return _Supervisor(launcher, job_dir, job, watch).run()
 
 
-def run_alone(site: Site, job: Job, *, is_remembered: bool = False) -> tuple[Report, str | None]:
+def run_alone(launcher: Launcher, job: Job, *, is_remembered: bool = False) -> tuple[LaneReport, str | None]:
     """Do a job that has no shards. Return its report, and why it failed if it did."""
     for _ in range(TRIES):
-        with new_board(site.boards, site.tick) as board:
-            outcome = supervise(site, board, job)
+        with new_job_dir(launcher.job_dirs_root, launcher.tick) as job_dir:
+            outcome = supervise(launcher, job_dir, job)
         require_current(outcome.reports, is_remembered=is_remembered)
         if not outcome.lost:
             break
-    report = outcome.reports.get(0, Report())
+    report = outcome.reports.get(0, LaneReport())
     return report, outcome.unserved or outcome.lost or next(iter(report.gave_up.values()), None)
 
 
-def require_current(reports: dict[int, Report], *, is_remembered: bool) -> None:
+def require_current(reports: dict[int, LaneReport], *, is_remembered: bool) -> None:
     if is_remembered and any(report.has_another_engine for report in reports.values()):
         raise StaleDescription
 
 
 class _Supervisor:
-    def __init__(self, site: Site, board: Board, job: Job, watch: Callable[[dict[int, Report]], None]) -> None:
-        self._site = site
-        self._board = board
+    def __init__(
+        self, launcher: Launcher, job_dir: JobDir, job: Job, watch: Callable[[dict[int, LaneReport]], None]
+    ) -> None:
+        self._launcher = launcher
+        self._job_dir = job_dir
         self._job = job
         self._watch = watch
         self._runs: dict[int, LaneRun] = {}  # those that may be alive
         self._silences: dict[int, Silence] = defaultdict(lambda: Silence(job.timeouts))
-        self._outcome = Outcome()
+        self._outcome = JobOutcome()
         self._unserved_since: float | None = None
         self._warn = functools.cache(logger.warning)
 
-    def run(self) -> Outcome:
-        self._board.post(self._job)
-        pulse, ending = Background(self._beat), ABANDONED
+    def run(self) -> JobOutcome:
+        self._job_dir.post(self._job)
+        flow_heartbeat, ending = Background(self._beat), ABANDONED
         try:
             for lane in range(self._job.lanes):
-                self._runs[lane] = self._site.start(self._board, lane, self._title(lane))
+                self._runs[lane] = self._launcher.start(self._job_dir, lane, self._title(lane))
             while self._runs and not self._outcome.unserved and not self._is_done():
-                next(iter(self._runs.values())).wait(self._board.tick)
+                next(iter(self._runs.values())).wait(self._job_dir.tick)
                 pause()
-                if pulse.has_ended():
-                    pulse.result()
+                if flow_heartbeat.has_ended():
+                    flow_heartbeat.result()
                 self._look()
             ending = COMPLETE if self._is_done() else ABANDONED
         finally:
-            pulse.stop()
+            flow_heartbeat.stop()
             self._end_lanes(ending)
         return self._outcome
 
     def _beat(self) -> None:
         for beat in itertools.count(1):
             pause(self._job.timeouts.heartbeat)
-            self._board.set_pulse(beat)
+            self._job_dir.write_flow_heartbeat(beat)
 
     def _title(self, lane: int) -> str:
         names = list(self._job.candidates)
@@ -103,7 +105,7 @@ class _Supervisor:
     def _look(self) -> None:
         # Statuses first, so that the report of a lane that has ended is its last.
         statuses = {lane: run.status() for lane, run in self._runs.items()}
-        reports = self._outcome.reports = self._board.reports()
+        reports = self._outcome.reports = self._job_dir.reports()
         self._watch(reports)
         for lane, status in statuses.items():
             report = reports.get(lane)
@@ -113,7 +115,7 @@ class _Supervisor:
                     self._lose(lane, status.trouble)
                 elif not report:
                     raise InputError(
-                        f"A lane on {self._site.name} does not see the store {self._job.store}, so it is on another "
+                        f"A lane on {self._launcher.name} does not see the store {self._job.store}, so it is on another "
                         "host. Use a bucket, or a folder that every host mounts at the same path."
                     )
             elif (report or status.is_running) and self._silences[lane].is_too_long(report and report.beat):
@@ -122,38 +124,36 @@ class _Supervisor:
         self._limit_the_wait([statuses[lane] for lane in self._runs])
 
     def _lose(self, lane: int, trouble: str) -> None:
-        self._outcome.lost = f"its lane on {self._site.name} {trouble}"
+        self._outcome.lost = f"its lane on {self._launcher.name} {trouble}"
         logger.warning("The lane %r %s.", self._title(lane), trouble.rstrip("."))
 
-    def _limit_the_wait(self, statuses: list[Status]) -> None:
+    def _limit_the_wait(self, statuses: list[LaneStatus]) -> None:
         if not statuses or not all(status.trouble for status in statuses):
             self._unserved_since = None
             return
         self._unserved_since = self._unserved_since or time.monotonic()
-        waited, limit = time.monotonic() - self._unserved_since, self._site.wait_seconds
+        waited, limit = time.monotonic() - self._unserved_since, self._launcher.wait_seconds
         obstacle = statuses[0].trouble
         if waited >= min(limit, _USUAL_START_SECONDS if any(status.is_starting for status in statuses) else 0):
-            self._warn(f"Waiting up to {limit:g} seconds (`max_wait`) for {self._site.name}: {obstacle}.")
+            self._warn(f"Waiting up to {limit:g} seconds (`max_wait`) for {self._launcher.name}: {obstacle}.")
         if waited >= limit:
-            self._outcome.unserved = (
-                f"no lane started on {self._site.name} in {limit:g} seconds: {obstacle}. See to it, or raise `max_wait`"
-            )
+            self._outcome.unserved = f"no lane started on {self._launcher.name} in {limit:g} seconds: {obstacle}. See to it, or raise `max_wait`"
 
     def _end_lanes(self, ending: str) -> None:
         """Those at work get time to save and to report. The others must not start later."""
         try:
             with contextlib.suppress(OSError):
-                self._board.set_pulse(ending)
+                self._job_dir.write_flow_heartbeat(ending)
                 deadline = time.monotonic() + self._job.timeouts.farewell
                 while at_work := self._still_at_work():
                     if time.monotonic() > deadline:
                         break
-                    at_work[0].wait(self._board.tick / 4)
+                    at_work[0].wait(self._job_dir.tick / 4)
         finally:
             for run in self._runs.values():
                 run.dismiss()
 
     def _still_at_work(self) -> list[LaneRun]:
-        reports = self._outcome.reports = self._board.reports()
+        reports = self._outcome.reports = self._job_dir.reports()
         self._runs = {lane: run for lane, run in self._runs.items() if not (lane in reports and reports[lane].ended)}
         return [run for lane, run in self._runs.items() if lane in reports]

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from prefect_evals.engines.worker.protocol import Answer, Request
-from prefect_evals.execution.job_dir import ALL, Board, Job, Mark, Report
+from prefect_evals.engines.worker.protocol import Completion, Request
+from prefect_evals.execution.job_dir import ALL, Claim, Job, JobDir, LaneReport
 from prefect_evals.execution.shards import read_shard
-from prefect_evals.store.generations import store_answers
+from prefect_evals.store.generations import store_completions
 from prefect_evals.store.store import Store
 from prefect_evals.utils.threads import pause
 
@@ -32,9 +32,9 @@ class _Taken(NamedTuple):
     is_stored: bool
 
 
-class Backlog:
-    def __init__(self, board: Board, job: Job, lane: int, report: Report, *, reloads_adapters: bool) -> None:
-        self._board = board
+class WorkQueue:
+    def __init__(self, job_dir: JobDir, job: Job, lane: int, report: LaneReport, *, reloads_adapters: bool) -> None:
+        self._job_dir = job_dir
         self._job = job
         self._lane = lane
         self._report = report
@@ -42,7 +42,7 @@ class Backlog:
         self._reloads_adapters = reloads_adapters
         self._unsaved: dict[str, _Taken] = {}
         self._taken: dict[int, str] = {}  # generators, in the order of taking
-        self._first_seen: dict[tuple[int, Mark | None], float] = {}
+        self._first_seen: dict[tuple[int, Claim | None], float] = {}
         self._started = 0.0
 
     def generators_with_work(self) -> set[str]:
@@ -61,18 +61,18 @@ class Backlog:
                 return
             yield from self._take(turns)
 
-    def save(self, answers: list[Answer], failures: dict[str, str]) -> None:
-        batches: dict[tuple[str, bool], list[Answer]] = defaultdict(list)
-        for answer in answers:
-            taken = self._unsaved[answer.key]
-            batches[self._generator(taken), taken.is_stored].append(answer)
+    def save(self, completions: list[Completion], failures: dict[str, str]) -> None:
+        batches: dict[tuple[str, bool], list[Completion]] = defaultdict(list)
+        for completion in completions:
+            taken = self._unsaved[completion.key]
+            batches[self._generator(taken), taken.is_stored].append(completion)
         for (generator, is_stored), batch in batches.items():
             # A fresh run must not give the store a second answer.
-            store_answers(self._board.files if is_stored else self._store, generator, batch)
+            store_completions(self._job_dir.files if is_stored else self._store, generator, batch)
         if failures:
-            self._board.add_failures(failures)
+            self._job_dir.add_failures(failures)
         finished = dict(self._report.finished)
-        for key in (*(answer.key for answer in answers), *failures):
+        for key in (*(completion.key for completion in completions), *failures):
             shard, position, *_ = self._unsaved.pop(key)
             mask = finished.get(shard, 0) | 1 << position
             finished[shard] = ALL if mask.bit_count() == self._job.shards[shard].size else mask
@@ -81,28 +81,28 @@ class Backlog:
     def _take(self, turns: dict[int, int]) -> Iterator[Handout]:
         """Each is claimed only when the engine asks for it."""
         for index, turn in turns.items():
-            if index not in self._taken and self._claim(index, Mark(turn, self._lane)):
+            if index not in self._taken and self._claim(index, Claim(turn, self._lane)):
                 missing = self._job.missing(self._reports()).get(index, 0) if turn else ALL
                 taken = [
                     _Taken(index, position, packed.unpack(), packed.is_stored)
-                    for position, packed in enumerate(read_shard(self._board, index))
+                    for position, packed in enumerate(read_shard(self._job_dir, index))
                     if missing >> position & 1
                 ]
                 self._taken[index] = self._job.shards[index].generator
                 self._unsaved |= {each.request.key: each for each in taken}
                 yield from self._split(taken)
 
-    def _claim(self, index: int, mark: Mark) -> bool:
+    def _claim(self, index: int, mark: Claim) -> bool:
         if self._job.lanes == 1:
             return True
-        if (holder := self._board.holders().get(index)) and holder.turn >= mark.turn:
+        if (holder := self._job_dir.holders().get(index)) and holder.turn >= mark.turn:
             return False
-        self._board.mark(index, mark)
-        return self._board.holders().get(index) == mark
+        self._job_dir.mark(index, mark)
+        return self._job_dir.holders().get(index) == mark
 
     def _not_begun(self, usable: list[int]) -> dict[int, int]:
         """The far half of the longest stretch that no lane has taken, from its end."""
-        holders, met = self._board.holders(), list(self._taken.values())
+        holders, met = self._job_dir.holders(), list(self._taken.values())
         left_behind = set(met) - set(met[-1:]) if self._reloads_adapters else set()
         free = [
             index for index in usable if index not in holders and self._job.shards[index].generator not in left_behind
@@ -116,7 +116,7 @@ class Backlog:
         patience = max(self._job.timeouts.takeover, (time.monotonic() - self._started) * _PATIENCE_SHARE)
         while awaited := (self._job.missing(reports := self._reports()).keys() & usable) - self._taken.keys():
             idle()
-            holders, now, turns = self._board.holders(), time.monotonic(), {}
+            holders, now, turns = self._job_dir.holders(), time.monotonic(), {}
             for index in sorted(awaited, reverse=True):
                 holder = holders.get(index)
                 theirs = reports.get(holder.lane) if holder else None
@@ -126,16 +126,16 @@ class Backlog:
                     turns[index] = holder.turn + 1 if holder else 0
             if turns:
                 return turns
-            pause(self._board.tick)
+            pause(self._job_dir.tick)
         return {}
 
-    def _is_not_worth_a_wait(self, theirs: Report) -> bool:
+    def _is_not_worth_a_wait(self, theirs: LaneReport) -> bool:
         own = self._report
         is_slower = theirs.tokens * own.seconds * _LAGGARD_FACTOR < own.tokens * theirs.seconds
         return theirs.ended or (is_slower and theirs.seconds >= self._job.timeouts.takeover)
 
-    def _reports(self) -> dict[int, Report]:
-        return (self._board.reports() if self._job.lanes > 1 else {}) | {self._lane: self._report}
+    def _reports(self) -> dict[int, LaneReport]:
+        return (self._job_dir.reports() if self._job.lanes > 1 else {}) | {self._lane: self._report}
 
     def _generator(self, taken: _Taken) -> str:
         return self._job.shards[taken.shard].generator

@@ -10,8 +10,8 @@ from prefect_evals.dataset.readers import Fields
 from prefect_evals.dataset.sources import Source, find_files, read_records, source_of
 from prefect_evals.dataset.writers import TEXT_SUFFIXES, check_output, write_records
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.pipeline.stages import Run, answer_missing, planned
-from prefect_evals.planning.run_db import Ledger, open_ledger
+from prefect_evals.pipeline.stages import Run, generate_all_missing, planned
+from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.results.manifest import adapter_reports
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.spec import Spec
@@ -45,15 +45,15 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
     run = Run(spec, open_store(spec.store).location, fresh=fresh)
     with planned(run, route=lambda fields: _candidate(spec, fields, names.adapter)) as plan:
         plan.begin()
-        timing = answer_missing(run, plan)
-        with open_ledger(plan.ledger) as ledger:
-            counts = ledger.request_counts()
+        timing = generate_all_missing(run, plan)
+        with open_run_db(plan.run_db) as run_db:
+            counts = run_db.request_counts()
             tally = Tally({}, [])
-            for row in ledger.rows(name) if benchmark.tools else ():
+            for row in run_db.rows(name) if benchmark.tools else ():
                 tally.add(row, "", [], 0)
             added = {names.answer: "output"} | {extra: extra for extra in extras}
             columns += [*added, *([names.error] if counts["failed"] else [])]
-            write_records(output, _answered(ledger, name, added, names.error), columns)
+            write_records(output, _answered(run_db, name, added, names.error), columns)
         plan.finish(is_complete=not counts["failed"])
     return {"requests": counts, "health": tally.counts(), "timing": timing, "adapters": adapter_reports(plan)}
 
@@ -79,8 +79,8 @@ def _columns(
     return list(columns)
 
 
-def _answered(ledger: Ledger, benchmark: str, added: dict[str, str], error_field: str) -> Iterator[Fields]:
-    for _, group in itertools.groupby(ledger.rows(benchmark), key=lambda row: row["sample_id"]):
+def _answered(run_db: RunDB, benchmark: str, added: dict[str, str], error_field: str) -> Iterator[Fields]:
+    for _, group in itertools.groupby(run_db.rows(benchmark), key=lambda row: row["sample_id"]):
         repeats = [row | {"transcript": loads(row["transcript"])} if row["transcript"] else row for row in group]
         values = {field: [row[column] for row in repeats] for field, column in added.items()}
         errors = [{error_field: row["error"]} for row in repeats if row["error"]]

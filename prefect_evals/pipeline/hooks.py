@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from prefect_evals.errors import InputError
-from prefect_evals.execution.launchers import Sites
+from prefect_evals.execution.launchers import Launchers
 from prefect_evals.planning.plan import Plan
 from prefect_evals.results.publish import Summary
 from prefect_evals.spec import Spec
@@ -19,7 +19,7 @@ class Hooks:
     run_id: str | None = None
     """The orchestrator's name for the run, for its record."""
 
-    def open_sites(self, spec: Spec, store: str) -> AbstractContextManager[Sites]:
+    def open_launchers(self, spec: Spec, store: str) -> AbstractContextManager[Launchers]:
         """The places other than this host that the spec's candidates name."""
         for name, candidate in spec.candidates.items():
             if candidate.place:

@@ -7,9 +7,9 @@ from typing import Any, TypedDict
 
 from prefect_evals.planning.engine_cache import last_known
 from prefect_evals.planning.plan import Plan, make_plan, scratch_folder
-from prefect_evals.planning.run_db import Ledger, open_ledger
+from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.results.compare.gate_checks import rules_of
-from prefect_evals.results.compare.gate_warnings import doubts_about_gate
+from prefect_evals.results.compare.gate_warnings import gate_warnings
 from prefect_evals.results.rescore import start_rescoring
 from prefect_evals.results.text.scores import rows_of
 from prefect_evals.results.text.tables import as_plain_text
@@ -40,15 +40,20 @@ def preview(spec: Spec, store: str, limit: int | None, pools: Sequence[PoolStatu
     with scratch_folder() as scratch, time_limit(spec.scorer_timeout):
         plan = make_plan(spec, store, limit, scratch, describe=functools.partial(last_known, Store(store)))
         rules = rules_of(plan)
-        warnings = doubts_about_gate(plan, rules) if rules else []
+        warnings = gate_warnings(plan, rules) if rules else []
         if plan.has_second_pass:
             start_rescoring(plan, rules)
             plan.add_second_pass()
-        with open_ledger(plan.ledger) as ledger:
-            rows = [_pair(plan, ledger, benchmark, candidate) for benchmark, candidate in plan.pairs()]
+        with open_run_db(plan.run_db) as run_db:
+            rows = [_pair(plan, run_db, benchmark, candidate) for benchmark, candidate in plan.pairs()]
             complete = all(plan.tolerates(pair["benchmark"], pair["fail"], pair["expected"]) for pair in rows)
-            requests = _forecast(ledger.request_counts()) | {"fail": sum(pair["fail"] for pair in rows)}
-            more = {"judges": sorted(spec.judges), "drift": bool(plan.tracings), "warnings": warnings, "pools": pools}
+            requests = _forecast(run_db.request_counts()) | {"fail": sum(pair["fail"] for pair in rows)}
+            more = {
+                "judges": sorted(spec.judges),
+                "drift": bool(plan.drift_requests),
+                "warnings": warnings,
+                "pools": pools,
+            }
             forecast = {"name": spec.name, "can_complete": complete, "requests": requests, "rows": rows}
             return forecast | {key: value for key, value in more.items() if value}
 
@@ -57,13 +62,13 @@ def _forecast(counts: dict[str, int]) -> dict[str, int]:
     return {"generate": counts["missing"], "reuse": counts["reused"], "fail": counts["failed"]}
 
 
-def _pair(plan: Plan, ledger: Ledger, benchmark: str, candidate: str) -> dict[str, Any]:
+def _pair(plan: Plan, run_db: RunDB, benchmark: str, candidate: str) -> dict[str, Any]:
     expected, example, first_error = 0, None, None
-    for row in ledger.rows(benchmark, candidate):
+    for row in run_db.rows(benchmark, candidate):
         expected += 1
         first_error = first_error or row["error"]
         example = example or (None if row["error"] else row)
-    generator = plan.generators.get(candidate)
+    generator = plan.models.get(candidate)
     return {
         "benchmark": benchmark,
         "candidate": candidate,
@@ -71,7 +76,7 @@ def _pair(plan: Plan, ledger: Ledger, benchmark: str, candidate: str) -> dict[st
         "expected": expected,
         "available": plan.available[benchmark],
         "repeats": plan.settings(benchmark, candidate).get("repeats", 1),
-        **_forecast(ledger.request_counts(benchmark, candidate)),
+        **_forecast(run_db.request_counts(benchmark, candidate)),
         "first_error": first_error,
         **{key: example and example[key] for key in ("prompt", "target")},
         "choices": "\n".join(Expected(*json.loads(example["expected"] or "[]")).choices) or None if example else None,

@@ -6,9 +6,9 @@ import logging
 from typing import Any
 
 from prefect_evals.pipeline.hooks import Hooks
-from prefect_evals.pipeline.stages import Run, answer_missing, build_engines, planned, replanning_once
+from prefect_evals.pipeline.stages import Run, build_engines, generate_all_missing, planned, replanning_once
 from prefect_evals.results.compare.gate_checks import rules_of
-from prefect_evals.results.compare.gate_warnings import doubts_about_gate
+from prefect_evals.results.compare.gate_warnings import gate_warnings
 from prefect_evals.results.publish import Summary, publish
 from prefect_evals.results.rescore import start_rescoring
 from prefect_evals.spec import Spec
@@ -25,24 +25,24 @@ def run_evaluation(
     def stages(run: Run) -> Summary:
         with planned(run) as plan:
             rules = rules_of(plan)
-            for doubt in doubts_about_gate(plan, rules) if rules else ():
+            for doubt in gate_warnings(plan, rules) if rules else ():
                 logger.warning(doubt)
             plan.begin()
 
-            timing = answer_missing(run, plan)
+            timing = generate_all_missing(run, plan)
 
             # Judges and drift read the answers of the first pass, and judges a stored baseline's too.
             rescoring = start_rescoring(plan, rules)
             if plan.has_second_pass:
                 plan.add_second_pass()
-                timing += [lane | {"second_pass": True} for lane in answer_missing(run, plan)]
+                timing += [lane | {"second_pass": True} for lane in generate_all_missing(run, plan)]
 
             # Scores, the version, the gate, the report, the run's record and a promotion.
             publication = functools.partial(publish, plan, rules, rescoring, started, timing, run.hooks.run_id)
             return run.hooks.run_publication(plan, publication)
 
-    with hooks.open_sites(spec, store) as sites:
-        return replanning_once(stages, Run(spec, store, limit, fresh, hooks, sites))
+    with hooks.open_launchers(spec, store) as launchers:
+        return replanning_once(stages, Run(spec, store, limit, fresh, hooks, launchers))
 
 
 def run_build(spec: Spec, store: str, hooks: Hooks | None = None) -> Summary:
@@ -55,6 +55,8 @@ def run_build(spec: Spec, store: str, hooks: Hooks | None = None) -> Summary:
         with planned(run) as plan:
             return build_engines(run, plan)
 
-    with hooks.open_sites(spec, store) as sites:
-        builds = replanning_once(stages, Run(spec, store, None if needs_all_requests else 1, hooks=hooks, sites=sites))
+    with hooks.open_launchers(spec, store) as launchers:
+        builds = replanning_once(
+            stages, Run(spec, store, None if needs_all_requests else 1, hooks=hooks, launchers=launchers)
+        )
     return {"name": spec.name, "complete": not any(build["error"] for build in builds), "builds": builds}

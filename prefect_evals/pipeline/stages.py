@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from prefect_evals.errors import StaleDescription
 from prefect_evals.execution.generate import Timing, generate_missing, groups_with_work, start_progress
-from prefect_evals.execution.launchers import Sites
+from prefect_evals.execution.launchers import Launchers
 from prefect_evals.execution.remote_jobs import build_at, describe_at
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.planning.plan import Plan, Route, make_plan, scratch_folder
@@ -32,7 +32,7 @@ class Run:
     limit: int | None = None
     fresh: bool = False
     hooks: Hooks = field(default_factory=Hooks)
-    sites: Sites = field(default_factory=dict)
+    launchers: Launchers = field(default_factory=dict)
     trusts_descriptions: bool = True
     """Whether to take a pool's engine to be what the store remembers of it."""
 
@@ -50,7 +50,7 @@ def replanning_once(stages: Callable[[Run], T], run: Run) -> T:
 def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
     """Make the rows and requests, and find those that the store can answer. The plan lasts as long as the block."""
     may_recall = run.trusts_descriptions and not run.fresh
-    describe = functools.partial(describe_at, run.sites, run.store, may_recall=may_recall)
+    describe = functools.partial(describe_at, run.launchers, run.store, may_recall=may_recall)
     with scratch_folder() as scratch, leasing(Store(run.store)) as narrow_lease, time_limit(run.spec.scorer_timeout):
 
         def work() -> Plan:
@@ -65,15 +65,19 @@ def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
 
 def build_engines(run: Run, plan: Plan) -> list[dict[str, Any]]:
     """Build what each group of candidates loads."""
-    return _for_each_group(run, plan, "build", plan.groups(), lambda group: build_at(plan, group, run.sites))
+    return _for_each_group(run, plan, "build", plan.groups(), lambda group: build_at(plan, group, run.launchers))
 
 
-def answer_missing(run: Run, plan: Plan) -> Timing:
+def generate_all_missing(run: Run, plan: Plan) -> Timing:
     """Have lanes load each engine that has work, and generate what the store lacks."""
     progress = start_progress(plan, run.hooks.report_progress)
     run.hooks.report_progress(progress.percent, "Rows answered")
     by_group = _for_each_group(
-        run, plan, "generate", groups_with_work(plan), lambda group: generate_missing(plan, group, progress, run.sites)
+        run,
+        plan,
+        "generate",
+        groups_with_work(plan),
+        lambda group: generate_missing(plan, group, progress, run.launchers),
     )
     return [lane for lanes in by_group for lane in lanes]
 

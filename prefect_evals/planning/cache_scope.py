@@ -1,4 +1,4 @@
-"""A server with no `revision` may have other weights tomorrow, so its answers belong to one occasion.
+"""A server with no `revision` may have other weights tomorrow, so its answers belong to one cache scope.
 
 That is a run, together with those that soon resume it.
 """
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _RESUMABLE_FOR = datetime.timedelta(hours=12)
 
 
-class Occasion(NamedTuple):
+class CacheScope(NamedTuple):
     path: str
     name: str
     started: str
@@ -31,7 +31,7 @@ class Occasion(NamedTuple):
         store.remove(self.path)
 
 
-def find_occasion(store: Store, spec: Spec, limit: int | None, *, fresh: bool) -> Occasion | None:
+def find_cache_scope(store: Store, spec: Spec, limit: int | None, *, fresh: bool) -> CacheScope | None:
     if not any(each.is_served and not each.revision for each in spec.candidates.values()):
         return None
     # What shapes an engine's answers is in their keys, and the rest is what one would mend before resuming.
@@ -42,11 +42,11 @@ def find_occasion(store: Store, spec: Spec, limit: int | None, *, fresh: bool) -
     path = f"work/{digest(spec.model_dump(mode='json', exclude=mendable), limit)}/occasion.json"  # type: ignore[arg-type]
     now = datetime.datetime.now(datetime.UTC)
     with contextlib.suppress(FileNotFoundError):
-        unfinished = Occasion(path, **store.read_json(path))
+        unfinished = CacheScope(path, **store.read_json(path))
         if not fresh and now - datetime.datetime.fromisoformat(unfinished.started) < _RESUMABLE_FOR:
             logger.warning(
                 "Resuming the run that started at %s. If a server's model has changed since, use --fresh.",
                 unfinished.started,
             )
             return unfinished
-    return Occasion(path, uuid.uuid4().hex, now.isoformat(timespec="seconds"))
+    return CacheScope(path, uuid.uuid4().hex, now.isoformat(timespec="seconds"))

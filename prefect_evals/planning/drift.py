@@ -10,29 +10,29 @@ from prefect_evals.dataset.prompts.continuations import Continuations
 from prefect_evals.engines.tensorrt_llm.prebuilt import require_context_logits
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.planning.requests import scoring_request
-from prefect_evals.planning.resolve import Generator
-from prefect_evals.planning.run_db import Ledger, PlannedRow
+from prefect_evals.planning.resolve import ResolvedModel
+from prefect_evals.planning.run_db import PlannedRow, RunDB
 
 logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
 
 
-def tracing_name(benchmark: str) -> str:
+def drift_rows_name(benchmark: str) -> str:
     """The requests are rows of a benchmark that has this name, and is never published."""
     return json.dumps([benchmark, "drift"])
 
 
-def beside_reference(ledger: Ledger, benchmark: str, reference: str, candidate: str) -> Iterator[tuple[Row, Row]]:
+def beside_reference(run_db: RunDB, benchmark: str, reference: str, candidate: str) -> Iterator[tuple[Row, Row]]:
     """Each of the candidate's rows, after the reference's for that sample and, as far as it has them, that repeat."""
     sides = (
-        itertools.groupby(ledger.rows(benchmark, name), lambda row: row["position"]) for name in (reference, candidate)
+        itertools.groupby(run_db.rows(benchmark, name), lambda row: row["position"]) for name in (reference, candidate)
     )
     for (_, theirs), (_, own) in zip(*sides, strict=True):
         yield from zip(itertools.cycle(list(theirs)), own)
 
 
-def can_trace(candidate: str, generator: Generator) -> bool:
+def can_score_reference(candidate: str, generator: ResolvedModel) -> bool:
     try:
         generator.engine.require_likelihoods()
         require_context_logits(generator.model)
@@ -42,14 +42,16 @@ def can_trace(candidate: str, generator: Generator) -> bool:
     return True
 
 
-class Tracing:
-    def __init__(self, benchmark: str, reference: str, candidate: str, generator: Generator, *, is_chat: bool) -> None:
+class DriftRequests:
+    def __init__(
+        self, benchmark: str, reference: str, candidate: str, generator: ResolvedModel, *, is_chat: bool
+    ) -> None:
         self._names, self.candidate, self._generator = (benchmark, reference, candidate), candidate, generator
         window = max(1, (generator.model.context or 0) - generator.engine.options.unscorable_tokens)
         self._continuations = Continuations(generator.model, window, is_chat=is_chat, truncate=False)
 
-    def add_calls(self, ledger: Ledger) -> None:
-        for theirs, own in beside_reference(ledger, *self._names):
+    def add_calls(self, run_db: RunDB) -> None:
+        for theirs, own in beside_reference(run_db, *self._names):
             if not (theirs["output"] and own["prompt"]) or own["finish_reason"] == "scored" or own["error"]:
                 continue
             try:
@@ -58,6 +60,6 @@ class Tracing:
                 )
             except RowError:  # It does not fit, and the count of rows that were scored shows that.
                 continue
-            name = tracing_name(self._names[0])
-            ledger.add_row(name, self.candidate, own["position"], own["repeat"], PlannedRow(key=request.key))
-            ledger.add_request(self._generator.key, request)
+            name = drift_rows_name(self._names[0])
+            run_db.add_row(name, self.candidate, own["position"], own["repeat"], PlannedRow(key=request.key))
+            run_db.add_request(self._generator.key, request)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from prefect_evals.engines.registry import ENGINES, EngineOptions
-from prefect_evals.engines.select import Engine, choose_engine
+from prefect_evals.engines.select import EngineInfo, choose_engine
 from prefect_evals.models.lora.layers import Layers, layers_of
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import Store
@@ -22,7 +22,7 @@ _LIFETIME = datetime.timedelta(hours=12)
 
 
 class Description(NamedTuple):
-    engine: Engine
+    engine: EngineInfo
     layers: Layers | None
     """The model's, if its `config` was in the question."""
 
@@ -43,7 +43,7 @@ def answer_question(
     return as_answer(engine, layers)
 
 
-def as_answer(engine: Engine, layers: Layers | None = None) -> dict[str, Any]:
+def as_answer(engine: EngineInfo, layers: Layers | None = None) -> dict[str, Any]:
     described = {"identity": engine.identity, "recipe": engine.recipe, "facts": engine.facts}
     return {"options": engine.options.model_dump(), **described, "layers": layers}
 
@@ -82,7 +82,7 @@ def last_known(store: Store, candidate: Candidate, question: dict[str, Any]) -> 
         candidate.place,
     )
     return Description(
-        Engine(candidate.engine or EngineOptions(name="unknown"), {"place": candidate.place}, None), None
+        EngineInfo(candidate.engine or EngineOptions(name="unknown"), {"place": candidate.place}, None), None
     )
 
 
@@ -101,5 +101,5 @@ def _path(candidate: Candidate, question: dict[str, Any]) -> str:
 def _description(answer: dict[str, Any], *, is_remembered: bool) -> Description:
     options = ENGINES[answer["options"]["name"]].model_validate(answer["options"])
     facts = answer.get("facts", {})
-    engine = Engine(options, answer["identity"], answer["recipe"], is_remembered=is_remembered, facts=facts)
+    engine = EngineInfo(options, answer["identity"], answer["recipe"], is_remembered=is_remembered, facts=facts)
     return Description(engine, answer["layers"])

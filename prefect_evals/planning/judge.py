@@ -11,9 +11,9 @@ from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.dataset.readers import Fields
 from prefect_evals.dataset.sources import Record
 from prefect_evals.errors import InputError, RowError, suggest
-from prefect_evals.planning.cases import Seen, samples_of, verdicts_name
+from prefect_evals.planning.cases import AnsweredRow, judge_rows_name, samples_of
 from prefect_evals.planning.rows import Planned, RowPlanner
-from prefect_evals.planning.run_db import Ledger, PlannedRow
+from prefect_evals.planning.run_db import PlannedRow, RunDB
 from prefect_evals.scoring.base import Case, Expected
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.spec import Benchmark, Candidate, Spec
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 _FIELD = "judge's question"
 
 
-class Judging:
+class JudgeRequests:
     def __init__(self, spec: Spec, benchmark: str, judge: Judge, first: Record) -> None:
         if judge.candidate not in spec.candidates:
             raise InputError(f"the judge {judge.candidate!r} is a glob of adapters. Name one model")
@@ -49,34 +49,34 @@ class Judging:
         asking = Benchmark(data="-", prompt=f"{{{{ record[{_FIELD!r}] }}}}")
         self.planner = RowPlanner(asking, own.model_copy(update={"prompt": None, "generation": generation}), spec.seed)
 
-    def of(self, spec: Spec, candidate: str) -> "Judging":
+    def of(self, spec: Spec, candidate: str) -> "JudgeRequests":
         """The same judge on another candidate, which that spec has."""
         other = copy.copy(self)
         other._spec, other._judged = spec, [candidate]
         return other
 
-    def add_calls(self, ledger: Ledger, generator: str) -> None:
+    def add_calls(self, run_db: RunDB, generator: str) -> None:
         for candidate in self._judged:
-            for seen, rival in self._answered(ledger, candidate):
+            for seen, rival in self._answered(run_db, candidate):
                 for order, (row, request) in enumerate(self._calls(seen, rival)):
-                    name = verdicts_name(self.benchmark, candidate, self.judge, order)
-                    ledger.add_row(name, self.judge.candidate, seen.case.position, seen.row["repeat"], row)
+                    name = judge_rows_name(self.benchmark, candidate, self.judge, order)
+                    run_db.add_row(name, self.judge.candidate, seen.case.position, seen.row["repeat"], row)
                     if request:
-                        ledger.add_request(generator, request)
+                        run_db.add_request(generator, request)
 
-    def _answered(self, ledger: Ledger, candidate: str) -> Iterator[tuple[Seen, str | None]]:
+    def _answered(self, run_db: RunDB, candidate: str) -> Iterator[tuple[AnsweredRow, str | None]]:
         """Each row that has an answer, with the answer that it is compared with."""
-        samples = samples_of(self._spec, ledger, self.benchmark, candidate)
+        samples = samples_of(self._spec, run_db, self.benchmark, candidate)
         if not self.judge.against:
             yield from ((seen, None) for sample in samples for seen in sample if seen.case.answer.strip())
             return
-        rivals = samples_of(self._spec, ledger, self.benchmark, self.judge.against)
+        rivals = samples_of(self._spec, run_db, self.benchmark, self.judge.against)
         for own, theirs in zip(samples, rivals, strict=True):
             for seen, rival in zip(own, itertools.cycle(theirs)):
                 if seen.case.answer.strip() and rival.row["output"] is not None:
                     yield seen, rival.case.answer
 
-    def _calls(self, seen: Seen, rival: str | None) -> Planned:
+    def _calls(self, seen: AnsweredRow, rival: str | None) -> Planned:
         try:
             questions = self.judge.questions(seen.case, *self._asked(seen), rival)
         except RowError as error:
@@ -84,7 +84,7 @@ class Judging:
         records = (Record("its question", seen.case.fields | {_FIELD: question}) for question in questions)
         return [self.planner.plan(Sample(seen.row["sample_id"], record, []))[0] for record in records]
 
-    def _asked(self, seen: Seen) -> tuple[str, str]:
+    def _asked(self, seen: AnsweredRow) -> tuple[str, str]:
         if self._spec.benchmarks[self.benchmark].lm_eval_task:
             return "", self._worded(seen.case.fields)[1] or str(seen.row["prompt"] or "")
         return self._worded(seen.case.fields)

@@ -4,12 +4,12 @@ from prefect_evals.dataset.prompts.continuations import Scorable
 from prefect_evals.dataset.prompts.renderer import Encoded
 from prefect_evals.engines.worker.loglikelihood import common_length
 from prefect_evals.engines.worker.protocol import Request
-from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.sampling_params import Settings
 from prefect_evals.utils.json_text import digest
 
 
-def make_request(generator: Generator, prompt: Encoded, fields: Settings, draw: tuple[int | str, ...]) -> Request:
+def make_request(generator: ResolvedModel, prompt: Encoded, fields: Settings, draw: tuple[int | str, ...]) -> Request:
     """`draw` is the run's seed, the sample's id, the repeat and any step. `fields` holds only the settings that act."""
     fields = fields | {"max_tokens": prompt.max_tokens}
     if prompt.messages:
@@ -21,7 +21,7 @@ def make_request(generator: Generator, prompt: Encoded, fields: Settings, draw: 
     return Request(digest(generator.key, prompt.token_ids, fields), prompt.token_ids, **fields)
 
 
-def scoring_request(generator: Generator, texts: list[Scorable]) -> Request:
+def scoring_request(generator: ResolvedModel, texts: list[Scorable]) -> Request:
     """One for all of a sample's texts, so that what they share reaches one engine together."""
     first = texts[0].ids
     shared = min(min(common_length(first, text.ids), len(text.ids) - text.scored) for text in texts)

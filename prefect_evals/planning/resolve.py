@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from prefect_evals.engines.select import Engine, choose_engine
+from prefect_evals.engines.select import EngineInfo, choose_engine
 from prefect_evals.engines.tensorrt_llm.adapter_checks import for_tensorrt, layers_by_convention
 from prefect_evals.engines.tensorrt_llm.prebuilt import engine_for, require_fit
 from prefect_evals.engines.worker.lora import module_of
-from prefect_evals.engines.worker.protocol import Extent
+from prefect_evals.engines.worker.protocol import WorkloadSize
 from prefect_evals.errors import InputError, within
 from prefect_evals.models.download import fetch
 from prefect_evals.models.files import WEIGHT_FILES, read_json
-from prefect_evals.models.lora.adapter import Adapter, Files, check_adapter, fetch_adapter
+from prefect_evals.models.lora.adapter import Adapter, AdapterFiles, check_adapter, fetch_adapter
 from prefect_evals.models.lora.layers import layers_of
 from prefect_evals.models.model import Model, resolve_model, served_model
 from prefect_evals.planning.engine_cache import Describe, Description, question_for_a_server, recall_at_any_age
@@ -29,17 +29,17 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Generator:
+class ResolvedModel:
     """A model on an engine, perhaps with an adapter. Candidates that differ only in prompts or settings share one."""
 
     model: Model
-    engine: Engine
+    engine: EngineInfo
     adapter: Adapter | None = None
-    occasion: str | None = None
+    cache_scope: str | None = None
     """Keeps the answers of a server with no `revision` apart from those of other runs."""
 
-    def on(self, occasion: str | None) -> "Generator":
-        return replace(self, occasion=occasion) if self.model.is_unversioned else self
+    def on(self, cache_scope: str | None) -> "ResolvedModel":
+        return replace(self, cache_scope=cache_scope) if self.model.is_unversioned else self
 
     @property
     def merged_adapter(self) -> Adapter | None:
@@ -58,18 +58,18 @@ class Generator:
 
     @functools.cached_property
     def key(self) -> str:
-        return digest(self.identity, self.occasion) if self.occasion else digest(self.identity)
+        return digest(self.identity, self.cache_scope) if self.cache_scope else digest(self.identity)
 
 
-def with_adapters(extent: Extent, generators: Iterable[Generator]) -> Extent:
+def with_adapters(workload: WorkloadSize, generators: Iterable[ResolvedModel]) -> WorkloadSize:
     adapters = [each.adapter for each in generators if each.adapter and not each.adapter.merge]
     modules = {module_of(layer) for adapter in adapters for layer in (*(adapter.pairs or ()), *adapter.blanks)}
-    return extent._replace(rank=max((each.rank for each in adapters), default=0), modules=tuple(sorted(modules)))
+    return workload._replace(rank=max((each.rank for each in adapters), default=0), modules=tuple(sorted(modules)))
 
 
-def resolve_generators(
+def resolve_models(
     candidates: Mapping[str, Candidate], describe: Describe | None = None, store: Store | None = None
-) -> dict[str, Generator]:
+) -> dict[str, ResolvedModel]:
     """Without `describe`, each runs on this host. `store` may remember a server that is down."""
     resolver = Resolver(describe, {each.model for each in candidates.values() if each.adapter}, store)
     generators = {}
@@ -80,7 +80,7 @@ def resolve_generators(
     return generators
 
 
-def pinned(candidate: Candidate, generator: Generator) -> Candidate:
+def pinned(candidate: Candidate, generator: ResolvedModel) -> Candidate:
     """What another host needs to find the same generator, even if a branch moves meanwhile."""
     commit = generator.adapter and generator.adapter.files.commit
     return Candidate(
@@ -104,7 +104,7 @@ class Resolver:
         self._descriptions: dict[str, Description] = {}
         self._warn = functools.cache(logger.warning)
 
-    def generator(self, candidate: Candidate) -> Generator:
+    def generator(self, candidate: Candidate) -> ResolvedModel:
         assert candidate.model
         place = f"adapter {redact(candidate.adapter.path)}" if candidate.adapter else ""
         with within(place):
@@ -114,14 +114,14 @@ class Resolver:
             room = f"this host has accelerators for {len(engine.slots)}"
             raise InputError(f"`lanes` is {candidate.lanes}, but {room}. Lower it, or name a `pool`")
         if not files:
-            return Generator(model, engine)
+            return ResolvedModel(model, engine)
         with within(place):
             if candidate.merge and (model.is_openvino_export or model.is_tensorrt_engine or model.is_quantised):
                 raise InputError("it cannot be merged into exported or quantised weights. Name the original model")
             if not model.folder or model.is_tensorrt_engine:
                 layers = layers_by_convention(model.config)
             elif self._describe and candidate.place and not layers:  # A forecast, for a pool that was never asked.
-                return Generator(model, engine, Adapter(files, files.digest(), candidate.merge, 0, None))
+                return ResolvedModel(model, engine, Adapter(files, files.digest(), candidate.merge, 0, None))
             else:
                 layers = layers or layers_of(model.folder, engine)
             adapter = check_adapter(files, layers, merge=candidate.merge)
@@ -130,7 +130,7 @@ class Resolver:
             if not adapter.merge and adapter.rank > (limit := engine.options.highest_rank):
                 raise InputError(f"its rank of {adapter.rank} is above the engine's {limit}. Set `merge: true`")
         self._compare_names(files, str(candidate.tokenizer if candidate.is_served else candidate.model))
-        return Generator(model, engine, adapter)
+        return ResolvedModel(model, engine, adapter)
 
     def _model_and_engine(self, candidate: Candidate, adapter: Path | None) -> tuple[Model, Description]:
         assert candidate.model
@@ -179,7 +179,7 @@ class Resolver:
             )
         return self._descriptions[asked]
 
-    def _compare_names(self, files: Files, model: str) -> None:
+    def _compare_names(self, files: AdapterFiles, model: str) -> None:
         trained_on = str(files.config.get("base_model_name_or_path") or model)
         if len({posixpath.basename(redact(name).rstrip("/")).lower() for name in (trained_on, model)}) > 1:
             self._warn(redact(f"An adapter was trained on {trained_on}, and is applied to {model}. Its shapes fit."))

@@ -7,7 +7,7 @@ from typing import Any
 
 from prefect_evals.dataset.prompts.continuations import Continuations
 from prefect_evals.dataset.prompts.messages import Conversation
-from prefect_evals.dataset.prompts.renderer import Pair, Prompter
+from prefect_evals.dataset.prompts.renderer import ContextAndContinuation, PromptRenderer
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.dataset.readers import Fields
@@ -16,10 +16,10 @@ from prefect_evals.engines.tensorrt_llm.prebuilt import require_context_logits
 from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.errors import InputError, RowError, within
 from prefect_evals.planning.requests import make_request, scoring_request
-from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.run_db import PlannedRow
 from prefect_evals.planning.sampling_params import reasoning_fields, request_fields, resolve_settings, with_held_stops
-from prefect_evals.scoring.base import Expected, Kind
+from prefect_evals.scoring.base import BenchmarkKind, Expected
 from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.utils.json_text import as_text, storable
 from prefect_evals.utils.templates import field_hint
@@ -30,7 +30,9 @@ Planned = list[tuple[PlannedRow, Request | None]]
 class RowPlanner:
     """Works without a model until `bind` gives it one, so that a wrong template is found before any download."""
 
-    def __init__(self, benchmark: Benchmark, candidate: Candidate, seed: int, kind: Kind | None = None) -> None:
+    def __init__(
+        self, benchmark: Benchmark, candidate: Candidate, seed: int, kind: BenchmarkKind | None = None
+    ) -> None:
         self._benchmark = benchmark
         self._candidate = candidate
         self._seed = seed
@@ -43,12 +45,12 @@ class RowPlanner:
             {} if candidate.column or self._kind != "generation" else resolve_settings(benchmark, candidate)
         )
         self._fields: dict[str, Any] = {}
-        self._generator: Generator | None = None
+        self._generator: ResolvedModel | None = None
         for scorer in benchmark.all_scorers:
             with within(f"scorer {scorer.name!r}"):
                 scorer.prepare(self._settings.get("repeats", 1))
 
-    def bind(self, generator: Generator) -> dict[str, Any]:
+    def bind(self, generator: ResolvedModel) -> dict[str, Any]:
         """Return what was resolved, for the manifest."""
         self._generator, model = generator, generator.model
         if self._kind != "generation":
@@ -58,15 +60,15 @@ class RowPlanner:
             raise InputError(
                 f"`max_tokens` of {max_tokens} leaves no prompt in a context of {model.context}. Lower it."
             )
-        self._prompter = Prompter(self._benchmark, self._candidate, model)
+        self._renderer = PromptRenderer(self._benchmark, self._candidate, model)
         if self._kind == "generation":
             self._fields = request_fields(self._settings, generator)
             self._fields |= reasoning_fields(self._candidate.reasoning, generator)
         else:
             window = max(1, (model.context or 0) - generator.engine.options.unscorable_tokens)
-            manner = {"is_chat": bool(self._prompter.apply_chat), "truncate": bool(self._benchmark.truncate)}
+            manner = {"is_chat": bool(self._renderer.apply_chat), "truncate": bool(self._benchmark.truncate)}
             self._continuations = Continuations(model, window, **manner)
-        return {"generation": self._settings, "chat_template": self._prompter.chat_template}
+        return {"generation": self._settings, "chat_template": self._renderer.chat_template}
 
     def refuse_if_none_works(self, records: Iterable[Record]) -> None:
         """A fault that every record has is the spec's, not a row's."""
@@ -97,15 +99,15 @@ class RowPlanner:
         except RowError as error:
             return [(row._replace(error=f"{sample.record.place}: {error}"), None)] * self._settings.get("repeats", 1)
 
-    def _to_generate(self, row: PlannedRow, sample: Sample, generator: Generator) -> Planned:
-        encoded = self._prompter.encode(row.prompt or "", self._settings["max_tokens"])
+    def _to_generate(self, row: PlannedRow, sample: Sample, generator: ResolvedModel) -> Planned:
+        encoded = self._renderer.encode(row.prompt or "", self._settings["max_tokens"])
         row = row._replace(prompt_tokens=len(encoded.token_ids) or None, truncated=encoded.truncated)
         fields = with_held_stops(self._fields, self._candidate.reasoning, row.prompt)
         repeats = range(self._settings.get("repeats", 1))
         requests = [make_request(generator, encoded, fields, (self._seed, sample.id, each)) for each in repeats]
         return [(row._replace(key=request.key), request) for request in requests]
 
-    def _to_score(self, row: PlannedRow, pairs: list[Pair], generator: Generator) -> Planned:
+    def _to_score(self, row: PlannedRow, pairs: list[ContextAndContinuation], generator: ResolvedModel) -> Planned:
         texts = [*map(self._continuations.of_pair, pairs)] or self._continuations.of_document(row.prompt or "")
         request, truncated = scoring_request(generator, texts), any(text.truncated for text in texts)
         tokens = len(texts[0].ids) - texts[0].scored
@@ -126,10 +128,10 @@ class RowPlanner:
         return self._expectations.of(sample.record.fields)
 
     def _prompt(self, sample: Sample) -> str:
-        return self._prompter.render(sample)
+        return self._renderer.render(sample)
 
-    def _pairs(self, sample: Sample, expected: Expected) -> list[Pair]:
-        return self._prompter.pairs(sample, expected)
+    def _pairs(self, sample: Sample, expected: Expected) -> list[ContextAndContinuation]:
+        return self._renderer.pairs(sample, expected)
 
     def _check_targets(self, expected: Expected) -> None:
         for scorer in self._benchmark.all_scorers:

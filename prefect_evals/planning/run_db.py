@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from prefect_evals.dataset.prompts.clusters import Asked
 from prefect_evals.dataset.sources import Record
-from prefect_evals.engines.worker.protocol import Answer, Extent, Request
+from prefect_evals.engines.worker.protocol import Completion, Request, WorkloadSize
 from prefect_evals.utils.json_text import dumps, loads, storable
 
 _TABLES = """
@@ -64,7 +64,7 @@ class PlannedRow(NamedTuple):
 
 
 class PackedRequest(NamedTuple):
-    """A request as the ledger and the shards hold it."""
+    """A request as the run database and the shards hold it."""
 
     key: str
     tokens: bytes
@@ -79,7 +79,7 @@ class PackedRequest(NamedTuple):
         return Request(self.key, list(token_ids), **json.loads(self.settings))
 
 
-class Ledger:
+class RunDB:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self._write, self._sql_many = connection.execute, connection.executemany
@@ -150,19 +150,19 @@ class Ledger:
         select = "SELECT 1 FROM json_each(?) AS stored CROSS JOIN requests ON requests.key = stored.value LIMIT 1"
         return self._sql(select, (json.dumps(keys),)).fetchone() is not None
 
-    def add_answers(self, answers: list[Answer], *, fresh: bool) -> None:
+    def add_completions(self, completions: list[Completion], *, fresh: bool) -> None:
         """Of several answers to one request, the first stays."""
         added = self._sql_many(
             "INSERT OR IGNORE INTO outcomes SELECT key, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?, ? FROM requests WHERE key = ?",
             (
                 (fresh, a.text, a.finish_reason, a.stop, a.counted_prompt, a.output_tokens, *_details(a), a.key)
-                for a in answers
+                for a in completions
             ),
         )
-        if added.rowcount < len(answers):
+        if added.rowcount < len(completions):
             self._sql_many(
                 "INSERT OR IGNORE INTO disputed SELECT key FROM outcomes WHERE key = ? AND output != ?",
-                ((answer.key, answer.text) for answer in answers),
+                ((completion.key, completion.text) for completion in completions),
             )
 
     def count_disputed(self) -> int:
@@ -173,9 +173,9 @@ class Ledger:
         """The generator and the key of each."""
         return self._sql("SELECT generator, key FROM requests JOIN outcomes USING (key) WHERE error IS NULL")
 
-    def mark_stored(self, answers: Iterable[Answer]) -> None:
+    def mark_stored(self, completions: Iterable[Completion]) -> None:
         """For a fresh run, which generates these again but must not give the store a second answer."""
-        self._sql_many("INSERT OR IGNORE INTO stored VALUES (?)", ((answer.key,) for answer in answers))
+        self._sql_many("INSERT OR IGNORE INTO stored VALUES (?)", ((completion.key,) for completion in completions))
 
     def has_read(self, batch: str) -> bool:
         return self._sql("SELECT 1 FROM batches_read WHERE uri = ?", (storable(batch),)).fetchone() is not None
@@ -193,7 +193,7 @@ class Ledger:
         """For new requests, whose answers may lie in batches that were passed over."""
         self._sql("DELETE FROM batches_read")
 
-    def extent(self, generators: list[str]) -> Extent:
+    def workload(self, generators: list[str]) -> WorkloadSize:
         """Over all their requests, answered or not."""
         select = """SELECT max(prompt), max(new), max(prompt + new), count(schema), max(beams), count(logprobs),
                            count(scored), count(*) - count(scored), max(reach) FROM (
@@ -208,8 +208,8 @@ class Ledger:
         prompt, new, total, schemas, beams, logprobs, scored, generated, reach = found
         # A conversation may grow to the whole context.
         prompt, total = (max(each or 0, reach or 0) for each in (prompt, total))
-        extent = Extent(prompt, new or 0, total, schemas > 0, beams or 1, logprobs > 0)
-        return extent._replace(scores=scored > 0, generates=generated > 0 or not scored)
+        workload = WorkloadSize(prompt, new or 0, total, schemas > 0, beams or 1, logprobs > 0)
+        return workload._replace(scores=scored > 0, generates=generated > 0 or not scored)
 
     def add_failures(self, errors: Mapping[str, str]) -> None:
         self._sql_many("INSERT OR IGNORE INTO outcomes (key, error) VALUES (?, ?)", errors.items())
@@ -289,25 +289,25 @@ class Ledger:
             yield row | {"truncated": bool(row["truncated"]), "token_ids": token_ids, "logprobs": logprobs}
 
 
-def _details(answer: Answer) -> tuple[str | bool | None, ...]:
+def _details(completion: Completion) -> tuple[str | bool | None, ...]:
     return (
-        None if answer.logprobs is None else json.dumps([answer.token_ids, answer.logprobs]),
+        None if completion.logprobs is None else json.dumps([completion.token_ids, completion.logprobs]),
         None
-        if answer.loglikelihoods is None
-        else json.dumps([answer.loglikelihoods, answer.greedy, answer.top_tokens]),
-        answer.transcript,
-        answer.only_reasoned,
+        if completion.loglikelihoods is None
+        else json.dumps([completion.loglikelihoods, completion.greedy, completion.top_tokens]),
+        completion.transcript,
+        completion.only_reasoned,
     )
 
 
 @contextmanager
-def open_ledger(path: Path) -> Iterator[Ledger]:
+def open_run_db(path: Path) -> Iterator[RunDB]:
     """One thread at a time."""
     try:
         with FileLock(path.with_suffix(".lock")), closing(sqlite3.connect(path)) as connection:
             connection.executescript(_TABLES)
-            with closing(Ledger(connection)) as ledger:
-                yield ledger
+            with closing(RunDB(connection)) as run_db:
+                yield run_db
             connection.commit()
     except sqlite3.OperationalError as error:
         if error.sqlite_errorcode != sqlite3.SQLITE_FULL:

@@ -7,7 +7,7 @@ from typing import Any
 from prefect_evals.dataset.prompts.renderer import DEFAULT_MAX_TOKENS
 from prefect_evals.engines.tensorrt_llm.prebuilt import refuse_wider_beams
 from prefect_evals.errors import InputError
-from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.text_servers import refuse_what_text_loses
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.spec import Benchmark, Candidate
@@ -55,7 +55,7 @@ def resolve_settings(benchmark: Benchmark, candidate: Candidate) -> Settings:
     }
 
 
-def request_fields(settings: Settings, generator: Generator) -> Settings:
+def request_fields(settings: Settings, generator: ResolvedModel) -> Settings:
     """The settings that act, as a `Request` holds them, for this model on this engine."""
     fields, model = _active(settings), generator.model
     generator.engine.refuse_what_it_lacks(fields)
@@ -81,7 +81,7 @@ def request_fields(settings: Settings, generator: Generator) -> Settings:
     return fields
 
 
-def reasoning_fields(reasoning: Reasoning | None, generator: Generator) -> Settings:
+def reasoning_fields(reasoning: Reasoning | None, generator: ResolvedModel) -> Settings:
     """Marks that are special tokens would be taken out of the text, and the reasoning then scored as the answer."""
     tokenizer = generator.model.tokenizer
     if not (reasoning and tokenizer):

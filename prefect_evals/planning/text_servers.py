@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from prefect_evals.errors import InputError
-from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.resolve import ResolvedModel
 
 _WAY_OUT = "or use a model or an API that gives token ids"
 
 
-def refuse_what_text_loses(settings: Mapping[str, Any], generator: Generator) -> None:
+def refuse_what_text_loses(settings: Mapping[str, Any], generator: ResolvedModel) -> None:
     facts, model = generator.engine.facts, generator.model
     if not facts.get("gives_text") or not (tokenizer := model.tokenizer):
         return

@@ -5,7 +5,7 @@ from typing import Any
 
 from prefect_evals.execution.build import build_keys
 from prefect_evals.planning.plan import Plan
-from prefect_evals.results.score import Marking
+from prefect_evals.results.score import CandidateScorer
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.scoring.labels import MacroF1
 from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
@@ -29,30 +29,30 @@ def adapter_reports(plan: Plan) -> list[dict[str, Any]]:
     return [
         {"candidate": name, "digest": adapter.digest, "commit": adapter.files.commit, "merged": adapter.merge}
         | {"probe": stored_probe(store, generator.key)}
-        for name, generator in plan.generators.items()
+        for name, generator in plan.models.items()
         if (adapter := generator.adapter)
     ]
 
 
 def keys_used(plan: Plan) -> dict[str, list[str]]:
-    generators = {generator.key for generator in plan.generators.values()}
-    builds = {key for name, *_ in plan.groups() for key in build_keys(plan.generators[name], plan.extent(name))}
+    generators = {generator.key for generator in plan.models.values()}
+    builds = {key for name, *_ in plan.groups() for key in build_keys(plan.models[name], plan.workload(name))}
     steps = {steps_key(key) for key in generators if plan.setups}
     return {"generators": sorted(generators | steps), "builds": sorted(builds)}
 
 
-def manifest_of(plan: Plan, markings: list[Marking], rows_digest: str) -> Manifest:
+def manifest_of(plan: Plan, candidate_scorers: list[CandidateScorer], rows_digest: str) -> Manifest:
     resolved = _resolved(plan)
-    counts = [each.tally.counts() for each in markings]
+    counts = [each.tally.counts() for each in candidate_scorers]
     return {
         "format": FORMAT,
         "name": plan.spec.name,
         "version": digest(resolved, rows_digest)[:12],
         # Judged for each candidate on each benchmark, so that many good rows cannot hide one that mostly failed.
         "complete": all(plan.tolerates(each["benchmark"], each["failed"], each["expected"]) for each in counts),
-        "metrics": [metric for each in markings for metric in each.tally.metrics()],
-        "groups": [metric for each in markings for metric in each.groups()],
-        "drift": [each.drift.entry() for each in markings if each.drift],
+        "metrics": [metric for each in candidate_scorers for metric in each.tally.metrics()],
+        "groups": [metric for each in candidate_scorers for metric in each.groups()],
+        "drift": [each.drift.entry() for each in candidate_scorers if each.drift],
         "rows": counts,
         "adapters": adapter_reports(plan),
         "resolved": resolved,
@@ -63,7 +63,7 @@ def manifest_of(plan: Plan, markings: list[Marking], rows_digest: str) -> Manife
             if (sources := {scorer.metric_name: scorer.source for scorer in scorers if scorer.source})
         },
         "spec": without_secrets(plan.spec.model_dump(mode="json", exclude_none=True)),
-        "commits": {name: generator.model.commit for name, generator in plan.generators.items()},
+        "commits": {name: generator.model.commit for name, generator in plan.models.items()},
         "prefect_evals": installed_version("prefect-evals"),
     }
 
@@ -75,7 +75,7 @@ def _resolved(plan: Plan) -> dict[str, Any]:
         name: candidate.model_dump(mode="json", exclude=_CANDIDATE_CIRCUMSTANCES, exclude_defaults=True)
         for name, candidate in spec.candidates.items()
     }
-    for name, generator in plan.generators.items():
+    for name, generator in plan.models.items():
         candidates[name] |= generator.identity
         candidates[name] |= {"context": generator.model.context, "date": spec.candidates[name].date.isoformat()}
     benchmarks = {

@@ -2,7 +2,7 @@
 
 import logging
 
-from prefect_evals.results.compare.gate_checks import Rules
+from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.store.aliases import aliases_of, move_alias
 from prefect_evals.store.runs import RunRecord
 from prefect_evals.store.store import Store
@@ -10,7 +10,7 @@ from prefect_evals.store.store import Store
 logger = logging.getLogger(__name__)
 
 
-def promote_if_passed(store: Store, rules: Rules, record: RunRecord, record_path: str) -> None:
+def promote_if_passed(store: Store, rules: GateRules, record: RunRecord, record_path: str) -> None:
     """The record's `gate` then says what came of it."""
     gate, alias = record["gate"], rules.gate.promote
     if not alias or gate["verdict"] != "pass" or record["limit"] is not None:

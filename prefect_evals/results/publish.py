@@ -8,15 +8,15 @@ from typing import Any
 
 from prefect_evals.execution.timing import PHASES
 from prefect_evals.planning.plan import Plan
-from prefect_evals.planning.run_db import open_ledger
+from prefect_evals.planning.run_db import open_run_db
 from prefect_evals.results.compare.gate import apply_gate
-from prefect_evals.results.compare.gate_checks import Rules
+from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.results.compare.reader import open_reader
 from prefect_evals.results.manifest import manifest_of
 from prefect_evals.results.promote_on_pass import promote_if_passed
 from prefect_evals.results.report.stored import store_report
 from prefect_evals.results.rescore import Rescoring
-from prefect_evals.results.score import Marking, Row
+from prefect_evals.results.score import CandidateScorer, Row
 from prefect_evals.results.text.scores import dataset_card
 from prefect_evals.store.runs import record_run
 from prefect_evals.store.store import Store
@@ -35,7 +35,7 @@ Summary = dict[str, Any]
 
 def publish(
     plan: Plan,
-    rules: Rules | None,
+    rules: GateRules | None,
     rescoring: Rescoring | None,
     started: datetime.datetime,
     timing: list[dict[str, Any]],
@@ -52,7 +52,7 @@ def publish(
             "started": started.isoformat(timespec="microseconds"),
             "host": socket.gethostname(),
             "flow_run_id": flow_run_id,
-            "generators": {name: generator.key for name, generator in plan.generators.items()},
+            "generators": {name: generator.key for name, generator in plan.models.items()},
             **{key: manifest[key] for key in ("spec", "commits")},
         }
         try:
@@ -71,7 +71,7 @@ def publish(
 
 
 def _publish_version(store: Store, plan: Plan) -> tuple[Manifest, Summary]:
-    markings = [Marking(plan, *pair) for pair in plan.pairs()]
+    candidate_scorers = [CandidateScorer(plan, *pair) for pair in plan.pairs()]
     metrics = dict.fromkeys(scorer.metric_name for scorers in plan.scorers.values() for scorer in scorers)
     rows_hash = hashlib.sha256()
 
@@ -82,12 +82,12 @@ def _publish_version(store: Store, plan: Plan) -> tuple[Manifest, Summary]:
         )
         return row
 
-    with open_ledger(plan.ledger) as ledger:
-        rows = (hashed(row) for marking in markings for row in marking.rows(ledger))
-        row_files = write_row_files(rows, row_schema(list(metrics)), plan.ledger.parent)
-        request_file = write_request_file(ledger.answered_requests(), plan.ledger.parent)
-        counts, disputed = ledger.request_counts(), ledger.count_disputed()
-    manifest = manifest_of(plan, markings, rows_hash.hexdigest())
+    with open_run_db(plan.run_db) as run_db:
+        rows = (hashed(row) for candidate_scorer in candidate_scorers for row in candidate_scorer.rows(run_db))
+        row_files = write_row_files(rows, row_schema(list(metrics)), plan.run_db.parent)
+        request_file = write_request_file(run_db.answered_requests(), plan.run_db.parent)
+        counts, disputed = run_db.request_counts(), run_db.count_disputed()
+    manifest = manifest_of(plan, candidate_scorers, rows_hash.hexdigest())
     is_new = store_version(store, manifest, dataset_card(manifest), row_files, request_file)
     manifest = read_manifest(store, manifest["name"], manifest["version"]) | manifest
     # A scorer can fail a row too.

@@ -1,6 +1,6 @@
 """Score a stored baseline's outputs again, by this run's scorers, judges and targets.
 
-Its rows join the ledger as a candidate that is never published, so that the same code scores both sides.
+Its rows join the run database as a candidate that is never published, so that the same code scores both sides.
 """
 
 import json
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from prefect_evals.errors import InputError
 from prefect_evals.planning.plan import Plan
-from prefect_evals.planning.run_db import Ledger, PlannedRow, open_ledger
+from prefect_evals.planning.run_db import PlannedRow, RunDB, open_run_db
 from prefect_evals.results.compare.gate import Rescored
-from prefect_evals.results.compare.gate_checks import Rules
-from prefect_evals.results.compare.reader import Reader, open_reader
+from prefect_evals.results.compare.gate_checks import GateRules
+from prefect_evals.results.compare.reader import VersionReader, open_reader
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.score import SCORER_FAILED, Marking, Row
+from prefect_evals.results.score import SCORER_FAILED, CandidateScorer, Row
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import Store
@@ -57,34 +57,40 @@ class Rescoring:
     baseline: Side
     hindrances: dict[tuple[str, str], str]
 
-    def finish(self, reader: Reader, manifest: Manifest) -> Rescored:
+    def finish(self, reader: VersionReader, manifest: Manifest) -> Rescored:
         """Call it once the judges have answered."""
-        markings = {benchmark: Marking(self.plan, benchmark, name) for benchmark, name in self.plan.pairs()}
-        scorers = [(benchmark, scorer) for benchmark in markings for scorer in self.plan.scorers[benchmark]]
+        candidate_scorers = {
+            benchmark: CandidateScorer(self.plan, benchmark, name) for benchmark, name in self.plan.pairs()
+        }
+        scorers = [(benchmark, scorer) for benchmark in candidate_scorers for scorer in self.plan.scorers[benchmark]]
         faults: dict[str, str] = {}
 
-        def rows(ledger: Ledger) -> Iterator[Row]:
-            for row in (row for marking in markings.values() for row in marking.rows(ledger)):
+        def rows(run_db: RunDB) -> Iterator[Row]:
+            for row in (
+                row for candidate_scorer in candidate_scorers.values() for row in candidate_scorer.rows(run_db)
+            ):
                 if (row["error"] or "").startswith(SCORER_FAILED):
                     faults.setdefault(row["benchmark"], row["error"])
                 yield row
 
-        (folder := self.plan.ledger.with_name("baseline")).mkdir()
+        (folder := self.plan.run_db.with_name("baseline")).mkdir()
         schema = row_schema(list(dict.fromkeys(scorer.metric_name for _, scorer in scorers)))
-        with open_ledger(self.plan.ledger) as ledger:
-            files = write_row_files(rows(ledger), schema, folder)
+        with open_run_db(self.plan.run_db) as run_db:
+            files = write_row_files(rows(run_db), schema, folder)
         results = {
             "version": "baseline",
-            "rows": [marking.tally.counts() for marking in markings.values()],
-            "metrics": [metric for marking in markings.values() for metric in marking.tally.metrics()],
+            "rows": [candidate_scorer.tally.counts() for candidate_scorer in candidate_scorers.values()],
+            "metrics": [
+                metric for candidate_scorer in candidate_scorers.values() for metric in candidate_scorer.tally.metrics()
+            ],
         }
         reader.adopt(side := Side(manifest | results, str(self.baseline)), files)
         by_record = {(benchmark, scorer.metric_name) for benchmark, scorer in scorers if scorer.reads_record}
         return Rescored(side, self.hindrances, faults, by_record)
 
 
-def start_rescoring(plan: Plan, rules: Rules | None) -> Rescoring | None:
-    """Put the baseline's rows into the ledger, and with them the calls to any judge."""
+def start_rescoring(plan: Plan, rules: GateRules | None) -> Rescoring | None:
+    """Put the baseline's rows into the run database, and with them the calls to any judge."""
     if not (rules and (baseline := rules.stored)):
         return None
     gated = {(check.benchmark, check.metric) for check in rules.margins}
@@ -97,9 +103,9 @@ def start_rescoring(plan: Plan, rules: Rules | None) -> Rescoring | None:
             else:
                 scorers.setdefault(benchmark, []).append(scorer)
     try:
-        with open_reader(Store(plan.store)) as reader, open_ledger(plan.ledger) as ledger:
+        with open_reader(Store(plan.store)) as reader, open_run_db(plan.run_db) as run_db:
             for benchmark in scorers:
-                _restore(plan, reader, ledger, baseline, benchmark)
+                _restore(plan, reader, run_db, baseline, benchmark)
     except InputError as error:  # The run goes on, since it may be the one that mends the baseline.
         scorers, hindrances = {}, dict.fromkeys(gated, str(error).rstrip("."))
     rescoring = Rescoring(_plan_for(plan, baseline, scorers), baseline, hindrances)
@@ -121,14 +127,14 @@ def _hindrance(plan: Plan, baseline: Side, benchmark: str, scorer: Scorer) -> st
     return None
 
 
-def _restore(plan: Plan, reader: Reader, ledger: Ledger, baseline: Side, benchmark: str) -> None:
+def _restore(plan: Plan, reader: VersionReader, run_db: RunDB, baseline: Side, benchmark: str) -> None:
     name, beside = str(baseline), plan.spec.candidates_of(plan.spec.benchmarks[benchmark])[0]
     for values in reader.samples(baseline, benchmark).values(_StoredRow._fields):
         repeats = list(map(_StoredRow._make, values))
-        for position, target, expected in ledger.expectation(benchmark, beside, repeats[0].sample_id):
+        for position, target, expected in run_db.expectation(benchmark, beside, repeats[0].sample_id):
             for repeat, row in enumerate(repeats):
-                ledger.add_row(benchmark, name, position, repeat, row.planned(target, expected))
-    ledger.fail_other_samples(benchmark, name, "the baseline has no such sample")
+                run_db.add_row(benchmark, name, position, repeat, row.planned(target, expected))
+    run_db.fail_other_samples(benchmark, name, "the baseline has no such sample")
 
 
 def _plan_for(plan: Plan, baseline: Side, scorers: dict[str, list[Scorer]]) -> Plan:
@@ -140,5 +146,7 @@ def _plan_for(plan: Plan, baseline: Side, scorers: dict[str, list[Scorer]]) -> P
         "drift": None,
     }
     spec = plan.spec.model_copy(update=changes)
-    judgings = [each.of(spec, name) for each in plan.judgings if each.judge in scorers.get(each.benchmark, ())]
-    return replace(plan, spec=spec, scorers=scorers, judgings=judgings, tracings=[])
+    judge_requests = [
+        each.of(spec, name) for each in plan.judge_requests if each.judge in scorers.get(each.benchmark, ())
+    ]
+    return replace(plan, spec=spec, scorers=scorers, judge_requests=judge_requests, drift_requests=[])

@@ -9,12 +9,12 @@ import numpy as np
 
 from prefect_evals.errors import RowError
 from prefect_evals.planning.cases import clusters_of, output_of, samples_of
-from prefect_evals.planning.drift import beside_reference, tracing_name
+from prefect_evals.planning.drift import beside_reference, drift_rows_name
 from prefect_evals.planning.plan import Plan
-from prefect_evals.planning.run_db import Ledger
+from prefect_evals.planning.run_db import RunDB
 from prefect_evals.scoring.aggregate import Pooled
-from prefect_evals.scoring.base import UNMARKED, Case, Mark, Scorer
-from prefect_evals.scoring.drift import DriftTally, Odds
+from prefect_evals.scoring.base import UNSCORED, Case, RowScore, Scorer
+from prefect_evals.scoring.drift import DriftTally, SequenceLogProbs
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.labels import score_groups_of_labels
 from prefect_evals.scoring.metrics import Tally
@@ -29,7 +29,7 @@ SCORER_FAILED = "the scorer of "
 _TIME_OUTS_IN_A_ROW = 10
 
 
-class Marking:
+class CandidateScorer:
     def __init__(self, plan: Plan, benchmark: str, candidate: str) -> None:
         self._spec, self._pair = plan.spec, (benchmark, candidate)
         self._benchmark = plan.spec.benchmarks[benchmark]
@@ -45,36 +45,41 @@ class Marking:
         self._reference = plan.reference_on(benchmark)
         self.drift = DriftTally(self._names | {"reference": self._reference}) if self._reference else None
 
-    def rows(self, ledger: Ledger) -> Iterator[Row]:
+    def rows(self, run_db: RunDB) -> Iterator[Row]:
         if not (self.drift and self._reference):
-            yield from self._scored_rows(ledger)
+            yield from self._scored_rows(run_db)
             return
         benchmark, candidate = self._pair
-        beside = beside_reference(ledger, benchmark, self._reference, candidate)
-        for row, (theirs, own) in zip(self._scored_rows(ledger), beside, strict=True):
+        beside = beside_reference(run_db, benchmark, self._reference, candidate)
+        for row, (theirs, own) in zip(self._scored_rows(run_db), beside, strict=True):
             # A continuation or a document is the same text for all. The choices of a question are no one's text.
             is_given = own["finish_reason"] == "scored" and row["output"] is None
-            source = benchmark if is_given else tracing_name(benchmark)
-            found = (ledger.odds(source, each["candidate"], each["position"], each["repeat"]) for each in (theirs, own))
+            source = benchmark if is_given else drift_rows_name(benchmark)
+            found = (run_db.odds(source, each["candidate"], each["position"], each["repeat"]) for each in (theirs, own))
             outputs = (
                 all_it_said(output_of(theirs), theirs["transcript"]),
                 all_it_said(row["output"], row["transcript"]),
             )
-            yield row | {"drift": self.drift.add(outputs, *(odds and Odds(*odds) for odds in found))}
+            yield row | {"drift": self.drift.add(outputs, *(odds and SequenceLogProbs(*odds) for odds in found))}
 
-    def _scored_rows(self, ledger: Ledger) -> Iterator[Row]:
-        sizes = np.bincount(labels := clusters_of(self._spec, ledger, *self._pair))
-        for sample in samples_of(self._spec, ledger, *self._pair):
-            by_row = [self._marks(row, case) for row, _, case in sample]
+    def _scored_rows(self, run_db: RunDB) -> Iterator[Row]:
+        sizes = np.bincount(labels := clusters_of(self._spec, run_db, *self._pair))
+        for sample in samples_of(self._spec, run_db, *self._pair):
+            by_row = [self._row_scores(row, case) for row, _, case in sample]
             by_scorer = map(_over_repeats, self._scorers, zip(*by_row, strict=True))
-            by_row = [list(marks) for marks in zip(*by_scorer, strict=True)] or by_row
-            for (row, answer, case), marks in zip(sample, by_row, strict=True):
+            by_row = [list(row_scores) for row_scores in zip(*by_scorer, strict=True)] or by_row
+            for (row, answer, case), row_scores in zip(sample, by_row, strict=True):
                 cluster = str(label) if sizes[label := labels[case.position]] > 1 else case.position
                 for tally in (self.tally, *self._group_of(case)):
-                    tally.add(row, answer, marks, cluster)
-                named = {each.metric_name: mark or UNMARKED for each, mark in zip(self._scorers, marks, strict=True)}
-                row["scores"] = {metric: mark.value for metric, mark in named.items()} or None
-                extracted = {metric: mark.extracted and storable(mark.extracted) for metric, mark in named.items()}
+                    tally.add(row, answer, row_scores, cluster)
+                named = {
+                    each.metric_name: row_score or UNSCORED
+                    for each, row_score in zip(self._scorers, row_scores, strict=True)
+                }
+                row["scores"] = {metric: row_score.value for metric, row_score in named.items()} or None
+                extracted = {
+                    metric: row_score.extracted and storable(row_score.extracted) for metric, row_score in named.items()
+                }
                 counts = {metric: json.dumps(named[metric].part) for metric in self._pooled if named[metric].part}
                 yield row | {"extracted": extracted or None, "counts": counts or None}
 
@@ -92,18 +97,18 @@ class Marking:
             self._groups[name] = Tally(self._names | {"group": name}, self._scorers)
         return [self._groups[name]]
 
-    def _marks(self, row: Row, case: Case) -> list[Mark | None]:
-        marks = [self._mark(scorer, row, case) for scorer in self._scorers if not row["error"]]
-        return [scorer.mark_failed(case) for scorer in self._scorers] if row["error"] else marks
+    def _row_scores(self, row: Row, case: Case) -> list[RowScore | None]:
+        row_scores = [self._row_score(scorer, row, case) for scorer in self._scorers if not row["error"]]
+        return [scorer.score_failed_row(case) for scorer in self._scorers] if row["error"] else row_scores
 
-    def _mark(self, scorer: Scorer, row: Row, case: Case) -> Mark | None:
+    def _row_score(self, scorer: Scorer, row: Row, case: Case) -> RowScore | None:
         """Whatever goes wrong fails the row, with its cause."""
         try:
             if self._time_outs[scorer.metric_name] == _TIME_OUTS_IN_A_ROW:
                 raise RowError(f"it was given up after {_TIME_OUTS_IN_A_ROW} rows in a row that met `scorer_timeout`")
-            mark = in_time(lambda: scorer.mark(case))
+            row_score = in_time(lambda: scorer.score_row(case))
             self._time_outs[scorer.metric_name] = 0
-            return mark
+            return row_score
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:  # A user's function, or a library, can raise anything.
@@ -114,6 +119,6 @@ class Marking:
             return None
 
 
-def _over_repeats(scorer: Scorer, marks: tuple[Mark | None, ...]) -> list[Mark | None]:
-    given = [mark for mark in marks if mark]
-    return [*scorer.over_repeats(given)] if len(given) == len(marks) else list(marks)
+def _over_repeats(scorer: Scorer, row_scores: tuple[RowScore | None, ...]) -> list[RowScore | None]:
+    given = [row_score for row_score in row_scores if row_score]
+    return [*scorer.over_repeats(given)] if len(given) == len(row_scores) else list(row_scores)

@@ -9,10 +9,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from prefect_evals.errors import InputError
 from prefect_evals.scoring.aggregate import Mean, Totals
-from prefect_evals.utils.config_model import Section, Text
+from prefect_evals.utils.config_model import ConfigModel, Text
 from prefect_evals.utils.json_text import dumps, loads
 
-Kind = Literal["generation", "choices", "continuation", "document"]
+BenchmarkKind = Literal["generation", "choices", "continuation", "document"]
 
 
 class Expected(NamedTuple):
@@ -31,7 +31,7 @@ class Expected(NamedTuple):
         return dumps(self.targets) if len(self.targets) > 1 else next(iter(self.targets), None)
 
 
-class Verdict(NamedTuple):
+class JudgeReply(NamedTuple):
     """One call to a judge."""
 
     reply: str | None
@@ -58,7 +58,7 @@ class Case:
     greedy: Sequence[bool] = ()
     repeats: Sequence[str] = ()
     """The answers of all the sample's rows."""
-    verdicts: Mapping[str, Sequence[Verdict]] = field(default_factory=dict)
+    judge_replies: Mapping[str, Sequence[JudgeReply]] = field(default_factory=dict)
     """By metric."""
     transcript: str | None = None
 
@@ -73,7 +73,7 @@ class Score(NamedTuple):
     """What was compared with the target, or `None` where the output holds no answer."""
 
 
-class Mark(NamedTuple):
+class RowScore(NamedTuple):
     value: float | None
     """`None` keeps the row out of the metric."""
     extracted: str | None
@@ -84,14 +84,14 @@ class Mark(NamedTuple):
 
 
 NO_ANSWER = Score(0.0, None)
-UNMARKED = Mark(None, None)
+UNSCORED = RowScore(None, None)
 
 
-class Scorer(Section):
+class Scorer(ConfigModel):
     name: str
     metric: Text | None = None
 
-    kinds: ClassVar[tuple[Kind, ...]] = ("generation",)
+    kinds: ClassVar[tuple[BenchmarkKind, ...]] = ("generation",)
     is_model_labelled: ClassVar[bool] = False
 
     @property
@@ -134,7 +134,7 @@ class Scorer(Section):
         """Then 0, which a row with no answer gets, may be a good score."""
         return False
 
-    def reads_greedy(self, kind: Kind) -> bool:
+    def reads_greedy(self, kind: BenchmarkKind) -> bool:
         """That is the one part of an answer that a version's rows do not hold."""
         return False
 
@@ -151,16 +151,18 @@ class Scorer(Section):
     def score(self, output: str, target: str) -> Score:
         raise NotImplementedError
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         """A `RowError` fails the row."""
-        return Mark(*max((self.score(case.answer, each) for each in case.expected.targets), key=lambda score: score[0]))
+        return RowScore(
+            *max((self.score(case.answer, each) for each in case.expected.targets), key=lambda score: score[0])
+        )
 
-    def mark_failed(self, case: Case) -> Mark | None:
+    def score_failed_row(self, case: Case) -> RowScore | None:
         """`None` where no value is the worst, so that the metric cannot be given."""
-        return Mark(*NO_ANSWER)
+        return RowScore(*NO_ANSWER)
 
-    def over_repeats(self, marks: list[Mark]) -> list[Mark]:
-        return marks
+    def over_repeats(self, row_scores: list[RowScore]) -> list[RowScore]:
+        return row_scores
 
     def same_answer(self, first: str, second: str) -> bool:
         """Of two that it extracted."""

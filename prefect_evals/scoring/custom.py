@@ -19,7 +19,7 @@ from typing import Any
 from pydantic import Field, JsonValue, field_validator
 
 from prefect_evals.errors import InputError, RowError
-from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Expected, Mark, Range, Scorer
+from prefect_evals.scoring.base import NO_ANSWER, UNSCORED, Case, Expected, Range, RowScore, Scorer
 from prefect_evals.utils.config_model import Location
 from prefect_evals.utils.json_text import as_text, digest
 
@@ -109,18 +109,22 @@ class Function(Scorer):
                 "a module that is installed or lies beside the spec"
             ) from None
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         targets: list[Any] = [*case.expected.targets] or [None]
-        marks = [mark for target in targets if (mark := self._mark(case, target))]
+        row_scores = [row_score for target in targets if (row_score := self._row_score(case, target))]
         best = min if self.lower_is_better else max
-        return best(marks, key=lambda mark: mark.value or 0) if marks else self.mark_failed(case) or UNMARKED
+        return (
+            best(row_scores, key=lambda row_score: row_score.value or 0)
+            if row_scores
+            else self.score_failed_row(case) or UNSCORED
+        )
 
-    def mark_failed(self, case: Case) -> Mark | None:
+    def score_failed_row(self, case: Case) -> RowScore | None:
         if self.range:
-            return Mark(self.range[1 if self.lower_is_better else 0], None)
-        return None if self.lower_is_better else Mark(*NO_ANSWER)
+            return RowScore(self.range[1 if self.lower_is_better else 0], None)
+        return None if self.lower_is_better else RowScore(*NO_ANSWER)
 
-    def _mark(self, case: Case, target: str | None) -> Mark | None:
+    def _row_score(self, case: Case, target: str | None) -> RowScore | None:
         is_empty = not (case.answer.strip() or (case.transcript and "transcript" in self._takes))
         if is_empty or (result := self._function(case.answer, target, **self._keywords(case))) is None:
             return None
@@ -130,8 +134,8 @@ class Function(Scorer):
             raise RowError(f"it returned {repr(result)[:60]}. Return a finite number, or None for no answer")
         if self.range and not self.range[0] <= float(value) <= self.range[1]:
             raise RowError(f"it returned {value}, outside its `range` of {list(self.range)}. Clip it, or widen that")
-        mark = Mark(float(value), None if extracted is None else as_text(extracted))
-        return None if mark == Mark(*NO_ANSWER) else mark
+        row_score = RowScore(float(value), None if extracted is None else as_text(extracted))
+        return None if row_score == RowScore(*NO_ANSWER) else row_score
 
     def _keywords(self, case: Case) -> dict[str, Any]:
         texts = {"record": case.input, "transcript": case.transcript or "null"}

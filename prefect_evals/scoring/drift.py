@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from prefect_evals.engines.worker.loglikelihood import common_length
 
 
-class Odds(NamedTuple):
+class SequenceLogProbs(NamedTuple):
     """A model's view of one text."""
 
     logprob: float
@@ -42,7 +42,9 @@ class DriftTally:
         self._scored = self._tokens = self._top_tokens = self._shared_tokens = 0
         self._change = 0.0
 
-    def add(self, outputs: tuple[str | None, str | None], theirs: Odds | None, own: Odds | None) -> dict[str, Any]:
+    def add(
+        self, outputs: tuple[str | None, str | None], theirs: SequenceLogProbs | None, own: SequenceLogProbs | None
+    ) -> dict[str, Any]:
         """Take the reference's and the candidate's, and return the row's `drift`."""
         if own:
             self._scored += 1

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from prefect_evals.errors import RowError
-from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Score, Scorer
+from prefect_evals.scoring.base import NO_ANSWER, Case, RowScore, Score, Scorer
 from prefect_evals.utils.config_model import JsonSchema, Text, one_or_many, validator_of
 
 # Backticks inside a string close nothing.
@@ -64,8 +64,8 @@ class Json(Scorer):
         if self.fields:
             self._wanted(target)
 
-    def mark(self, case: Case) -> Mark:
-        return super().mark(case) if self.fields else Mark(*self.score(case.answer, ""))
+    def score_row(self, case: Case) -> RowScore:
+        return super().score_row(case) if self.fields else RowScore(*self.score(case.answer, ""))
 
     def score(self, output: str, target: str) -> Score:
         fenced = _FENCED.findall(output)

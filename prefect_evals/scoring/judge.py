@@ -7,7 +7,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from prefect_evals.errors import RowError
-from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Mark, Scorer, Verdict
+from prefect_evals.scoring.base import NO_ANSWER, UNSCORED, Case, JudgeReply, RowScore, Scorer
 from prefect_evals.scoring.grades import grade_in, winner_in
 from prefect_evals.utils.config_model import Text
 from prefect_evals.utils.generation_config import Generation
@@ -64,33 +64,33 @@ class Judge(Scorer):
         orders = ((case.answer, rival), (rival, case.answer))
         return [_question(opening, parts | {"Answer A": a, "Answer B": b}, ending) for a, b in orders]
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         if not case.answer.strip():
-            return Mark(*NO_ANSWER)
-        if not (verdicts := case.verdicts.get(self.metric_name)):
-            return UNMARKED
+            return RowScore(*NO_ANSWER)
+        if not (verdicts := case.judge_replies.get(self.metric_name)):
+            return UNSCORED
         for error in filter(None, (verdict.error for verdict in verdicts)):
             raise RowError(f"the judge {self.candidate!r} failed: {error}")
         replies = "\n\n---\n\n".join(verdict.reply or "" for verdict in verdicts)
         # It may have been cut off in the middle of a number, or before it changed its mind.
         if any(verdict.is_cut_off for verdict in verdicts):
-            return Mark(None, replies)
+            return RowScore(None, replies)
         if self.against:
             return _compared(verdicts, replies)
         low, high = self.scale or _DEFAULT_SCALE
         grade = grade_in(replies, low, high)
-        return Mark(None if grade is None else (grade - low) / (high - low), replies)
+        return RowScore(None if grade is None else (grade - low) / (high - low), replies)
 
 
-def _compared(verdicts: Sequence[Verdict], replies: str) -> Mark:
+def _compared(verdicts: Sequence[JudgeReply], replies: str) -> RowScore:
     """The candidate's answer is A in the first, and B in the second."""
     first, second = (winner_in(verdict.reply or "") for verdict in verdicts)
     if not (first and second):
-        return Mark(None, replies)
+        return RowScore(None, replies)
     value = ({"A": 1, "TIE": 0.5, "B": 0}[first] + {"A": 0, "TIE": 0.5, "B": 1}[second]) / 2
     if verdicts[0].prompt is not None and verdicts[0].prompt == verdicts[1].prompt:
-        return Mark(value, replies, counted_as="equal")
-    return Mark(value, replies, counted_as=None if first != second else "ties" if first == "TIE" else "flipped")
+        return RowScore(value, replies, counted_as="equal")
+    return RowScore(value, replies, counted_as=None if first != second else "ties" if first == "TIE" else "flipped")
 
 
 def _question(opening: str, parts: dict[str, str], ending: str) -> str:

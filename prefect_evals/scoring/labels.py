@@ -3,7 +3,7 @@
 from typing import Any, Literal, TypedDict
 
 from prefect_evals.scoring.aggregate import Counts, Pooled, Totals
-from prefect_evals.scoring.base import Case, Mark, Scorer
+from prefect_evals.scoring.base import Case, RowScore, Scorer
 
 
 class LabelScore(TypedDict):
@@ -22,15 +22,15 @@ class MacroF1(Scorer):
     ignore_case: bool = False
     kinds = ("generation", "choices")
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         fold = str.casefold if self.ignore_case else str
         said, accepted = fold(case.answer.strip()), [fold(target.strip()) for target in case.expected.targets]
         is_right = said in accepted
         counts = {f"wanted {said if is_right else accepted[0]}": 1, f"said {said}": 1, f"right {said}": int(is_right)}
-        return Mark(float(is_right), case.answer.strip() or None, counts)
+        return RowScore(float(is_right), case.answer.strip() or None, counts)
 
-    def mark_failed(self, case: Case) -> Mark | None:
-        return self.mark(Case("", case.expected)) if case.expected.targets else None
+    def score_failed_row(self, case: Case) -> RowScore | None:
+        return self.score_row(Case("", case.expected)) if case.expected.targets else None
 
     def totals(self) -> Totals:
         return Pooled(self.name, _macro_f1, _of_labels)

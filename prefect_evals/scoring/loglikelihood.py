@@ -7,7 +7,7 @@ from typing import Literal
 
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.scoring.aggregate import Counts, Pooled, Totals
-from prefect_evals.scoring.base import Case, Kind, Mark, Scorer
+from prefect_evals.scoring.base import BenchmarkKind, Case, RowScore, Scorer
 from prefect_evals.utils.config_model import Text
 from prefect_evals.utils.json_text import as_text
 
@@ -35,29 +35,29 @@ FORMULAS: dict[str, Callable[[Counts], float]] = {
 }
 
 
-def _chosen(case: Case, values: Sequence[float]) -> Mark:
+def _chosen(case: Case, values: Sequence[float]) -> RowScore:
     best = likeliest(values)
-    return Mark(float(best in case.expected.right), case.expected.choices[best])
+    return RowScore(float(best in case.expected.right), case.expected.choices[best])
 
 
 class Acc(Scorer):
     name: Literal["acc"] = "acc"
     kinds = ("choices", "continuation")
 
-    def reads_greedy(self, kind: Kind) -> bool:
+    def reads_greedy(self, kind: BenchmarkKind) -> bool:
         return kind == "continuation"
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         if case.expected.choices:
             return _chosen(case, case.loglikelihoods)
-        return Mark(float(case.greedy[0]), "greedy" if case.greedy[0] else "not greedy")
+        return RowScore(float(case.greedy[0]), "greedy" if case.greedy[0] else "not greedy")
 
 
 class AccNorm(Scorer):
     name: Literal["acc_norm"] = "acc_norm"
     kinds = ("choices",)
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         pairs = zip(case.loglikelihoods, case.expected.choices, strict=True)
         return _chosen(case, [value / len(choice) if choice else -math.inf for value, choice in pairs])
 
@@ -66,9 +66,9 @@ class Probability(Scorer):
     name: Literal["probability"] = "probability"
     kinds = ("choices",)
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         odds = [math.exp(value - max(case.loglikelihoods)) for value in case.loglikelihoods]
-        return Mark(sum(odds[index] for index in case.expected.right) / sum(odds), case.answer)
+        return RowScore(sum(odds[index] for index in case.expected.right) / sum(odds), case.answer)
 
 
 class Perplexity(Scorer):
@@ -82,7 +82,7 @@ class Perplexity(Scorer):
     def higher_is_better(self) -> bool:
         return False
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         text = case.expected.text or ""
         if (column := self.counted_in) is not None:
             if column not in case.fields:
@@ -92,9 +92,9 @@ class Perplexity(Scorer):
         if not (units := {"perplexity": 1, "word_perplexity": words}.get(self.name, size)):
             raise RowError(f"`counted_in`: the field {column!r} is empty. Fill it in")
         total = sum(case.loglikelihoods)
-        return Mark(total, str(units), {"sum": total, "units": units})
+        return RowScore(total, str(units), {"sum": total, "units": units})
 
-    def mark_failed(self, case: Case) -> None:
+    def score_failed_row(self, case: Case) -> None:
         return None
 
     def totals(self) -> Totals:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from prefect_evals.scoring.aggregate import Pooled
-from prefect_evals.scoring.base import Mark, Scorer
+from prefect_evals.scoring.base import RowScore, Scorer
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.labels import MacroF1, label_scores
 from prefect_evals.tools.calls.transcript import ending_of, faults_in
@@ -28,21 +28,21 @@ class _Metric:
         self._lowest = math.inf
         """Of the answers' scores."""
 
-    def add(self, cluster: Hashable, mark: Mark | None, *, has_failed: bool) -> None:
-        if mark is None:
+    def add(self, cluster: Hashable, row_score: RowScore | None, *, has_failed: bool) -> None:
+        if row_score is None:
             self._is_void = True
-        elif mark.value is not None or mark.part is not None:
-            self._totals.add(cluster, mark.value if mark.part is None else mark.part)
+        elif row_score.value is not None or row_score.part is not None:
+            self._totals.add(cluster, row_score.value if row_score.part is None else row_score.part)
             self._counts["scored"] += not has_failed
-            self._counts["no_answer"] += mark.extracted is None and not has_failed
-            if mark.counted_as:
-                self._counts[mark.counted_as] += 1
-            if mark.extracted is None and not mark.value:
+            self._counts["no_answer"] += row_score.extracted is None and not has_failed
+            if row_score.counted_as:
+                self._counts[row_score.counted_as] += 1
+            if row_score.extracted is None and not row_score.value:
                 self._has_a_stand_in = True
             else:
-                self._lowest = min(self._lowest, mark.value or 0)
+                self._lowest = min(self._lowest, row_score.value or 0)
         else:
-            self._counts["unreadable"] += mark.extracted is not None
+            self._counts["unreadable"] += row_score.extracted is not None
 
     def entry(self) -> dict[str, Any]:
         scorer = self._scorer
@@ -74,7 +74,9 @@ class Tally:
         self._tool_faults: Counter[str] = Counter()
         self._first_error: str | None = None
 
-    def add(self, row: Mapping[str, Any], answer: str | None, marks: Sequence[Mark | None], cluster: Hashable) -> None:
+    def add(
+        self, row: Mapping[str, Any], answer: str | None, row_scores: Sequence[RowScore | None], cluster: Hashable
+    ) -> None:
         """`answer` is `None` where the reasoning has not ended."""
         reason, has_failed = row["finish_reason"], bool(row["error"])
         self._first_error = self._first_error or row["error"]
@@ -94,8 +96,8 @@ class Tally:
         self._health.update(name for name, holds in found.items() if holds)
         if found["unfinished_reasoning"]:
             self._reasoning_ended_by[f"the stop {row['stop']!r}" if row["stop"] else reason] += 1
-        for metric, mark in zip(self._metrics, marks, strict=True):
-            metric.add(cluster, mark, has_failed=has_failed)
+        for metric, row_score in zip(self._metrics, row_scores, strict=True):
+            metric.add(cluster, row_score, has_failed=has_failed)
 
     def counts(self) -> dict[str, Any]:
         causes = {"first_error": self._first_error, "reasoning_ended_by": dict(self._reasoning_ended_by)}

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.scoring.aggregate import Pooled, Totals
-from prefect_evals.scoring.base import NO_ANSWER, Case, Mark, Score, Scorer, library
+from prefect_evals.scoring.base import NO_ANSWER, Case, RowScore, Score, Scorer, library
 from prefect_evals.scoring.words import folded, spaced, without_punctuation, words_in
 from prefect_evals.utils.config_model import Text
 
@@ -80,16 +80,16 @@ class _Sacre(Scorer):
                 f"sacrebleu has no usable tokenizer {str(error).strip()[:200]}. Check `tokenize`"
             ) from None
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         corpus, sentence = self._metrics
         answer = case.answer.strip()
         targets = [[self._prepared(target)] for target in case.expected.targets]
         (counts,) = corpus._extract_corpus_statistics([self._prepared(answer)], targets)
         numbered = {str(index): count for index, count in enumerate(counts)}
-        return Mark(sentence._compute_score_from_stats(list(counts)).score, answer or None, numbered)
+        return RowScore(sentence._compute_score_from_stats(list(counts)).score, answer or None, numbered)
 
-    def mark_failed(self, case: Case) -> Mark | None:
-        return self.mark(Case("", case.expected)) if case.expected.targets else None
+    def score_failed_row(self, case: Case) -> RowScore | None:
+        return self.score_row(Case("", case.expected)) if case.expected.targets else None
 
     def totals(self) -> Totals:
         return Pooled(self.name, lambda counts: self._metrics[0]._compute_score_from_stats(list(counts.values())).score)

@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import model_validator
 
-from prefect_evals.utils.config_model import Section, Text
+from prefect_evals.utils.config_model import ConfigModel, Text
 
 
-class Reasoning(Section):
+class Reasoning(ConfigModel):
     start: Text = "<think>"
     end: Text = "</think>"
     hold_stops: bool = False

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import SerializeAsAny, TypeAdapter
 
-from prefect_evals.scoring.base import Kind, Scorer
+from prefect_evals.scoring.base import BenchmarkKind, Scorer
 from prefect_evals.scoring.custom import users_scorer
 from prefect_evals.scoring.json_match import Json
 from prefect_evals.scoring.judge import Judge
@@ -36,7 +36,7 @@ def scorers_of_tools(*, has_expected: bool) -> list[Scorer]:
     return [ToolName(), ToolArguments(), ToolFormat()] if has_expected else [ToolFormat()]
 
 
-DEFAULT_SCORERS: dict[Kind, list[Scorer]] = {
+DEFAULT_SCORERS: dict[BenchmarkKind, list[Scorer]] = {
     "generation": [],
     "choices": [Acc(), AccNorm()],
     "continuation": [Acc(), Perplexity(name="perplexity")],

@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, field_validator
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.scoring.aggregate import Mean
-from prefect_evals.scoring.base import Case, Expected, Mark, Range, Scorer
+from prefect_evals.scoring.base import Case, Expected, Range, RowScore, Scorer
 from prefect_evals.utils.config_model import Count
 
 
@@ -57,8 +57,8 @@ class _OverRepeats(Scorer):
     def check_expected(self, expected: Expected) -> None:
         self.of.check_expected(expected)
 
-    def mark(self, case: Case) -> Mark:
-        return self.of.mark(case)
+    def score_row(self, case: Case) -> RowScore:
+        return self.of.score_row(case)
 
 
 class PassAtK(_OverRepeats):
@@ -69,16 +69,16 @@ class PassAtK(_OverRepeats):
     def fewest_repeats(self) -> int:
         return self.k
 
-    def mark(self, case: Case) -> Mark:
-        if not 0 <= ((mark := super().mark(case)).value or 0) <= 1:
-            raise RowError(f"{self.of.name} gave {mark.value}, but a pass is 1. Score from 0 to 1")
-        return mark
+    def score_row(self, case: Case) -> RowScore:
+        if not 0 <= ((row_score := super().score_row(case)).value or 0) <= 1:
+            raise RowError(f"{self.of.name} gave {row_score.value}, but a pass is 1. Score from 0 to 1")
+        return row_score
 
-    def over_repeats(self, marks: list[Mark]) -> list[Mark]:
+    def over_repeats(self, row_scores: list[RowScore]) -> list[RowScore]:
         """The chance that k of them, drawn without replacement, hold a pass (Chen et al., 2021)."""
-        misses = sum(mark.value != 1 for mark in marks)
-        value = 1 - math.comb(misses, self.k) / math.comb(len(marks), self.k)
-        return [Mark(value, mark.extracted) for mark in marks]
+        misses = sum(row_score.value != 1 for row_score in row_scores)
+        value = 1 - math.comb(misses, self.k) / math.comb(len(row_scores), self.k)
+        return [RowScore(value, row_score.extracted) for row_score in row_scores]
 
 
 class Majority(_OverRepeats):
@@ -92,15 +92,15 @@ class Majority(_OverRepeats):
     def has_unknown_range(self) -> bool:
         return self.of.has_unknown_range
 
-    def mark_failed(self, case: Case) -> Mark | None:
-        return self.of.mark_failed(case)
+    def score_failed_row(self, case: Case) -> RowScore | None:
+        return self.of.score_failed_row(case)
 
-    def over_repeats(self, marks: list[Mark]) -> list[Mark]:
+    def over_repeats(self, row_scores: list[RowScore]) -> list[RowScore]:
         """A row with no answer has no vote, and a tie goes to the answer that came first."""
-        parties: dict[str, list[Mark]] = {}
-        for mark in marks:
-            if mark.extracted is not None:
-                alike = (answer for answer in parties if self.of.same_answer(answer, mark.extracted))
-                parties.setdefault(next(alike, mark.extracted), []).append(mark)
-        winner = max(parties.values(), key=len, default=marks)[0]
-        return [Mark(winner.value, mark.extracted) for mark in marks]
+        parties: dict[str, list[RowScore]] = {}
+        for row_score in row_scores:
+            if row_score.extracted is not None:
+                alike = (answer for answer in parties if self.of.same_answer(answer, row_score.extracted))
+                parties.setdefault(next(alike, row_score.extracted), []).append(row_score)
+        winner = max(parties.values(), key=len, default=row_scores)[0]
+        return [RowScore(winner.value, row_score.extracted) for row_score in row_scores]

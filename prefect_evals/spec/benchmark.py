@@ -6,17 +6,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from prefect_evals.scoring.base import Kind, Scorer
+from prefect_evals.scoring.base import BenchmarkKind, Scorer
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.registry import DEFAULT_SCORERS, AnyScorer, scorers_of_tools
 from prefect_evals.spec.builtin import LM_EVAL, with_built_in
 from prefect_evals.tools.calls.options import Tools
-from prefect_evals.utils.config_model import Count, Label, Location, Section, Text, number_as_text, one_or_many
+from prefect_evals.utils.config_model import ConfigModel, Count, Label, Location, Text, number_as_text, one_or_many
 from prefect_evals.utils.generation_config import Generation
 from prefect_evals.utils.templates import Templates, TemplateText
 
 _KEYS_OF_TASKS = ("prompt", "description", "target", "target_index", "choices", "continuation", "document")
-_UNUSED: dict[Kind, tuple[str, ...]] = {
+_UNUSED: dict[BenchmarkKind, tuple[str, ...]] = {
     "generation": ("target_index",),
     "choices": ("generation", "tools"),
     "continuation": ("generation", "tools", "target", "target_index"),
@@ -40,7 +40,7 @@ def _text_encoding(name: str) -> str:
     return name
 
 
-class HubData(Section):
+class HubData(ConfigModel):
     hub: Location
     config: Text | None = None
     split: Text | None = None
@@ -51,7 +51,7 @@ DataSource = Annotated[str | HubData, BeforeValidator(_data_source)]
 Encoding = Annotated[Label, AfterValidator(_text_encoding)]
 
 
-class Shots(Section):
+class Shots(ConfigModel):
     data: DataSource | None = None
     encoding: Encoding | None = None
     sheet: Label | None = None
@@ -67,7 +67,7 @@ class Shots(Section):
         return self
 
 
-class Benchmark(Section):
+class Benchmark(ConfigModel):
     use: Text | None = None
     version: Label | None = None
     include_path: Location | None = None
@@ -99,9 +99,9 @@ class Benchmark(Section):
         return self.use.removeprefix(LM_EVAL) if self.use and self.use.startswith(LM_EVAL) else None
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> BenchmarkKind:
         """An lm-eval task's is known only once it is loaded."""
-        kinds: tuple[Kind, ...] = ("document", "choices", "continuation")
+        kinds: tuple[BenchmarkKind, ...] = ("document", "choices", "continuation")
         return next((kind for kind in kinds if getattr(self, kind) is not None), "generation")
 
     @property
@@ -163,7 +163,7 @@ class Benchmark(Section):
         return self
 
 
-def require_fitting(scorers: list[Scorer], kind: Kind) -> None:
+def require_fitting(scorers: list[Scorer], kind: BenchmarkKind) -> None:
     for scorer in scorers:
         if kind not in scorer.kinds:
             needed = " or ".join("generated text" if each == "generation" else f"`{each}`" for each in scorer.kinds)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, TypeAdapter, WrapValidator, model_validator
 
-from prefect_evals.utils.config_model import Section, Text, one_or_many
+from prefect_evals.utils.config_model import ConfigModel, Text, one_or_many
 from prefect_evals.utils.references import require_alias
 
 _Margin = Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False)]
@@ -19,7 +19,7 @@ def _overall_or_by_metric(value: Any, _: Any) -> float | dict[str, float]:
     return _BY_METRIC.validate_python(value) if isinstance(value, Mapping) else _OVERALL.validate_python(value)
 
 
-class Gate(Section):
+class Gate(ConfigModel):
     baseline: Text | None = None
     max_drop: Annotated[float | dict[str, float], WrapValidator(_overall_or_by_metric)] | None = None
     floors: dict[Text, Annotated[float, Field(strict=True)]] = Field(default_factory=dict)
@@ -59,5 +59,5 @@ def _for(values: Mapping[str, float], benchmark: str, metric: str) -> float | No
     return next((values[key] for key in keys_for(benchmark, metric) if key in values), None)
 
 
-class Drift(Section):
+class Drift(ConfigModel):
     reference: Text

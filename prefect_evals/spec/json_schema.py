@@ -15,7 +15,7 @@ from prefect_evals.scoring.custom import Function
 from prefect_evals.scoring.registry import SCORERS
 from prefect_evals.spec.builtin import LM_EVAL, built_in_names
 from prefect_evals.spec.schema import Spec, adapter_source, on_or_off
-from prefect_evals.utils.config_model import Section, number_as_text, one_or_many
+from prefect_evals.utils.config_model import ConfigModel, number_as_text, one_or_many
 
 Schema = dict[str, Any]
 
@@ -55,7 +55,7 @@ class _Generator(GenerateJsonSchema):
 
 def schema_text(plugins: Sequence[str] = ()) -> str:
     """`plugins` are the names of scorers that other packages bring."""
-    models: list[type[Section]] = [Spec, *ENGINES.values(), *SCORERS.values(), Function]
+    models: list[type[ConfigModel]] = [Spec, *ENGINES.values(), *SCORERS.values(), Function]
     _, found = models_json_schema(
         [(model, "validation") for model in dict.fromkeys(models)], ref_template=_REFERENCE, schema_generator=_Generator
     )
@@ -69,7 +69,7 @@ def schema_text(plugins: Sequence[str] = ()) -> str:
     return json.dumps({"$schema": _DRAFT, **parts.pop("Spec"), "definitions": parts}, indent=1) + "\n"
 
 
-def _by_name(kinds: Mapping[str, type[Section]], others: list[tuple[Schema, type[Section]]]) -> Schema:
+def _by_name(kinds: Mapping[str, type[ConfigModel]], others: list[tuple[Schema, type[ConfigModel]]]) -> Schema:
     """A name alone, or with options. Under `if`, an editor reports the faults of that one kind only."""
     named = [*(({"const": name}, kind) for name, kind in kinds.items()), *others]
     further = [name for name, _ in others]
@@ -86,11 +86,11 @@ def _by_name(kinds: Mapping[str, type[Section]], others: list[tuple[Schema, type
     return {"anyOf": [{"enum": alone}, *further, with_options]}
 
 
-def _needs_options(kind: type[Section]) -> bool:
+def _needs_options(kind: type[ConfigModel]) -> bool:
     return any(field.is_required() for key, field in kind.model_fields.items() if key != "name")
 
 
-def _reference(kind: type[Section]) -> Schema:
+def _reference(kind: type[ConfigModel]) -> Schema:
     return {"$ref": _REFERENCE.format(model=kind.__name__)}
 
 

@@ -18,7 +18,7 @@ from prefect_evals.errors import InputError
 from prefect_evals.spec.benchmark import HubData
 from prefect_evals.spec.builtin import LM_EVAL
 from prefect_evals.spec.schema import Spec
-from prefect_evals.utils.config_model import Section
+from prefect_evals.utils.config_model import ConfigModel
 from prefect_evals.utils.paths import absolute, filesystem, is_url, redact
 from prefect_evals.utils.secrets import masked
 
@@ -138,13 +138,13 @@ def without_secrets(content: Any, key: str = "") -> Any:
     return redact(content) if isinstance(content, str) and key in (*_LOCATION_KEYS, "url") else content
 
 
-def locations_in(section: Section, keys: Keys = ()) -> Iterator[tuple[str, str]]:
+def locations_in(section: ConfigModel, keys: Keys = ()) -> Iterator[tuple[str, str]]:
     """Each path, URL or Hub id in a spec or a part of one, after its dotted key."""
     for name, value in section:
         parts = value.items() if name in ("candidates", "benchmarks") and isinstance(value, dict) else ()
         for key, part in parts:
             yield from locations_in(part, [*keys, name, key])
-        if isinstance(value, Section):
+        if isinstance(value, ConfigModel):
             yield from locations_in(value, [*keys, name])
         elif isinstance(value, str) and name in (*_LOCATION_KEYS, *_FILES_OF_ENGINES, "python"):
             yield _dotted([*keys, name]), value

@@ -11,7 +11,7 @@ from prefect_evals.errors import suggest
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.spec.benchmark import Benchmark
 from prefect_evals.spec.gate import Drift, Gate
-from prefect_evals.utils.config_model import Count, Location, Section, Text, chosen_by_name
+from prefect_evals.utils.config_model import ConfigModel, Count, Location, Text, chosen_by_name
 from prefect_evals.utils.generation_config import Generation
 from prefect_evals.utils.paths import without_query
 from prefect_evals.utils.templates import TemplateText
@@ -25,7 +25,7 @@ def on_or_off(value: Any) -> Any:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
-class AdapterSource(Section):
+class AdapterSource(ConfigModel):
     path: Location
     revision: Text | None = None
     scale: float | None = Field(default=None, gt=0)
@@ -35,7 +35,7 @@ class AdapterSource(Section):
         return without_query(self.path).lower().endswith(".safetensors")
 
 
-class RayResources(Section):
+class RayResources(ConfigModel):
     """What each lane asks of Ray."""
 
     gpus: int = Field(default=1, ge=0, strict=True)
@@ -48,7 +48,7 @@ PLACEMENT_KEYS = ("pool", "queue", "ray", "lanes")
 _LOCAL_RENDERING = {"tokenizer", "chat_template", "template_args", "date", "context"}
 
 
-class Candidate(Section):
+class Candidate(ConfigModel):
     model: Location | None = None
     column: Text | None = None
     revision: Text | None = None
@@ -124,7 +124,7 @@ class Candidate(Section):
         return self
 
 
-class Spec(Section):
+class Spec(ConfigModel):
     """An evaluation: candidates, benchmarks, and the store that keeps its results."""
 
     name: Text = Field(max_length=200)

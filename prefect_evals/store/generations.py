@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from prefect_evals.engines.worker.protocol import Answer
+from prefect_evals.engines.worker.protocol import Completion
 from prefect_evals.errors import InputError
 from prefect_evals.store.store import Store
 from prefect_evals.utils.json_text import digest
@@ -45,9 +45,11 @@ class Contents(NamedTuple):
     """In UTC, and blank in a batch of a release that did not say."""
 
 
-def store_answers(store: Store, generator: str, answers: list[Answer]) -> None:
+def store_completions(store: Store, generator: str, completions: list[Completion]) -> None:
     written = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
-    table = pa.Table.from_pylist([answer._asdict() for answer in answers], _SCHEMA.with_metadata({"written": written}))
+    table = pa.Table.from_pylist(
+        [completion._asdict() for completion in completions], _SCHEMA.with_metadata({"written": written})
+    )
     content = io.BytesIO()
     pq.write_table(table, content, compression="zstd", write_page_checksum=True)
     name = _batch_name(hashlib.sha256(content.getvalue()).hexdigest())
@@ -95,7 +97,7 @@ def read_contents(store: Store, path: str) -> Contents | None:
         return None
 
 
-def read_batch(store: Store, path: str) -> list[Answer] | None:
+def read_batch(store: Store, path: str) -> list[Completion] | None:
     """`None` if it is damaged or gone. Token ids are bulky, and are only counted unless a row shows them."""
     try:
         content = store.read_bytes(path)
@@ -111,7 +113,7 @@ def read_batch(store: Store, path: str) -> list[Answer] | None:
         unset = pa.nulls(len(table))
         counts = pc.list_value_length(table["token_ids"]), columns.get("counted_output", unset)
         columns |= {"token_ids": unset, "counted_output": pc.coalesce(*counts)}
-    return [Answer(**row) for row in pa.table(columns).to_pylist()]
+    return [Completion(**row) for row in pa.table(columns).to_pylist()]
 
 
 def is_named_for(path: str, sha256: str) -> bool:

@@ -43,7 +43,7 @@ Location = Annotated[Text, BeforeValidator(_path_as_text)]
 JsonSchema = Annotated[dict[str, JsonValue], Field(min_length=1), AfterValidator(valid_schema)]
 
 
-class Section(BaseModel):
+class ConfigModel(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
 
     @model_validator(mode="before")
@@ -58,12 +58,14 @@ class Section(BaseModel):
 
 
 def chosen_by_name(
-    noun: str, kinds: Mapping[str, type[Section]], other: Callable[[str], type[Section] | None] = lambda name: None
+    noun: str,
+    kinds: Mapping[str, type[ConfigModel]],
+    other: Callable[[str], type[ConfigModel] | None] = lambda name: None,
 ) -> BeforeValidator:
     """Read `NAME` or `{name: NAME, options...}` as the section of that name. `other` may know further names."""
 
     def choose(value: Any) -> Any:
-        if isinstance(value, Section):
+        if isinstance(value, ConfigModel):
             return value
         options = {"name": value} if isinstance(value, str) else value
         if not isinstance(options, Mapping) or not isinstance(options.get("name"), str):

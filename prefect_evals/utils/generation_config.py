@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from prefect_evals.utils.config_model import Count, JsonSchema, Section, Text, one_or_many
+from prefect_evals.utils.config_model import ConfigModel, Count, JsonSchema, Text, one_or_many
 
 TokenId = Annotated[int, Field(ge=0)]
 
 
-class Generation(Section):
+class Generation(ConfigModel):
     """Settings as written. `None` leaves one to the benchmark, or to its default."""
 
     max_tokens: Count | None = None

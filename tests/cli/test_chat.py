@@ -5,7 +5,7 @@ import pytest
 import tiny
 from project import questions
 
-from prefect_evals.engines.worker.detokenizer import Decoder
+from prefect_evals.engines.worker.detokenizer import Detokenizer
 from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.engines.worker.stopping import Watcher
 
@@ -63,7 +63,7 @@ def test_a_turn_that_does_not_fit_is_forgotten(project, chat):
 def test_streamed_text_holds_back_half_a_stop_and_half_a_character(project):
     tokenizer = tiny.byte_tokenizer()
     request = Request("", tiny.ids_of(tokenizer, "q"), 99, stop=["END"])
-    watcher, shown = Watcher(request, Decoder(str(project.folder / "model/tokenizer.json"))), []
+    watcher, shown = Watcher(request, Detokenizer(str(project.folder / "model/tokenizer.json"))), []
     for token in tiny.ids_of(tokenizer, "aéEbEN"):
         watcher.feed([token])
         shown.append(watcher.settled_text())

@@ -13,7 +13,7 @@ import pytest
 from project import write_jsonl
 
 from prefect_evals import InputError
-from prefect_evals.dataset.prompts.lint import doubts_about
+from prefect_evals.dataset.prompts.lint import template_warnings
 from prefect_evals.dataset.prompts.messages import own_messages
 from prefect_evals.dataset.sources import read_records
 from prefect_evals.dataset.writers import write_records
@@ -198,7 +198,7 @@ def test_a_title_is_named_as_the_cause(tmp_path, title, table):
 def test_letter_case_is_named_as_the_cause():
     with pytest.raises(RowError, match=r"Did you mean 'Q'\? Letter case counts"):
         Template("prompt", "{{ q }}").render({"Q": "x"})
-    (doubt,) = doubts_about({"prompt": "{{ hint | default('') }}"}, {"Hint": "x"})
+    (doubt,) = template_warnings({"prompt": "{{ hint | default('') }}"}, {"Hint": "x"})
     assert "Letter case counts" in doubt
 
 
@@ -207,7 +207,9 @@ def test_letter_case_is_named_as_the_cause():
     [("{{ a }}", '["x", "y"]', 1), ("{{ a }}", "[x]", 0), ("{{ a }}", ["x"], 0), ("{{ a | string }}", "[1]", 0)],
 )
 def test_a_target_that_spells_a_list_is_doubted(target, cell, count):
-    assert ["{{ a | fromjson }}" in doubt for doubt in doubts_about({"target": target}, {"a": cell})] == [True] * count
+    assert ["{{ a | fromjson }}" in doubt for doubt in template_warnings({"target": target}, {"a": cell})] == [
+        True
+    ] * count
 
 
 @pytest.mark.parametrize(
@@ -248,10 +250,10 @@ def test_numbers_and_prose_are_exported_as_they_are(tmp_path):
 def test_a_records_own_prompt_names_the_same_causes(tmp_path, table, cause):
     with pytest.raises(RowError, match=cause):
         own_messages(read(saved(tmp_path, "d.csv", table))[0])
-    (doubt,) = doubts_about({"prompt": None}, {"instruction": "Translate.", "Input": "Hallo"})
+    (doubt,) = template_warnings({"prompt": None}, {"instruction": "Translate.", "Input": "Hallo"})
     assert "'Input' is not in the prompt" in doubt
 
 
 def test_a_prompt_that_reads_no_field_of_the_data_is_doubted():
-    (doubt,) = doubts_about({"prompt": "{{ questoin }}"}, {"question": "Why?", "old": "So."})
+    (doubt,) = template_warnings({"prompt": "{{ questoin }}"}, {"question": "Why?", "old": "So."})
     assert "Did you mean 'question'?" in doubt

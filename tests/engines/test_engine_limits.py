@@ -11,17 +11,17 @@ from pydantic import ValidationError
 
 from prefect_evals import InputError
 from prefect_evals.engines.registry import TensorRtOptions
-from prefect_evals.engines.select import Engine
+from prefect_evals.engines.select import EngineInfo
 from prefect_evals.engines.tensorrt_llm import engine as tensorrt_llm_engine
 from prefect_evals.engines.tensorrt_llm.adapter_checks import for_tensorrt, layers_by_convention
 from prefect_evals.engines.vllm import engine as vllm_engine
 from prefect_evals.engines.vllm.limits import require_room
-from prefect_evals.engines.worker.protocol import Needs, Request
+from prefect_evals.engines.worker.protocol import LoadConfig, Request
 from prefect_evals.errors import EngineError, RowError
-from prefect_evals.models.lora.adapter import Adapter, Pair
+from prefect_evals.models.lora.adapter import Adapter, LoraMatrices
 from prefect_evals.models.model import Model
 
-NEEDS = Needs(4, 4, 8, adapters=1, rank=4, grammar_tokenizer=None, compiled="", modules=("q_proj",))
+NEEDS = LoadConfig(4, 4, 8, adapters=1, rank=4, grammar_tokenizer=None, compiled="", modules=("q_proj",))
 
 
 @pytest.fixture
@@ -36,15 +36,17 @@ def load(tmp_path, monkeypatch):
         (library := Library()).arguments = arguments
         return library
 
-    def load(config, needs=NEEDS, **options):
+    def load(config, load_config=NEEDS, **options):
         (tmp_path / "config.json").write_text(json.dumps(config))
-        return tensorrt_llm_engine.load(TensorRtOptions(**options).model_dump(), str(tmp_path), needs)
+        return tensorrt_llm_engine.load(TensorRtOptions(**options).model_dump(), str(tmp_path), load_config)
 
     for name in ("tensorrt_llm", "tensorrt_llm.llmapi", "tensorrt_llm.lora_helper"):
         monkeypatch.setitem(sys.modules, name, tensorrt_standin)
     monkeypatch.setattr(tensorrt_llm_engine, "_open", opened)
     monkeypatch.setattr(tensorrt_llm_engine, "require_every_tensor", lambda folder: None)
-    monkeypatch.setattr(tensorrt_llm_engine, "_for_a_compiled_engine", lambda folder, needs: {"max_batch_size": 1})
+    monkeypatch.setattr(
+        tensorrt_llm_engine, "_for_a_compiled_engine", lambda folder, load_config: {"max_batch_size": 1}
+    )
     yield load
     sys.modules.pop("prefect_evals.engines.tensorrt_llm.runner", None)
 
@@ -72,9 +74,11 @@ def test_a_compiled_engine_streams_no_logprobs(load, backend, logprobs, streams)
 
 def test_the_pytorch_backend_adapts_only_llamas_mlp():
     def fit(model_type, layer, backend="pytorch"):
-        adapter = Adapter(None, "", False, 4, {f"model.layers.0.{layer}": Pair("A", "B", 1)})
+        adapter = Adapter(None, "", False, 4, {f"model.layers.0.{layer}": LoraMatrices("A", "B", 1)})
         model = Model(Path(), None, "", config={"model_type": model_type})
-        for_tensorrt(adapter, layers_by_convention(CONFIG), model, Engine(TensorRtOptions(backend=backend), {}, None))
+        for_tensorrt(
+            adapter, layers_by_convention(CONFIG), model, EngineInfo(TensorRtOptions(backend=backend), {}, None)
+        )
 
     fit("llama", "mlp.up_proj")
     fit("mistral", "self_attn.q_proj")

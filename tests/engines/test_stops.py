@@ -5,7 +5,7 @@ import random
 import pytest
 from tiny import EOS, byte_tokenizer, ids_of, sentencepiece_tokenizer
 
-from prefect_evals.engines.worker.detokenizer import Decoder
+from prefect_evals.engines.worker.detokenizer import Detokenizer
 from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.engines.worker.stopping import Watcher
 
@@ -14,7 +14,7 @@ class Speaker:
     def __init__(self, tokenizer, folder):
         self.tokenizer = tokenizer
         tokenizer.save(str(folder / "tokenizer.json"))
-        self.decoder = Decoder(str(folder / "tokenizer.json"))
+        self.decoder = Detokenizer(str(folder / "tokenizer.json"))
 
     def say(self, pieces, stop=(), prompt="go", max_tokens=999, keep=False):
         request = Request(

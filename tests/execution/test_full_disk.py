@@ -6,7 +6,7 @@ import os
 import pytest
 from project import questions
 
-from prefect_evals.planning import run_db as ledger
+from prefect_evals.planning import run_db as run_db
 
 
 @pytest.mark.parametrize(("folder", "generated_again"), [("generations", 3), ("rows", 0), ("runs", 0)])
@@ -28,6 +28,6 @@ def test_the_stores_disk(project, monkeypatch, folder, generated_again):
 
 
 def test_the_scratch_disk(project, monkeypatch):
-    monkeypatch.setattr(ledger, "_TABLES", f"PRAGMA max_page_count = 20; {ledger._TABLES}")
+    monkeypatch.setattr(run_db, "_TABLES", f"PRAGMA max_page_count = 20; {run_db._TABLES}")
     status, _, log = project.cli("run", project.spec(questions(2000)))
     assert (status, "No space left for the run's working files" in log) == (3, True)

@@ -13,10 +13,10 @@ import pytest
 from project import questions, read_jsonl, rows_of, summary_of
 
 from prefect_evals import InputError
-from prefect_evals.execution import job_dir as board
+from prefect_evals.execution import job_dir as job_dir
 from prefect_evals.execution import lane_main, supervisor
-from prefect_evals.execution import work_queue as backlog
-from prefect_evals.execution.launchers import Beside, Status, _ThreadRun
+from prefect_evals.execution import work_queue as work_queue
+from prefect_evals.execution.launchers import LaneStatus, LocalLauncher, _ThreadRun
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.pipeline.runs import run_build
@@ -61,13 +61,15 @@ class Lost:
 
 
 @pytest.mark.parametrize(
-    "status", [Status(has_ended=True, trouble="ended as Crashed"), Status(is_running=True)], ids=["crashed", "silent"]
+    "status",
+    [LaneStatus(has_ended=True, trouble="ended as Crashed"), LaneStatus(is_running=True)],
+    ids=["crashed", "silent"],
 )
 @pytest.mark.parametrize("losses", [3, 4])
 def test_lost_lanes_are_repaired_three_times(project, monkeypatch, status, losses):
     # Only a lost lane's silence is too long, however slow this machine is.
     monkeypatch.setattr(supervisor, "Silence", lambda _: types.SimpleNamespace(is_too_long=lambda _: not started))
-    start, lost, started = Beside.start, [Lost(status)] * losses, []
+    start, lost, started = LocalLauncher.start, [Lost(status)] * losses, []
 
     def start_or_lose(*arguments):
         if lost:
@@ -75,14 +77,16 @@ def test_lost_lanes_are_repaired_three_times(project, monkeypatch, status, losse
         started.append(True)
         return start(*arguments)
 
-    monkeypatch.setattr(Beside, "start", start_or_lose)
+    monkeypatch.setattr(LocalLauncher, "start", start_or_lose)
     (row,) = project.rows(questions(1))
     assert row["output"] == "ok" if losses == 3 else "missing after 4 tries: its lane on this host" in row["error"]
 
 
 def test_an_answer_that_the_store_loses_is_generated_again(project, monkeypatch):
-    store_answers, calls = backlog.store_answers, []
-    monkeypatch.setattr(backlog, "store_answers", lambda *each: store_answers(*each) if calls else calls.append(1))
+    store_completions, calls = work_queue.store_completions, []
+    monkeypatch.setattr(
+        work_queue, "store_completions", lambda *each: store_completions(*each) if calls else calls.append(1)
+    )
     assert (project.run(questions(2))["complete"], len(project.engine_pids)) == (True, 2)
 
 
@@ -96,22 +100,24 @@ def test_a_lane_stops_and_saves_when_its_flow_falls_silent(project, monkeypatch)
 
 @pytest.fixture
 def pool(project):
-    """Its lanes get only the board, as a worker's do. `titles` lists them; `before` runs ahead of each."""
-    site = types.SimpleNamespace(name="the pool", tick=0.05, lanes=1, wait_seconds=1, stamp="image 1", titles=[])
-    site.before = lambda title: None
+    """Its lanes get only the job directory, as a worker's do. `titles` lists them; `before` runs ahead of each."""
+    launcher = types.SimpleNamespace(name="the pool", tick=0.05, lanes=1, wait_seconds=1, stamp="image 1", titles=[])
+    launcher.before = lambda title: None
 
     def start(posted, number, title):
-        site.titles.append(title)
-        site.before(title)
-        return _ThreadRun(Background(lambda: lane_main.do_job(board.Board(posted.files.location, site.tick), number)))
+        launcher.titles.append(title)
+        launcher.before(title)
+        return _ThreadRun(
+            Background(lambda: lane_main.do_job(job_dir.JobDir(posted.files.location, launcher.tick), number))
+        )
 
     class OnThePool(Hooks):
-        def open_sites(self, spec, store):
-            site.boards, site.start = store, start
-            return contextlib.nullcontext({"the pool 'gpu'": site})
+        def open_launchers(self, spec, store):
+            launcher.job_dirs_root, launcher.start = store, start
+            return contextlib.nullcontext({"the pool 'gpu'": launcher})
 
     project.hooks = OnThePool()
-    return site
+    return launcher
 
 
 POOLED = {"candidate": {"pool": "gpu"}}

@@ -9,22 +9,22 @@ import pytest
 
 from prefect_evals.dataset.sources import Record
 from prefect_evals.engines.worker.environment import gpu_slots
-from prefect_evals.engines.worker.protocol import Answer, Request
-from prefect_evals.execution.job_dir import Board, Job, Mark, Report
+from prefect_evals.engines.worker.protocol import Completion, Request
+from prefect_evals.execution.job_dir import Claim, Job, JobDir, LaneReport
 from prefect_evals.execution.shards import post_shards, read_shard
-from prefect_evals.execution.work_queue import Backlog
-from prefect_evals.planning.run_db import open_ledger
+from prefect_evals.execution.work_queue import WorkQueue
+from prefect_evals.planning.run_db import open_run_db
 
 
 def post(folder, prompts, lanes):
     """`prompts` are by generator."""
-    board = Board(str(folder / "board"), tick=0.01)
-    with open_ledger(folder / "ledger") as ledger:
+    job_dir = JobDir(str(folder / "board"), tick=0.01)
+    with open_run_db(folder / "ledger") as run_db:
         for generator, own in prompts.items():
             for index, tokens in enumerate(own):
-                ledger.add_request(generator, Request(f"{generator}{index}", tokens, 10))
-        shards = post_shards(board, ledger, list(prompts), lanes)
-    return board, Job(kind="generate", store=str(folder / "store"), lanes=lanes, candidates={}, shards=shards)
+                run_db.add_request(generator, Request(f"{generator}{index}", tokens, 10))
+        shards = post_shards(job_dir, run_db, list(prompts), lanes)
+    return job_dir, Job(kind="generate", store=str(folder / "store"), lanes=lanes, candidates={}, shards=shards)
 
 
 def numbered(count):
@@ -35,10 +35,10 @@ def test_lanes_get_equal_tokens_and_every_request_once(tmp_path):
     draw = random.Random(0)
     # The long ones sort together, so equal counts would be far from equal tokens.
     prompts = [[index] * draw.randint(1, 20 if index < 3000 else 400) for index in range(4000)]
-    board, job = post(tmp_path, {"g": prompts}, lanes=4)
+    job_dir, job = post(tmp_path, {"g": prompts}, lanes=4)
     weights, keys = Counter(), []
     for index, shard in enumerate(job.shards):
-        requests = read_shard(board, index)
+        requests = read_shard(job_dir, index)
         keys += [each.key for each in requests]
         weights[shard.owner] += sum(len(each.unpack().token_ids) + 10 for each in requests)
     assert keys == [f"g{index}" for index in range(4000)]
@@ -47,8 +47,8 @@ def test_lanes_get_equal_tokens_and_every_request_once(tmp_path):
 
 def test_no_cut_parts_a_shared_prefix(tmp_path):
     prompts = [[subject] * 64 + [row] for row in range(7) for subject in range(100)]
-    board, job = post(tmp_path, {"g": prompts}, lanes=3)
-    subjects = [{each.unpack().token_ids[0] for each in read_shard(board, index)} for index in range(len(job.shards))]
+    job_dir, job = post(tmp_path, {"g": prompts}, lanes=3)
+    subjects = [{each.unpack().token_ids[0] for each in read_shard(job_dir, index)} for index in range(len(job.shards))]
     assert (len(subjects) > 12, sum(map(len, subjects))) == (True, 100)
 
 
@@ -58,13 +58,17 @@ def test_a_small_job_still_reaches_every_lane(tmp_path, count, lanes):
     assert {shard.owner for shard in job.shards} == set(range(lanes))
 
 
-def work_through(board, job, lane, *, reloads=False):
+def work_through(job_dir, job, lane, *, reloads=False):
     """Answer all that the lane is handed. Return the handouts, and how many came before it first had to wait."""
-    own, handed, waits = Backlog(board, job, lane, Report(tokens=1, seconds=100), reloads_adapters=reloads), [], []
+    own, handed, waits = (
+        WorkQueue(job_dir, job, lane, LaneReport(tokens=1, seconds=100), reloads_adapters=reloads),
+        [],
+        [],
+    )
     generators = {shard.generator for shard in job.shards}
     for handout in filter(None, own.handouts(generators, lambda: waits.append(len(handed)))):
         handed.append(handout)
-        own.save([Answer(request.key, "ok", "eos", None, [1]) for request in handout.requests], {})
+        own.save([Completion(request.key, "ok", "eos", None, [1]) for request in handout.requests], {})
     return handed, min(waits, default=len(handed))
 
 
@@ -73,8 +77,8 @@ def keys_in(handouts):
 
 
 def test_the_shards_of_lanes_that_never_come_are_taken_at_once(tmp_path):
-    board, job = post(tmp_path, {"g": numbered(500)}, lanes=3)
-    handed, before_waiting = work_through(board, job, 1)
+    job_dir, job = post(tmp_path, {"g": numbered(500)}, lanes=3)
+    handed, before_waiting = work_through(job_dir, job, 1)
     assert (keys_in(handed), before_waiting) == (sorted(f"g{index}" for index in range(500)), len(handed))
 
 
@@ -82,10 +86,10 @@ def test_the_shards_of_lanes_that_never_come_are_taken_at_once(tmp_path):
 def test_only_the_unsaved_rest_of_another_lanes_shard_is_done_again(tmp_path, monkeypatch, state):
     # Were the patience of an hour to apply to a lane that has ended or lags, this would hang.
     monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", json.dumps({"takeover": 3600 if state else 0.05}))
-    board, job = post(tmp_path, {"g": numbered(8)}, lanes=2)
-    board.mark(0, Mark(0, 0))
-    board.write_report(0, Report(finished={0: 0b0101}, **state))
-    handed, before_waiting = work_through(board, job, 1)
+    job_dir, job = post(tmp_path, {"g": numbered(8)}, lanes=2)
+    job_dir.mark(0, Claim(0, 0))
+    job_dir.write_report(0, LaneReport(finished={0: 0b0101}, **state))
+    handed, before_waiting = work_through(job_dir, job, 1)
     assert (keys_in(handed[:before_waiting]), keys_in(handed[before_waiting:])) == (
         ["g4", "g5", "g6", "g7"],
         ["g1", "g3"],
@@ -93,16 +97,16 @@ def test_only_the_unsaved_rest_of_another_lanes_shard_is_done_again(tmp_path, mo
 
 
 def test_of_two_lanes_that_take_a_shard_at_once_the_lower_has_it(tmp_path):
-    board = Board(str(tmp_path))
-    for shard, mark in [(0, Mark(0, 10)), (0, Mark(0, 2)), (1, Mark(0, 0)), (1, Mark(1, 3))]:
-        board.mark(shard, mark)
-    assert board.holders() == {0: Mark(0, 2), 1: Mark(1, 3)}
+    job_dir = JobDir(str(tmp_path))
+    for shard, mark in [(0, Claim(0, 10)), (0, Claim(0, 2)), (1, Claim(0, 0)), (1, Claim(1, 3))]:
+        job_dir.mark(shard, mark)
+    assert job_dir.holders() == {0: Claim(0, 2), 1: Claim(1, 3)}
 
 
 def test_an_engine_that_reloads_goes_back_to_an_adapter_only_after_waiting(tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", json.dumps({"takeover": 0.05}))
-    board, job = post(tmp_path, dict.fromkeys("abc", numbered(128)), lanes=2)
-    handed, before_waiting = work_through(board, job, 1, reloads=True)
+    job_dir, job = post(tmp_path, dict.fromkeys("abc", numbered(128)), lanes=2)
+    handed, before_waiting = work_through(job_dir, job, 1, reloads=True)
     loads = [name for name, _ in itertools.groupby(each.generator for each in handed[:before_waiting])]
     assert (loads, len(keys_in(handed))) == (["b", "c", "a"], 3 * 128)
 
@@ -123,12 +127,12 @@ def test_gpus_are_shared_out(monkeypatch, visible, names, options, expected):
 
 
 def test_rows_that_were_half_read_do_not_lock_the_ledger(tmp_path):
-    with open_ledger(path := tmp_path / "ledger.sqlite") as ledger:
+    with open_run_db(path := tmp_path / "ledger.sqlite") as run_db:
         for position in range(5):
-            ledger.add_sample("quiz", position, str(position), Record("", {}))
-        half_read = ledger.samples("quiz")
+            run_db.add_sample("quiz", position, str(position), Record("", {}))
+        half_read = run_db.samples("quiz")
         next(half_read)
-    with open_ledger(path) as ledger:
-        ledger.mark_read("batch")
-    with open_ledger(path) as ledger:
-        assert ledger.has_read("batch")
+    with open_run_db(path) as run_db:
+        run_db.mark_read("batch")
+    with open_run_db(path) as run_db:
+        assert run_db.has_read("batch")

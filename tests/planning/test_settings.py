@@ -10,9 +10,9 @@ from project import questions, read_jsonl, rows_of, write_jsonl
 from prefect_evals import InputError
 from prefect_evals.engines.openvino.engine import resolved
 from prefect_evals.engines.registry import ENGINES, OpenVinoOptions
-from prefect_evals.engines.select import Engine, choose_engine
+from prefect_evals.engines.select import EngineInfo, choose_engine
 from prefect_evals.engines.table import settings_table
-from prefect_evals.engines.worker.protocol import Needs
+from prefect_evals.engines.worker.protocol import LoadConfig
 from prefect_evals.errors import EngineError
 
 
@@ -52,7 +52,7 @@ def test_a_setting_that_cannot_be_honoured_is_refused(project, generation, messa
 )
 def test_limits_of_single_engines(engine, settings):
     with pytest.raises(InputError, match=next(iter(settings))):
-        Engine(ENGINES[engine["name"]].model_validate(engine), {}, None).refuse_what_it_lacks(settings)
+        EngineInfo(ENGINES[engine["name"]].model_validate(engine), {}, None).refuse_what_it_lacks(settings)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_an_npu_gets_symmetric_int4_and_shapes_from_the_requests():
 
     options = resolved(OpenVinoOptions(device="NPU").model_dump())
     assert (options["pipeline"], options["weights"], options["symmetric"]) == ("stateful", "int4", True)
-    needs = Needs(1100, 300, 1400, 0, 0, None, "")
+    needs = LoadConfig(1100, 300, 1400, 0, 0, None, "")
     assert device_properties(options, needs) == {"MAX_PROMPT_LEN": 1280, "MIN_RESPONSE_LEN": 512}
 
 

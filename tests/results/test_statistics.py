@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from prefect_evals.results.compare.statistics import ALPHA, Evidence, holm, verdicts
+from prefect_evals.results.compare.statistics import ALPHA, ClusterStats, holm, verdicts
 
 TRIALS = 10_000
 MARGIN = 0.03
@@ -15,7 +15,7 @@ COMPARISONS = [1, 5, 20]
 
 
 def right_or_wrong(rows, fixed, broken):
-    return Evidence(np.array([-1.0, 0, 1]), np.ones(3), np.array([broken, rows - fixed - broken, fixed]), -1, 1)
+    return ClusterStats(np.array([-1.0, 0, 1]), np.ones(3), np.array([broken, rows - fixed - broken, fixed]), -1, 1)
 
 
 @functools.cache
@@ -87,7 +87,7 @@ def test_intervals_of_other_scores_cover_the_truth(rows, draw):
     random, covered = np.random.default_rng(7), []
     for _ in range(TRIALS):
         totals, sizes, truth = draw(random, rows)
-        evidence = Evidence(totals, sizes, np.ones(len(sizes)), -1, 1, sizes.mean())
+        evidence = ClusterStats(totals, sizes, np.ones(len(sizes)), -1, 1, sizes.mean())
         covered.append(min(evidence.p_above(truth), evidence.p_below(truth)) > ALPHA)
     assert share("coverage", covered) >= 0.95 - noise_of(0.95)
 
@@ -102,7 +102,7 @@ def test_an_interval_inverts_the_test_which_at_zero_is_mcnemars(rows, fixed, bro
 
 @pytest.mark.parametrize("right", [0, 1, 17, 40])
 def test_a_lone_score_gets_the_exact_binomial_interval(right):
-    evidence = Evidence.of(1.0 * (np.arange(40) < right), np.ones(40), 0, 1)
+    evidence = ClusterStats.of(1.0 * (np.arange(40) < right), np.ones(40), 0, 1)
     assert evidence.interval() == pytest.approx(tuple(stats.binomtest(right, 40).proportion_ci()), abs=1e-9)
 
 

@@ -1,7 +1,7 @@
 import pytest
 from project import questions, read_jsonl, rows_of
 
-from prefect_evals.scoring.base import Case, Expected, Verdict
+from prefect_evals.scoring.base import Case, Expected, JudgeReply
 from prefect_evals.scoring.judge import Judge
 
 
@@ -31,8 +31,8 @@ def with_a_judge(project, replies, candidates, **judge):
     ],
 )
 def test_a_grade_is_read_or_left_out(reply, value):
-    case = Case("said", Expected(), verdicts={"judge": [Verdict(reply)]})
-    assert Judge(candidate="it", rubric="Be fair.").mark(case) == (value, reply, None, None)
+    case = Case("said", Expected(), judge_replies={"judge": [JudgeReply(reply)]})
+    assert Judge(candidate="it", rubric="Be fair.").score_row(case) == (value, reply, None, None)
 
 
 @pytest.mark.parametrize(
@@ -47,8 +47,8 @@ def test_a_grade_is_read_or_left_out(reply, value):
     ],
 )
 def test_a_comparison_needs_both_verdicts(replies, value):
-    case = Case("said", Expected(), verdicts={"judge": [Verdict(reply) for reply in replies]})
-    assert Judge(candidate="it", rubric="Be fair.", against="base").mark(case).value == value
+    case = Case("said", Expected(), judge_replies={"judge": [JudgeReply(reply) for reply in replies]})
+    assert Judge(candidate="it", rubric="Be fair.", against="base").score_row(case).value == value
 
 
 def test_verdicts_are_stored_reused_and_called_model_labelled(project):

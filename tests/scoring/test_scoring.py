@@ -8,7 +8,7 @@ from project import questions, rows_of
 
 from prefect_evals.engines.worker.stop_strings import first_stop
 from prefect_evals.scoring.aggregate import Mean, Pooled
-from prefect_evals.scoring.base import Case, Expected, Mark
+from prefect_evals.scoring.base import Case, Expected, RowScore
 from prefect_evals.scoring.registry import read_scorer
 
 STORED = {"candidates": {"old": {"column": "said"}}}
@@ -88,7 +88,7 @@ def by_metric(summary, key="value"):
     ],
 )
 def test_one_answer(scorer, output, targets, value):
-    mark = read_scorer(scorer).mark(Case(output, Expected(targets)))
+    mark = read_scorer(scorer).score_row(Case(output, Expected(targets)))
     assert (mark.value, mark.extracted is None) == (pytest.approx(value or 0), value is None)
 
 
@@ -147,7 +147,7 @@ def test_gsm8ks_scorers_are_lm_evals(project):
 
 
 def test_pass_at_k_and_majority():
-    marks = [Mark(0.0, None), Mark(0.0, None), Mark(0.0, "7"), Mark(1.0, "0.5"), Mark(1.0, "1/2")]
+    marks = [RowScore(0.0, None), RowScore(0.0, None), RowScore(0.0, "7"), RowScore(1.0, "0.5"), RowScore(1.0, "1/2")]
     passing = read_scorer({"name": "pass_at_k", "k": 2, "of": "number"}).over_repeats(marks)
     assert [mark.value for mark in passing] == pytest.approx([1 - 3 / 10] * 5)
     assert {mark.value for mark in read_scorer({"name": "majority", "of": "number"}).over_repeats(marks)} == {1}

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 from project import questions
 
-from prefect_evals.engines.worker.protocol import Answer
+from prefect_evals.engines.worker.protocol import Completion
 from prefect_evals.pipeline import runs
 from prefect_evals.store import prune
-from prefect_evals.store.generations import store_answers
+from prefect_evals.store.generations import store_completions
 from prefect_evals.store.store import Store
 
 AT_ONCE = ("--grace-hours", 0)
@@ -135,8 +135,8 @@ def test_of_several_answers_to_one_request_every_run_takes_the_oldest_and_says_s
     first = project.run(questions(2))
     (batch,) = project.store.glob("generations/*/*")
     for text in "abcdefgh":
-        rival = Answer(pq.read_table(batch)["key"][0].as_py(), text, "eos", None, [1])
-        store_answers(Store(str(project.store)), batch.parent.name, [rival])
+        rival = Completion(pq.read_table(batch)["key"][0].as_py(), text, "eos", None, [1])
+        store_completions(Store(str(project.store)), batch.parent.name, [rival])
     output = project.cli("run", "spec.yaml")[1]
     assert (first["disputed"], first["version"] in output, "1 requests have several answers" in output) == (
         0,

@@ -9,7 +9,7 @@ from vllm_server import vllm_python
 
 from prefect_evals import InputError
 from prefect_evals.engines.registry import ENGINES
-from prefect_evals.engines.select import Engine, choose_engine
+from prefect_evals.engines.select import EngineInfo, choose_engine
 
 # Exactness is promised for float32, which on a GPU is not the default.
 _EXACT = {"dtype": "float32"}
@@ -99,7 +99,9 @@ class Subject:
             options = ENGINES[self.name].model_validate(self.options)
             is_asked = options.is_server
             self._described = (
-                choose_engine(options, is_export=False, served=self.served) if is_asked else Engine(options, {}, None)
+                choose_engine(options, is_export=False, served=self.served)
+                if is_asked
+                else EngineInfo(options, {}, None)
             )
         return self._described
 

@@ -24,7 +24,7 @@ async def ask_triton(options):
 def answer_with_the_standin():
     for name in ("openvino", "transformers", "vllm", "tensorrt_llm", "triton"):
         engine = importlib.import_module(f"prefect_evals.engines.{name}.engine")
-        engine.load = lambda options, folder, needs: standin.ScriptedRunner(options, "model", needs)
+        engine.load = lambda options, folder, load_config: standin.ScriptedRunner(options, "model", load_config)
         engine.build = lambda options, source, out, **sizes: shutil.copy(f"{source}/model.safetensors", out)
         engine._ask = ask_triton
 

@@ -45,7 +45,7 @@ from tiny import EOS, byte_tokenizer, ids_of
 class ScriptedRunner:
     mixes_adapters = False
 
-    def __init__(self, options, folder, needs):
+    def __init__(self, options, folder, load_config):
         self.folder = Path(folder)
         self.script = json.loads((self.folder / "model.safetensors").read_text())
         self.tokenizer = byte_tokenizer()

@@ -13,7 +13,7 @@ from pathlib import Path
 from filelock import FileLock
 from project import wait_for
 
-from prefect_evals.engines.process import Child
+from prefect_evals.engines.process import WorkerProcess
 from prefect_evals.utils.processes import NO_USAGE_REPORTS
 
 TESTS = Path(__file__).parent
@@ -35,14 +35,14 @@ LIBRARIES = {
 
 def warm_up_children(patch, folder, owner):
     """`folder` and `owner`, a process id, are the same for all of pytest's workers, so that they share the servers."""
-    start = Child.__init__
+    start = WorkerProcess.__init__
 
     def start_warm(child, python, job, *environment, **arguments):
         if kind := _kind(python, job, arguments.get("options", {}).get("name")):
             python = _warm_interpreter(Path(folder), owner, kind, python)
         start(child, python, job, *environment, **arguments)
 
-    patch.setattr(Child, "__init__", start_warm)
+    patch.setattr(WorkerProcess, "__init__", start_warm)
 
 
 def _kind(python, job, engine):

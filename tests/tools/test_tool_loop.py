@@ -11,7 +11,7 @@ from tooling import TOOLS, WEATHER, asking, calls_made, final, open_shop, step, 
 from prefect_evals.errors import EngineError
 from prefect_evals.results.text.scores import notices
 from prefect_evals.tools.calls.options import Tools
-from prefect_evals.tools.loop.executor import Toolbox
+from prefect_evals.tools.loop.executor import ToolExecutor
 
 TWO_STEPS = {'"total": 4': final("done"), '"total": 8': final("dear"), "<buy": step("price", item="tea")}
 
@@ -187,7 +187,7 @@ def test_transcripts_reach_export_the_report_and_compare(project):
 def test_a_lane_refuses_other_code_than_was_planned_with(project):
     open_shop(project, {})
     tools = Tools(functions=["shop:price"], folder=str(project.folder))
-    with Toolbox(tools) as planned:
+    with ToolExecutor(tools) as planned:
         (project.folder / "rates.py").write_text("FACTOR = 2\n")
     with pytest.raises(EngineError, match="not what the flow read"):
-        Toolbox(tools, planned.code)
+        ToolExecutor(tools, planned.code)

@@ -28,7 +28,7 @@ def score(scorer, expected, *calls, tools=None):
     steps = [{"calls": [{"name": name, "arguments": arguments}]} for name, arguments in calls]
     case = Case("", Expected(calls=json.dumps(wanted)), transcript=json.dumps({"steps": steps}))
     read_scorer(scorer).check_expected(case.expected)
-    return read_scorer(scorer).mark(case).value
+    return read_scorer(scorer).score_row(case).value
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from prefect_evals.dataset.files import File
 from prefect_evals.dataset.readers import READERS
 from prefect_evals.dataset.sources import read_records
 from prefect_evals.dataset.writers import write_records
-from prefect_evals.engines.worker.detokenizer import Decoder
+from prefect_evals.engines.worker.detokenizer import Detokenizer
 from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.engines.worker.stop_strings import first_stop, safe_to_delegate
 from prefect_evals.engines.worker.stopping import Watcher
@@ -34,7 +34,7 @@ from prefect_evals.scoring.letters import find_choice
 from prefect_evals.scoring.numbers import find_number
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.store.store import slug
-from prefect_evals.tools.calls.parsers import NATIVE, Call, read_step
+from prefect_evals.tools.calls.parsers import NATIVE, ToolCall, read_step
 from prefect_evals.utils import json_text
 from prefect_evals.utils.templates import Template, literal, reading
 
@@ -108,7 +108,7 @@ def vocabulary(request, folder):
             ids += tokenizer.encode(piece, add_special_tokens=False).ids if word is None else [word]
         return ids
 
-    return Decoder(str(folder / "tokenizer.json")), spell
+    return Detokenizer(str(folder / "tokenizer.json")), spell
 
 
 PIECES = st.lists(st.sampled_from(["a", "b", " ", "\n", "é", "日", "🦉", "abcde", " so", "<sep>"]), max_size=12)
@@ -335,7 +335,7 @@ WRITERS = [
 
 
 @seeded
-@given(st.lists(st.builds(Call, st.sampled_from(["f", "shop.price"]), ARGUMENTS), min_size=1, max_size=2))
+@given(st.lists(st.builds(ToolCall, st.sampled_from(["f", "shop.price"]), ARGUMENTS), min_size=1, max_size=2))
 def test_written_calls_read_back(calls):
     for dialect, write in WRITERS:
         assert NATIVE[dialect]("".join(map(write, calls)), {}).calls == calls

@@ -3,7 +3,11 @@
 import functools
 from typing import NamedTuple
 
-from prefect_evals.dataset.prompts.renderer import Pair, require_known_tokens, require_whole_characters
+from prefect_evals.dataset.prompts.renderer import (
+    ContextAndContinuation,
+    require_known_tokens,
+    require_whole_characters,
+)
 from prefect_evals.engines.worker.loglikelihood import common_length
 from prefect_evals.errors import RowError
 from prefect_evals.models.model import Model
@@ -24,7 +28,7 @@ class Continuations:
         self._window, self._is_chat, self._truncate = window, is_chat, truncate
         self._context_ids = functools.lru_cache(maxsize=1)(self._encode)
 
-    def of_pair(self, pair: Pair) -> Scorable:
+    def of_pair(self, pair: ContextAndContinuation) -> Scorable:
         # A space belongs to the token that follows it.
         context, whole = pair[0].rstrip(), "".join(pair)
         if context:

@@ -13,7 +13,7 @@ from prefect_evals.utils.templates import Template, field_hint, printing, readin
 _NEARLY_A_FIELD = 0.8
 
 
-def doubts_about(templates: Mapping[str, str | None], fields: Mapping[str, Any]) -> Iterator[str]:
+def template_warnings(templates: Mapping[str, str | None], fields: Mapping[str, Any]) -> Iterator[str]:
     """Yield warnings about templates, by their keys. A misspelt target would score 0 on every row, so it is refused."""
     if not templates.get("prompt") and fields.keys() & PROMPT_FIELDS:
         for name in (name for name in fields if name.lower() in {"input", "system"} - fields.keys()):

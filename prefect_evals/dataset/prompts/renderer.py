@@ -15,7 +15,7 @@ from prefect_evals.utils.json_text import storable
 
 DEFAULT_MAX_TOKENS = 512
 
-Pair = tuple[str, str]
+ContextAndContinuation = tuple[str, str]
 
 
 class Encoded(NamedTuple):
@@ -25,7 +25,7 @@ class Encoded(NamedTuple):
     messages: str | None = None
 
 
-class Prompter:
+class PromptRenderer:
     """Renders one benchmark's samples for one candidate. For a server that takes messages, a prompt is their JSON."""
 
     def __init__(self, benchmark: Benchmark, candidate: Candidate, model: Model) -> None:
@@ -58,7 +58,7 @@ class Prompter:
         solved = (each["content"] + ("\n\n" if each["role"] == "assistant" else " ") for each in shots)
         return opening + "".join(solved) + turns[0]["content"]
 
-    def pairs(self, sample: Sample, expected: Expected) -> list[Pair]:
+    def pairs(self, sample: Sample, expected: Expected) -> list[ContextAndContinuation]:
         """Each context, with the text that is scored after it."""
         space = "" if self.apply_chat else " "
         if not expected.choices:

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from prefect_evals.engines.worker.environment import versions
-from prefect_evals.engines.worker.protocol import Needs, Runner
+from prefect_evals.engines.worker.protocol import LoadConfig, Runner
 from prefect_evals.engines.worker.retry import START_SECONDS, cause_in
 from prefect_evals.errors import EngineError, suggest
 
@@ -32,10 +32,10 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     return {"identity": identity, "recipe": None, "slots": [], "facts": {"lacks": lacks, "gives_text": True}}
 
 
-def load(options: dict[str, Any], folder: None, needs: Needs) -> Runner:
+def load(options: dict[str, Any], folder: None, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.openai.runner import OpenAiRunner
 
-    return OpenAiRunner(options, open_client(options), needs)
+    return OpenAiRunner(options, open_client(options), load_config)
 
 
 def open_client(options: dict[str, Any]) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 import openai
 
 from prefect_evals.engines.worker.async_runner import ConcurrentRunner, Emit
-from prefect_evals.engines.worker.detokenizer import Decoder
+from prefect_evals.engines.worker.detokenizer import Detokenizer
 from prefect_evals.engines.worker.loglikelihood import Chain, Sums
-from prefect_evals.engines.worker.protocol import Answer, Needs, Request, Update
+from prefect_evals.engines.worker.protocol import Completion, LoadConfig, Request, Update
 from prefect_evals.engines.worker.retry import Failed, Retrier, Unavailable, cause_in
 from prefect_evals.engines.worker.stop_strings import safe_to_delegate
 from prefect_evals.errors import EngineError, RowError
@@ -62,18 +62,18 @@ def _count(usage: Any, name: str) -> int | None:
 class OpenAiRunner(ConcurrentRunner):
     ended_early = "the server ended the answer for no reason that its tokens show. Check `tokenizer` and `context`"
 
-    def __init__(self, options: dict[str, Any], client: Any, needs: Needs) -> None:
+    def __init__(self, options: dict[str, Any], client: Any, load_config: LoadConfig) -> None:
         super().__init__(options["concurrency"])
         self._options = options
         self._client = client
         self._retrier = Retrier(options)
-        self._decoder = Decoder(needs.tokenizer) if needs.tokenizer else None
+        self._decoder = Detokenizer(load_config.tokenizer) if load_config.tokenizer else None
         self._is_chat = options["api"] == "chat"
         self._is_vllm = options["identity"]["dialect"] == "vllm"
         self._gives_ids = self._is_vllm and not self._is_chat
         self._limit_name = "max_tokens"
 
-    async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
+    async def completion(self, request: Request, adapter: str | None, emit: Emit) -> None:
         reply = await self._retrier.call(lambda: self._call(lambda: self._body(request)))
         emit(self._as_ids(request, reply["choices"][0]) if self._gives_ids else self._as_text(request, reply))
 
@@ -182,13 +182,13 @@ class OpenAiRunner(ConcurrentRunner):
         if choice.get("finish_reason") == "content_filter":
             raise RowError("the server's content filter withheld the answer")
         counts = _count(reply.get("usage"), "prompt_tokens"), _count(reply.get("usage"), "completion_tokens")
-        answer = Answer(request.key, storable(text), *self._ending(request, choice), None, None, *counts)
+        completion = Completion(request.key, storable(text), *self._ending(request, choice), None, None, *counts)
         message = _message_in(choice)
         if request.tools and (calls := message.get("tool_calls")):
-            answer = answer._replace(calls=json.dumps(calls))
+            completion = completion._replace(calls=json.dumps(calls))
         elif not text.strip() and any(map(message.get, _REASONING)):
-            answer = answer._replace(only_reasoned=True)
-        return Update(request.key, [], whole=answer)
+            completion = completion._replace(only_reasoned=True)
+        return Update(request.key, [], whole=completion)
 
     def _ending(self, request: Request, choice: dict[str, Any]) -> tuple[str, str | None]:
         if (reason := choice.get("finish_reason")) != "stop":

@@ -5,7 +5,7 @@ from typing import Any
 
 from prefect_evals.engines.worker.checkpoints import load_checkpoint
 from prefect_evals.engines.worker.environment import versions
-from prefect_evals.engines.worker.protocol import Needs, Runner, Slot
+from prefect_evals.engines.worker.protocol import DeviceSlot, LoadConfig, Runner
 from prefect_evals.errors import EngineError
 
 # A 16-bit export also rounds the rotary frequencies, and is no faster on a CPU.
@@ -41,7 +41,7 @@ def resolved(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _devices(device: str) -> tuple[str, list[Slot]]:
+def _devices(device: str) -> tuple[str, list[DeviceSlot]]:
     """The device's kind, and a slot for each of that kind that its name covers."""
     if device == "CPU":
         return device, []
@@ -55,7 +55,7 @@ def _devices(device: str) -> tuple[str, list[Slot]]:
     kind = str(core.get_property(device, "FULL_DEVICE_NAME"))
     covered = [each for each in present if device in (each, each.partition(".")[0], f"{each}.0")]
     alike = [each for each in covered if core.get_property(each, "FULL_DEVICE_NAME") == kind]
-    return kind, [Slot([f"openvino:{each}"], {}, {"device": each}) for each in alike]
+    return kind, [DeviceSlot([f"openvino:{each}"], {}, {"device": each}) for each in alike]
 
 
 def build(options: dict[str, Any], source: str, out: str) -> None:
@@ -74,7 +74,7 @@ def build(options: dict[str, Any], source: str, out: str) -> None:
     main()
 
 
-def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
+def load(options: dict[str, Any], folder: str, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.openvino.loglikelihood import OpenVinoNetwork
     from prefect_evals.engines.openvino.pipeline import Loader
     from prefect_evals.engines.openvino.runner import OpenVinoRunner
@@ -88,11 +88,11 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
     )
 
     options = resolved(options)
-    loader = Loader(options, folder, needs)
+    loader = Loader(options, folder, load_config)
     runner: Runner = StatefulRunner(loader) if options["pipeline"] == "stateful" else OpenVinoRunner(options, loader)
-    if not needs.scores:
+    if not load_config.scores:
         return runner
     pack = min(options["batch_tokens"], CPU_PACK if options["device"] == "CPU" else GPU_PACK)
     manner = {"may_branch": has_plain_attention(folder), "is_float32": options["precision"] == "f32"}
     scorer = TreeScorer(OpenVinoNetwork(options, folder), pack, **manner)
-    return ScoringRunner(scorer, runner if needs.generates else None)
+    return ScoringRunner(scorer, runner if load_config.generates else None)

@@ -15,16 +15,16 @@ import openvino
 import openvino_genai as genai
 
 from prefect_evals.engines.worker.lora import WEIGHTS_FILE, layers_in
-from prefect_evals.engines.worker.protocol import Needs, Request
+from prefect_evals.engines.worker.protocol import LoadConfig, Request
 from prefect_evals.errors import EngineError
 
 # Shapes are rounded up, so that a slightly longer prompt finds the same compiled model.
 _SHAPE_STEP = 256
 
 
-def device_properties(options: dict[str, Any], needs: Needs) -> dict[str, Any]:
+def device_properties(options: dict[str, Any], load_config: LoadConfig) -> dict[str, Any]:
     if options["device"].startswith("NPU"):
-        shapes = {"MAX_PROMPT_LEN": needs.prompt_tokens, "MIN_RESPONSE_LEN": needs.new_tokens}
+        shapes = {"MAX_PROMPT_LEN": load_config.prompt_tokens, "MIN_RESPONSE_LEN": load_config.new_tokens}
         return {name: math.ceil(tokens / _SHAPE_STEP) * _SHAPE_STEP for name, tokens in shapes.items()}
     properties = {"INFERENCE_PRECISION_HINT": options["precision"], "KV_CACHE_PRECISION": options["cache_precision"]}
     return properties | ({"ATTENTION_BACKEND": "SDPA"} if options["pipeline"] == "stateful" else {})
@@ -42,11 +42,11 @@ def product_for(layer: str, products: Iterable[str]) -> str:
 
 
 class Loader:
-    def __init__(self, options: dict[str, Any], folder: str, needs: Needs) -> None:
+    def __init__(self, options: dict[str, Any], folder: str, load_config: LoadConfig) -> None:
         self._device, precision = options["device"], options["precision"]
         self._folder = folder
-        self._needs = needs
-        self._properties = device_properties(options, needs)
+        self._load_config = load_config
+        self._properties = device_properties(options, load_config)
         self._keeps_compiled = self._device != "CPU" or options["pipeline"] == "stateful"
         self._adapters: Any = None
         # OpenVINO cannot read back a model that it compiled for a changeable adapter, and compiles it again.
@@ -70,7 +70,7 @@ class Loader:
         if not self._keeps_compiled:
             return create()
         shaping = json.dumps([self._properties, adapter and Path(adapter).name], sort_keys=True)
-        compiled = Path(self._needs.compiled, hashlib.sha256(shaping.encode()).hexdigest()[:32])
+        compiled = Path(self._load_config.compiled, hashlib.sha256(shaping.encode()).hexdigest()[:32])
         if compiled.exists():
             return create(CACHE_DIR=str(compiled))
         compiled.parent.mkdir(parents=True, exist_ok=True)
@@ -110,12 +110,14 @@ class Loader:
     @functools.cached_property
     def _tokenizer(self) -> Any:
         """OpenVINO reads a vocabulary only to build grammars, and then it must be the one that decodes the answers."""
-        if not self._needs.grammar_tokenizer:
+        if not self._load_config.grammar_tokenizer:
             return genai.Tokenizer(self._folder)
         from openvino_tokenizers import convert_tokenizer
         from transformers import AutoTokenizer
 
-        models = convert_tokenizer(AutoTokenizer.from_pretrained(self._needs.grammar_tokenizer), with_detokenizer=True)
+        models = convert_tokenizer(
+            AutoTokenizer.from_pretrained(self._load_config.grammar_tokenizer), with_detokenizer=True
+        )
         with tempfile.TemporaryDirectory() as folder:
             for model, name in zip(models, ("openvino_tokenizer.xml", "openvino_detokenizer.xml"), strict=True):
                 openvino.save_model(model, Path(folder, name))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from prefect_evals.engines.registry import TensorRtOptions
-from prefect_evals.engines.select import Engine
+from prefect_evals.engines.select import EngineInfo
 from prefect_evals.engines.tensorrt_llm.lora import MODULES
 from prefect_evals.engines.worker.lora import module_of
 from prefect_evals.errors import InputError
@@ -45,7 +45,7 @@ def layers_by_convention(config: Mapping[str, Any]) -> Layers:
     }
 
 
-def for_tensorrt(adapter: Adapter, layers: Layers, model: Model, engine: Engine) -> Adapter:
+def for_tensorrt(adapter: Adapter, layers: Layers, model: Model, engine: EngineInfo) -> Adapter:
     assert adapter.pairs
     if way_out := engine.facts.get("lacks", {}).get("adapter"):
         raise InputError(f"the server's model takes no adapter. Remove it, or {way_out}")

@@ -12,7 +12,7 @@ from typing import Any
 from prefect_evals.engines.tensorrt_llm.lora import MODULES
 from prefect_evals.engines.worker.checkpoints import require_every_tensor
 from prefect_evals.engines.worker.environment import gpu_slots
-from prefect_evals.engines.worker.protocol import Needs, Runner
+from prefect_evals.engines.worker.protocol import LoadConfig, Runner
 from prefect_evals.errors import EngineError, suggest
 
 BUILT_FOR_FILE = "built_for.json"
@@ -70,21 +70,23 @@ def build(options: dict[str, Any], source: str, out: str, **sizes: Any) -> None:
     Path(out, BUILT_FOR_FILE).write_text(json.dumps(built_for))
 
 
-def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
+def load(options: dict[str, Any], folder: str, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.tensorrt_llm.runner import TensorRtRunner
 
     # The probe of an adapter needs them too.
-    gives_logprobs = needs.has_logprobs or needs.adapters > 0
+    gives_logprobs = load_config.has_logprobs or load_config.adapters > 0
     if options["backend"] == "pytorch":
         _refuse_what_pytorch_overrides(folder, options["dtype"])
         require_every_tensor(folder)
-        arguments, batch_size = _for_pytorch(options, needs), options["batch_size"]
+        arguments, batch_size = _for_pytorch(options, load_config), options["batch_size"]
     else:
-        arguments = _for_a_compiled_engine(folder, needs) | {"gather_generation_logits": gives_logprobs}
+        arguments = _for_a_compiled_engine(folder, load_config) | {"gather_generation_logits": gives_logprobs}
         batch_size = arguments["max_batch_size"]
-    llm = _open(options, folder, arguments, reuses_blocks=not needs.scores)
+    llm = _open(options, folder, arguments, reuses_blocks=not load_config.scores)
     # A compiled engine crashes when a stream that gathers logits is aborted.
-    return TensorRtRunner(llm, needs, batch_size, gives_logprobs, streams_logprobs=options["backend"] == "pytorch")
+    return TensorRtRunner(
+        llm, load_config, batch_size, gives_logprobs, streams_logprobs=options["backend"] == "pytorch"
+    )
 
 
 def _refuse_what_pytorch_overrides(folder: str, dtype: str | None) -> None:
@@ -102,22 +104,24 @@ def _refuse_what_pytorch_overrides(folder: str, dtype: str | None) -> None:
         )
 
 
-def _for_pytorch(options: dict[str, Any], needs: Needs) -> dict[str, Any]:
+def _for_pytorch(options: dict[str, Any], load_config: LoadConfig) -> dict[str, Any]:
     return {
         "dtype": options["dtype"] or "auto",
         # The default sampler passes over seeds, penalties and bad words.
         "sampler_type": "TRTLLMSampler",
         # Under too low a limit, it would shorten answers with only a warning.
-        "max_seq_len": needs.total_tokens + 1,
-        "max_num_tokens": max(needs.total_tokens, _STEP_TOKENS),
+        "max_seq_len": load_config.total_tokens + 1,
+        "max_num_tokens": max(load_config.total_tokens, _STEP_TOKENS),
         "max_batch_size": options["batch_size"],
-        "lora_config": _lora_config(needs.modules, needs.rank, needs.adapters) if needs.adapters else None,
+        "lora_config": _lora_config(load_config.modules, load_config.rank, load_config.adapters)
+        if load_config.adapters
+        else None,
         # Under CUDA graphs, which are on by default, LoRA gives wrong output.
-        **({"cuda_graph_config": None} if needs.adapters else {}),
+        **({"cuda_graph_config": None} if load_config.adapters else {}),
     }
 
 
-def _for_a_compiled_engine(folder: str, needs: Needs) -> dict[str, Any]:
+def _for_a_compiled_engine(folder: str, load_config: LoadConfig) -> dict[str, Any]:
     """Left alone, it takes its limits from defaults, and not from the engine."""
     from tensorrt_llm.llmapi import BuildConfig
     from tensorrt_llm.lora_helper import LoraConfig
@@ -125,10 +129,10 @@ def _for_a_compiled_engine(folder: str, needs: Needs) -> dict[str, Any]:
     built = json.loads(Path(folder, "config.json").read_text())["build_config"]
     names = ("max_input_len", "max_seq_len", "max_num_tokens", "max_batch_size", "max_beam_width")
     limits, lora = {name: built[name] for name in names}, {}
-    if needs.adapters:
+    if load_config.adapters:
         kept = {name: built["lora_config"][name] for name in ("lora_target_modules", "max_lora_rank")}
-        lora = {"lora_config": LoraConfig(**kept, **_room_for(needs.adapters))}
-    config = BuildConfig(**limits, **lora, gather_context_logits=needs.scores)
+        lora = {"lora_config": LoraConfig(**kept, **_room_for(load_config.adapters))}
+    config = BuildConfig(**limits, **lora, gather_context_logits=load_config.scores)
     return limits | lora | {"build_config": config, "enable_lora": bool(lora)}
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from prefect_evals.engines.base import EngineOptions
-from prefect_evals.engines.worker.protocol import Extent
+from prefect_evals.engines.worker.protocol import WorkloadSize
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.utils.config_model import Text
 
@@ -92,12 +92,12 @@ class TensorRtOptions(EngineOptions):
     def refuse_values(self, settings: Mapping[str, Any]) -> None:
         refuse_beyond_the_sampler(settings, has_raw_logprobs=self.compiles, way_out="Use `backend: tensorrt`")
 
-    def build_sizes(self, extent: Extent, context: int) -> dict[str, Any]:
+    def build_sizes(self, workload: WorkloadSize, context: int) -> dict[str, Any]:
         return {
-            "tokens": min(context, _rounded_up(extent.total_tokens, _SHORTEST_BUILD)),
+            "tokens": min(context, _rounded_up(workload.total_tokens, _SHORTEST_BUILD)),
             "batch_size": self.batch_size,
-            "beams": extent.beams,
-            "rank": _rounded_up(extent.rank, _LOWEST_BUILT_RANK) if extent.modules else 0,
-            "modules": list(extent.modules),
-            **({"context_logits": True} if extent.scores else {}),
+            "beams": workload.beams,
+            "rank": _rounded_up(workload.rank, _LOWEST_BUILT_RANK) if workload.modules else 0,
+            "modules": list(workload.modules),
+            **({"context_logits": True} if workload.scores else {}),
         }

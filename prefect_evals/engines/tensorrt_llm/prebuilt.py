@@ -1,7 +1,7 @@
 """A model that is a TensorRT-LLM engine, built elsewhere: what runs it, and what it cannot do."""
 
 from prefect_evals.engines.registry import EngineOptions, TensorRtOptions
-from prefect_evals.engines.select import Engine
+from prefect_evals.engines.select import EngineInfo
 from prefect_evals.engines.tensorrt_llm.engine import BUILT_FOR_FILE
 from prefect_evals.errors import InputError
 from prefect_evals.models.files import read_json
@@ -28,7 +28,7 @@ def engine_for(model: Model, options: EngineOptions | None) -> EngineOptions | N
     return options.model_copy(update={"tensor_parallel": gpus})
 
 
-def require_fit(model: Model, engine: Engine) -> None:
+def require_fit(model: Model, engine: EngineInfo) -> None:
     """Only our own builds record their GPU. For the others, TensorRT says so when they load."""
     if not (model.folder and model.is_tensorrt_engine and engine.identity.get("versions")):
         return

@@ -11,14 +11,14 @@ from tensorrt_llm.llmapi import LoRARequest, RequestError, SamplingParams
 from prefect_evals.engines.tensorrt_llm.sampling import NO_END, dense_bias, end_id, sampling
 from prefect_evals.engines.worker.async_runner import ConcurrentRunner, Emit
 from prefect_evals.engines.worker.loglikelihood import Chain, Sums
-from prefect_evals.engines.worker.protocol import Needs, Request, Update
+from prefect_evals.engines.worker.protocol import LoadConfig, Request, Update
 from prefect_evals.errors import RowError
 
 _ABORT_SECONDS = 10
 
 
-def _parameters(request: Request, needs: Needs) -> Any:
-    end = end_id(request, needs)
+def _parameters(request: Request, load_config: LoadConfig) -> Any:
+    end = end_id(request, load_config)
     # Not `ignore_eos`, which would drop the stop tokens too.
     settings = sampling(request) | {"end_id": end, "stop_token_ids": [each for each in request.end_ids if each != end]}
     if request.presence_penalty or request.frequency_penalty:
@@ -29,7 +29,7 @@ def _parameters(request: Request, needs: Needs) -> Any:
         **settings,
         max_tokens=request.max_tokens,
         min_p=request.min_p if request.temperature and request.min_p else None,
-        embedding_bias=dense_bias(request, needs) if request.logit_bias else None,
+        embedding_bias=dense_bias(request, load_config) if request.logit_bias else None,
         logprobs=1 if request.logprobs else None,
         include_stop_str_in_output=True,
         detokenize=False,
@@ -54,13 +54,15 @@ async def _aborts_under_way() -> None:
 
 
 class TensorRtRunner(ConcurrentRunner):
-    def __init__(self, llm: Any, needs: Needs, batch_size: int, gives_logprobs: bool, streams_logprobs: bool) -> None:
+    def __init__(
+        self, llm: Any, load_config: LoadConfig, batch_size: int, gives_logprobs: bool, streams_logprobs: bool
+    ) -> None:
         # A batch in waiting, so that the GPU need not wait for us.
         super().__init__(2 * batch_size)
         self.gives_logprobs = gives_logprobs
         self._streams_logprobs = streams_logprobs
         self._llm = llm
-        self._needs = needs
+        self._load_config = load_config
         self._loras: dict[str | None, Any] = {None: None}
 
     def use(self, adapter: str | None) -> None:
@@ -73,8 +75,8 @@ class TensorRtRunner(ConcurrentRunner):
         self.wait_for(_aborts_under_way())
         self._llm.shutdown()
 
-    async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
-        parameters = _parameters(request, self._needs)
+    async def completion(self, request: Request, adapter: str | None, emit: Emit) -> None:
+        parameters = _parameters(request, self._load_config)
         streams = request.beams == 1 and (self._streams_logprobs or not request.logprobs)
         with _refusals_as_row_errors():
             handle = self._llm.generate_async(
@@ -89,7 +91,7 @@ class TensorRtRunner(ConcurrentRunner):
         parameters = SamplingParams(max_tokens=1, end_id=NO_END, return_context_logits=True, detokenize=False)
         with _refusals_as_row_errors():
             result = await self._llm.generate_async(chain.ids, parameters, lora_request=self._loras[adapter]).aresult()
-        sums.add_context_logits(chain, result.context_logits.float().cpu().numpy(), self._needs.vocab_size)
+        sums.add_context_logits(chain, result.context_logits.float().cpu().numpy(), self._load_config.vocab_size)
 
     async def _follow(self, request: Request, handle: Any, emit: Emit) -> None:
         seen = 0

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from prefect_evals.engines.worker.protocol import Needs, Request
+from prefect_evals.engines.worker.protocol import LoadConfig, Request
 
 NO_END = -1
 
 
-def main_end(request: Request, needs: Needs) -> int:
+def main_end(request: Request, load_config: LoadConfig) -> int:
     """The one end token that the sampler can be told of."""
-    return needs.eos_id if needs.eos_id in request.end_ids else next(iter(request.end_ids), NO_END)
+    return load_config.eos_id if load_config.eos_id in request.end_ids else next(iter(request.end_ids), NO_END)
 
 
-def end_id(request: Request, needs: Needs) -> int:
+def end_id(request: Request, load_config: LoadConfig) -> int:
     """The sampler drops this token, which hides why an answer ended. Only `min_tokens` and beams need it named."""
-    return main_end(request, needs) if request.min_tokens or request.beams > 1 else NO_END
+    return main_end(request, load_config) if request.min_tokens or request.beams > 1 else NO_END
 
 
 def sampling(request: Request) -> dict[str, Any]:
@@ -33,9 +33,9 @@ def sampling(request: Request) -> dict[str, Any]:
     return settings | ({"top_k": request.top_k} if request.top_k else {})
 
 
-def dense_bias(request: Request, needs: Needs) -> list[float]:
-    assert needs.vocab_size
-    bias = [0.0] * needs.vocab_size
+def dense_bias(request: Request, load_config: LoadConfig) -> list[float]:
+    assert load_config.vocab_size
+    bias = [0.0] * load_config.vocab_size
     for token, amount in request.logit_bias:
         bias[token] = amount
     return bias

@@ -3,7 +3,7 @@
 from typing import Any
 
 from prefect_evals.engines.worker.environment import gpu_count, gpu_names, gpu_slots, versions
-from prefect_evals.engines.worker.protocol import Needs, Runner
+from prefect_evals.engines.worker.protocol import LoadConfig, Runner
 from prefect_evals.errors import EngineError
 
 
@@ -23,7 +23,7 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     }
 
 
-def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
+def load(options: dict[str, Any], folder: str, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.transformers.loglikelihood import TransformersNetwork
     from prefect_evals.engines.transformers.runner import TransformersRunner
     from prefect_evals.engines.worker.checkpoints import load_checkpoint
@@ -38,7 +38,7 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
     device, dtype = _placement(options)
     model = load_checkpoint(folder, dtype).to(device)
     runner = TransformersRunner(model, options["batch_size"], options["batch_tokens"])
-    if not needs.scores:
+    if not load_config.scores:
         return runner
     pack = min(options["batch_tokens"], CPU_PACK if device == "cpu" else GPU_PACK)
     manner = {"may_branch": has_plain_attention(folder), "is_float32": model.dtype.itemsize == 4}

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import GenerationConfig
 
-from prefect_evals.engines.transformers.sampling import Row
+from prefect_evals.engines.transformers.sampling import SampledSequence
 from prefect_evals.engines.worker.lora import WEIGHTS_FILE, key_of, layers_in
 from prefect_evals.engines.worker.protocol import ENDED_EARLY, Request, Update
 
@@ -35,7 +35,7 @@ class TransformersRunner:
         self._batch_size = batch_size
         self._batch_tokens = batch_tokens
         self._waiting: list[Request] = []
-        self._rows: dict[str, Row] = {}
+        self._rows: dict[str, SampledSequence] = {}
         self._mask: Any = None
         self._cache: Any = None
 
@@ -92,7 +92,7 @@ class TransformersRunner:
         count = max(1, min(self._batch_size, self._batch_tokens // width))
         batch, self._waiting = self._waiting[-count:], self._waiting[:-count]
         device = self._model.device
-        self._rows = {request.key: Row(request, device) for request in batch}
+        self._rows = {request.key: SampledSequence(request, device) for request in batch}
         # Padding is masked by length, so its id does not matter.
         pads = [width - len(request.token_ids) for request in batch]
         self._mask = torch.tensor([[0] * pad + [1] * (width - pad) for pad in pads], device=device)

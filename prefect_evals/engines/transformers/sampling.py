@@ -9,7 +9,7 @@ import transformers
 from prefect_evals.engines.worker.protocol import Request, Update
 
 
-class Row:
+class SampledSequence:
     def __init__(self, request: Request, device: Any) -> None:
         self._request = request
         self._random = None if request.seed is None else torch.Generator(device).manual_seed(request.seed)

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from prefect_evals.engines.worker.environment import versions
-from prefect_evals.engines.worker.protocol import Needs, Runner
+from prefect_evals.engines.worker.protocol import LoadConfig, Runner
 from prefect_evals.engines.worker.retry import Failed
 from prefect_evals.errors import EngineError, RowError
 
@@ -24,10 +24,10 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     return {"identity": options["address"] | {"logits": options["logits"]}, "recipe": None, "slots": [], "facts": facts}
 
 
-def load(options: dict[str, Any], folder: None, needs: Needs) -> Runner:
+def load(options: dict[str, Any], folder: None, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.triton.runner import TritonRunner
 
-    return TritonRunner(options, needs)
+    return TritonRunner(options, load_config)
 
 
 async def _ask(options: dict[str, Any]) -> Any:

@@ -117,11 +117,11 @@ def _parameters(config: dict[str, Any]) -> dict[str, str]:
 
 
 def _require_the_backends_tensors(model: TritonModel, logits: str | None) -> None:
-    prompt, answer = (
+    prompt, completion = (
         ("input_ids", {"output_ids", "sequence_length"}) if model.takes_ids else ("text_input", {"text_output"})
     )
     for missing in [name for name in (prompt, "max_tokens") if not model.spelling(name)] + sorted(
-        answer - model.outputs
+        completion - model.outputs
     ):
         raise EngineError(
             f"the model {model.name!r} has no tensor {missing}, so it is none of the TensorRT-LLM backend's. Name "

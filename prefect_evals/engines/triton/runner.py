@@ -16,7 +16,7 @@ from prefect_evals.engines.triton.metadata import TritonModel, read_model
 from prefect_evals.engines.triton.tensors import Arrays, IdTensors, TextTensors, best_beam
 from prefect_evals.engines.worker.async_runner import ConcurrentRunner, Emit
 from prefect_evals.engines.worker.loglikelihood import Chain, Sums
-from prefect_evals.engines.worker.protocol import Needs, Request, Update
+from prefect_evals.engines.worker.protocol import LoadConfig, Request, Update
 from prefect_evals.engines.worker.retry import START_SECONDS, Failed, Retrier
 from prefect_evals.errors import EngineError, RowError
 
@@ -62,13 +62,13 @@ class Lora:
 class TritonRunner(ConcurrentRunner):
     ended_early = "the server cut the answer short of `max_tokens`. Set `context` to its engine's max_seq_len"
 
-    def __init__(self, options: dict[str, Any], needs: Needs) -> None:
+    def __init__(self, options: dict[str, Any], load_config: LoadConfig) -> None:
         super().__init__(options["concurrency"])
         self._retrier = Retrier(options)
         self._logits = options["logits"]
-        self._vocab_size = needs.vocab_size
+        self._vocab_size = load_config.vocab_size
         self._client, self._model = self.wait_for(self._connect(options))
-        self._tensors = (IdTensors if self._model.takes_ids else TextTensors)(self._model, needs, self._logits)
+        self._tensors = (IdTensors if self._model.takes_ids else TextTensors)(self._model, load_config, self._logits)
         self._lora = functools.cache(Lora)
         self.gives_logprobs = "logprobs" not in self._model.lacks(self._logits)
 
@@ -84,7 +84,7 @@ class TritonRunner(ConcurrentRunner):
 
         self.wait_for(wait_for_the_last_calls())
 
-    async def answer(self, request: Request, adapter: str | None, emit: Emit) -> None:
+    async def completion(self, request: Request, adapter: str | None, emit: Emit) -> None:
         inputs, outputs = self._tensors.inputs(request), self._tensors.outputs(request)
         streams = isinstance(self._tensors, IdTensors) and self._tensors.streams(request)
         updates: list[Update] = []

@@ -7,8 +7,8 @@ import numpy as np
 
 from prefect_evals.engines.tensorrt_llm.sampling import NO_END, dense_bias, end_id, main_end, sampling
 from prefect_evals.engines.triton.metadata import TritonModel
-from prefect_evals.engines.worker.detokenizer import Decoder
-from prefect_evals.engines.worker.protocol import Answer, Needs, Request, Update
+from prefect_evals.engines.worker.detokenizer import Detokenizer
+from prefect_evals.engines.worker.protocol import Completion, LoadConfig, Request, Update
 from prefect_evals.errors import RowError
 
 Arrays = dict[str, Any]
@@ -42,12 +42,12 @@ def _word_list(words: list[list[int]]) -> list[list[int]]:
 class Tensors:
     """What the model that takes token ids and those that take text have in common."""
 
-    def __init__(self, model: TritonModel, needs: Needs, logits: str | None) -> None:
-        assert needs.tokenizer
+    def __init__(self, model: TritonModel, load_config: LoadConfig, logits: str | None) -> None:
+        assert load_config.tokenizer
         self._model = model
-        self._needs = needs
+        self._load_config = load_config
         self._logits = logits
-        self._decoder = Decoder(needs.tokenizer)
+        self._decoder = Detokenizer(load_config.tokenizer)
 
     def _common(self, request: Request, end: int) -> Arrays:
         values = sampling(request) | {"max_tokens": request.max_tokens, "end_id": end, "pad_id": max(end, 0)}
@@ -86,13 +86,13 @@ class IdTensors(Tensors):
         )
 
     def inputs(self, request: Request) -> Arrays:
-        end = end_id(request, self._needs)
+        end = end_id(request, self._load_config)
         values = self._common(request, end) | {"input_ids": request.token_ids, "input_lengths": len(request.token_ids)}
         values |= {"stream": self.streams(request), "exclude_input_in_output": True}
         words = {"stop_words": self._stop_words(request, end), "bad_words": request.bad_words}
         values |= {name: _word_list(listed) for name, listed in words.items() if listed}
         if request.logit_bias:
-            values["embedding_bias"] = dense_bias(request, self._needs)
+            values["embedding_bias"] = dense_bias(request, self._load_config)
         return self._spelt(values)
 
     def outputs(self, request: Request) -> list[str]:
@@ -105,32 +105,32 @@ class IdTensors(Tensors):
             token_ids = token_ids[len(request.token_ids) :]
         logprobs = []
         if "generation_logits" in arrays:
-            logprobs = logprobs_of(token_ids, best_beam(arrays["generation_logits"], 2), self._needs.vocab_size)
+            logprobs = logprobs_of(token_ids, best_beam(arrays["generation_logits"], 2), self._load_config.vocab_size)
         elif "output_log_probs" in arrays:
             logprobs = _unless_all_zero(best_beam(arrays["output_log_probs"], 1)[: len(token_ids)])
         return Update(request.key, token_ids, None, logprobs)
 
     def dropped_end(self, request: Request) -> list[int]:
         """What an answer that nothing else has finished must have ended with."""
-        end = end_id(request, self._needs)
+        end = end_id(request, self._load_config)
         return [] if end == NO_END else [end]
 
     def scoring(self, token_ids: list[int]) -> Arrays:
         """The inputs that ask for the context logits of these tokens."""
         return self.inputs(Request("", token_ids, 1)) | self._spelt({"stream": False, "return_context_logits": True})
 
-    def scored(self, prompt: list[int], answer: list[int], logits: Any) -> list[float]:
+    def scored(self, prompt: list[int], completion: list[int], logits: Any) -> list[float]:
         # Where the server reuses its cache, it leaves the first positions out.
-        if len(logits) != len(prompt) + len(answer) - 1:
+        if len(logits) != len(prompt) + len(completion) - 1:
             return []
-        return logprobs_of(answer, logits[len(prompt) - 1 :], self._needs.vocab_size)
+        return logprobs_of(completion, logits[len(prompt) - 1 :], self._load_config.vocab_size)
 
 
 class TextTensors(Tensors):
     """Never streamed, since pieces that are decoded apart lose spaces and break characters."""
 
     def inputs(self, request: Request) -> Arrays:
-        end, decode = main_end(request, self._needs), self._decoder.decode
+        end, decode = main_end(request, self._load_config), self._decoder.decode
         # The echo is asked for, because only after it does an answer keep its first space.
         values = self._common(request, end) | {"text_input": self._text(request), "exclude_input_in_output": False}
         words = {"stop_words": self._stop_words(request, end), "bad_words": request.bad_words}
@@ -156,7 +156,7 @@ class TextTensors(Tensors):
             logprobs = _unless_all_zero(best_beam(arrays["output_log_probs"], 1)) or None
         # A short answer has met an end token, or a limit of the server's that it does not mention.
         reason = "length" if count == request.max_tokens else "unknown"
-        return Update(request.key, [], whole=Answer(request.key, text, reason, None, None, logprobs, None, count))
+        return Update(request.key, [], whole=Completion(request.key, text, reason, None, None, logprobs, None, count))
 
     def _text(self, request: Request) -> str:
         """The text from which the server makes the request's own ids, and so no second BOS."""

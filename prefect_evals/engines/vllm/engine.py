@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect_evals.engines.worker.checkpoints import require_every_tensor
 from prefect_evals.engines.worker.environment import gpu_count, gpu_names, gpu_slots, versions
-from prefect_evals.engines.worker.protocol import Needs, Runner
+from prefect_evals.engines.worker.protocol import LoadConfig, Runner
 from prefect_evals.errors import EngineError, suggest
 
 RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -47,9 +47,9 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     return {"identity": identity, "recipe": None, "slots": slots}
 
 
-def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
+def load(options: dict[str, Any], folder: str, load_config: LoadConfig) -> Runner:
     on_cpu = _is_cpu_build(_versions())
-    if needs.adapters and options["dtype"] == "float32" and not on_cpu:
+    if load_config.adapters and options["dtype"] == "float32" and not on_cpu:
         raise EngineError("on a GPU, vLLM applies adapters in 16 bits only. Remove `dtype`, or set `merge: true`")
     # In a process of its own, vLLM's core would run past a stop, and could outlive us.
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
@@ -63,22 +63,22 @@ def load(options: dict[str, Any], folder: str, needs: Needs) -> Runner:
         "dtype": _dtype(options),
         "tensor_parallel_size": options["tensor_parallel"],
         "quantization": options["quantization"],
-        "max_model_len": needs.total_tokens,
-        "tokenizer": needs.grammar_tokenizer,
-        "skip_tokenizer_init": not needs.grammar_tokenizer,
+        "max_model_len": load_config.total_tokens,
+        "tokenizer": load_config.grammar_tokenizer,
+        "skip_tokenizer_init": not load_config.grammar_tokenizer,
         "generation_config": "vllm",
         "enable_prefix_caching": True,
     }
     if on_cpu:
         # It crashes on a seeded request whose prompt is split between steps.
         arguments |= {"enforce_eager": True, "enable_chunked_prefill": False}
-    if needs.adapters:
+    if load_config.adapters:
         arguments["enable_lora"] = True
-        arguments["max_lora_rank"] = next(rank for rank in RANKS if rank >= needs.rank)
-        arguments["max_loras"] = min(needs.adapters, _ADAPTERS_IN_A_BATCH) + on_cpu
+        arguments["max_lora_rank"] = next(rank for rank in RANKS if rank >= load_config.rank)
+        arguments["max_loras"] = min(load_config.adapters, _ADAPTERS_IN_A_BATCH) + on_cpu
         if on_cpu:
             # Left to wrap the output head too, it crashes on a prompt's log-probabilities.
-            arguments["lora_target_modules"] = list(needs.modules)
+            arguments["lora_target_modules"] = list(load_config.modules)
     try:
         return VllmRunner(LLM(folder, **arguments | options["args"]).llm_engine, on_cpu)
     except ValueError as error:  # Its way to refuse a configuration, which another try would not mend.

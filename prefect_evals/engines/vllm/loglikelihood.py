@@ -13,7 +13,7 @@ _MOST_CALLS_A_CHAIN = 4
 _MOST_IDS_A_CALL = 128
 
 
-class Call(NamedTuple):
+class ScoringCall(NamedTuple):
     key: str
     chain: Chain
     sums: Sums
@@ -35,9 +35,9 @@ class Call(NamedTuple):
                 self.sums.add(each, odds.logprob, is_top=odds.rank == 1)
 
 
-def calls_for(request: Request) -> list[Call]:
+def calls_for(request: Request) -> list[ScoringCall]:
     sums = Sums(request)
-    return [Call(request.key, part, sums) for chain in chains_of(request) for part in _parts(chain)]
+    return [ScoringCall(request.key, part, sums) for chain in chains_of(request) for part in _parts(chain)]
 
 
 def _parts(chain: Chain) -> Iterator[Chain]:

@@ -12,7 +12,7 @@ from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from prefect_evals.engines.vllm.limits import require_room
-from prefect_evals.engines.vllm.loglikelihood import Call, calls_for
+from prefect_evals.engines.vllm.loglikelihood import ScoringCall, calls_for
 from prefect_evals.engines.worker.lora import WEIGHTS_FILE
 from prefect_evals.engines.worker.protocol import ENDED_EARLY, Request, Update
 
@@ -65,7 +65,7 @@ class VllmRunner:
         self._adapter: Any = None
         self._running: set[str] = set()
         self._refused: list[Update] = []
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, ScoringCall] = {}
         self._call_ids = itertools.count()
 
     def use(self, adapter: str | None) -> None:

@@ -16,7 +16,7 @@ PROVES_NOTHING = (
 ROUNDING = 1e-4
 
 
-class Reading(NamedTuple):
+class CheckOutput(NamedTuple):
     said: list[int] | str
     logprobs: list[float]
 
@@ -29,7 +29,7 @@ def probe_request(runner: Runner, prompt: list[int], *, generates: bool) -> Requ
     return Request("probe", prompt, PROBE_TOKENS, continuations=[(tail, count + 1) for count in range(PROBE_TOKENS)])
 
 
-def take_reading(runner: Runner, probe: Request) -> Reading:
+def take_reading(runner: Runner, probe: Request) -> CheckOutput:
     """The runner must be idle: in a batch, other requests would change the rounding."""
     token_ids: list[int] = []
     logprobs: list[float] = []
@@ -39,7 +39,7 @@ def take_reading(runner: Runner, probe: Request) -> Reading:
         while len(token_ids) < PROBE_TOKENS:
             for update in runner.step():
                 if update.whole:
-                    return Reading(update.whole.text, update.whole.logprobs or update.whole.loglikelihoods or [])
+                    return CheckOutput(update.whole.text, update.whole.logprobs or update.whole.loglikelihoods or [])
                 if update.starts_over:
                     token_ids, logprobs = [], []
                 token_ids += update.token_ids
@@ -48,10 +48,10 @@ def take_reading(runner: Runner, probe: Request) -> Reading:
                     raise EngineError(update.error)
     finally:
         runner.end("probe")
-    return Reading(token_ids, logprobs)
+    return CheckOutput(token_ids, logprobs)
 
 
-def compare(base: Reading, adapted: Reading) -> dict[str, Any]:
+def compare(base: CheckOutput, adapted: CheckOutput) -> dict[str, Any]:
     """`acts` is null where only texts could be compared, and they are equal, which proves nothing."""
     differs = base.said != adapted.said
     if not base.logprobs or len(base.logprobs) != len(adapted.logprobs):

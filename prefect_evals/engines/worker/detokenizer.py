@@ -8,7 +8,7 @@ BROKEN_CHARACTER = "\ufffd"
 _LONGEST_CHARACTER = 4
 
 
-class Decoder:
+class Detokenizer:
     """Decodes with the `tokenizers` library, which lacks transformers' clean-up of spaces."""
 
     def __init__(self, tokenizer_file: str) -> None:

@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from prefect_evals.engines.worker.protocol import Answer, Request, Update
+from prefect_evals.engines.worker.protocol import Completion, Request, Update
 from prefect_evals.errors import RowError
 
 SCORED = "scored"
 """The finish reason of a request that generates nothing."""
 
 
-class Wanted(NamedTuple):
+class TargetToken(NamedTuple):
     position: int
     """Of the token after which `token` is predicted."""
     token: int
@@ -22,7 +22,7 @@ class Chain(NamedTuple):
     """One pass through the model."""
 
     ids: list[int]
-    wanted: list[Wanted]
+    wanted: list[TargetToken]
 
 
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
@@ -32,10 +32,10 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
 
 def chains_of(request: Request) -> list[Chain]:
     """A text's last token is never fed, so choices of one token share a chain."""
-    chains: dict[tuple[int, ...], list[Wanted]] = {}
+    chains: dict[tuple[int, ...], list[TargetToken]] = {}
     for index, (tail, count) in enumerate(request.continuations):
         ids = request.token_ids + tail
-        wanted = [Wanted(place - 1, ids[place], index) for place in range(len(ids) - count, len(ids))]
+        wanted = [TargetToken(place - 1, ids[place], index) for place in range(len(ids) - count, len(ids))]
         chains.setdefault(tuple(ids[:-1]), []).extend(wanted)
     return [Chain(list(ids), wanted) for ids, wanted in chains.items()]
 
@@ -48,7 +48,7 @@ class Sums:
         self._top_tokens = 0
         self._tokens = self.missing = sum(count for _, count in request.continuations)
 
-    def add(self, wanted: Wanted, logprob: float, *, is_top: bool) -> None:
+    def add(self, wanted: TargetToken, logprob: float, *, is_top: bool) -> None:
         self._totals[wanted.continuation] += logprob
         self._greedy[wanted.continuation] &= is_top
         self._top_tokens += is_top
@@ -71,5 +71,5 @@ class Sums:
     def update(self) -> Update:
         if not all(map(math.isfinite, self._totals)):
             return Update(self._key, [], "a log-likelihood is not finite. Check the model's weights and `dtype`")
-        answer = Answer(self._key, "", SCORED, None, None, None, None, self._tokens, self._totals, self._greedy)
-        return Update(self._key, [], whole=answer._replace(top_tokens=int(self._top_tokens)))
+        completion = Completion(self._key, "", SCORED, None, None, None, None, self._tokens, self._totals, self._greedy)
+        return Update(self._key, [], whole=completion._replace(top_tokens=int(self._top_tokens)))

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from prefect_evals.engines.worker.adapter_check import CHANGES_NOTHING, compare, take_reading
-from prefect_evals.engines.worker.detokenizer import Decoder
-from prefect_evals.engines.worker.protocol import Answer, Request, Runner
+from prefect_evals.engines.worker.detokenizer import Detokenizer
+from prefect_evals.engines.worker.protocol import Completion, Request, Runner
 from prefect_evals.engines.worker.stopping import TextWatcher, Watcher
 from prefect_evals.errors import EngineError
 
@@ -16,7 +16,7 @@ Message = dict[str, Any]
 _MEASURE_EVERY_SECONDS = 0.5
 
 
-class Server:
+class GenerationLoop:
     """With `stream`, it takes one shard at a time and reports text as it comes. With no `probe`, it has no warm-up."""
 
     def __init__(self, runner: Runner, send: Callable[[Message], None], probe: Request | None, stream: bool) -> None:
@@ -24,7 +24,7 @@ class Server:
         self._send = send
         self._probe = probe
         self._stream = stream
-        self._decoder = functools.cache(Decoder)
+        self._decoder = functools.cache(Detokenizer)
         self._watchers: dict[str, Watcher | TextWatcher] = {}
         self._faults: dict[str | None, str | None] = {None: None}  # by adapter, once it has been probed
         self._adapter: str | None = None
@@ -87,7 +87,7 @@ class Server:
             self._step()
 
     def _step(self) -> None:
-        answers, failures, waits = [], {}, []
+        completions, failures, waits = [], {}, []
         for update in self._runner.step():
             # An earlier update of this step may have finished it.
             if not (watcher := self._watchers.get(key := update.key)):
@@ -96,8 +96,8 @@ class Server:
                 waits.append(time.monotonic() - watcher.created)
             self._tokens += (update.whole.output_tokens or 0) if update.whole else len(update.token_ids)
             outcome = watcher.take(update)
-            if isinstance(outcome, Answer):
-                answers.append(outcome)
+            if isinstance(outcome, Completion):
+                completions.append(outcome)
             elif outcome:
                 failures[key] = outcome
             else:
@@ -109,10 +109,10 @@ class Server:
         if is_due := time.monotonic() - self._measured >= _MEASURE_EVERY_SECONDS:
             self._under_way = sum(watcher.share_done for watcher in self._watchers.values())
             self._measured = time.monotonic()
-        if answers or failures or waits or is_due:
-            self._report(answers, failures, waits)
+        if completions or failures or waits or is_due:
+            self._report(completions, failures, waits)
 
-    def _report(self, answers: list[Any], failures: dict[str, str], waits: list[float] | None = None) -> None:
+    def _report(self, completions: list[Any], failures: dict[str, str], waits: list[float] | None = None) -> None:
         work = {"tokens": self._tokens, "under_way": self._under_way, "first_token_waits": waits or []}
-        self._send({"answers": answers, "failures": failures, **work})
+        self._send({"answers": completions, "failures": failures, **work})
         self._tokens = 0

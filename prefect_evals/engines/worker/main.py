@@ -13,7 +13,7 @@ from typing import Any
 from prefect_evals.engines.worker.adapter_check import probe_request
 from prefect_evals.engines.worker.checkpoints import list_layers, save_tokenizer
 from prefect_evals.engines.worker.merge import merge
-from prefect_evals.engines.worker.protocol import Closable, Needs
+from prefect_evals.engines.worker.protocol import Closable, LoadConfig
 from prefect_evals.errors import EngineError
 
 Options = dict[str, Any]
@@ -68,19 +68,19 @@ def _serve(
     send: Callable[[dict[str, Any]], None],
     options: Options,
     folder: str | None,
-    needs: list[Any],
+    load_config: list[Any],
     adapters: list[str],
     probe: list[int],
     stream: bool,
 ) -> None:
-    from prefect_evals.engines.worker.loop import Server
+    from prefect_evals.engines.worker.loop import GenerationLoop
 
     def next_shard() -> Any:
         send({"wants": "shard"})
         return json.loads(sys.stdin.readline())
 
-    runner = _engine(options).load(options, folder, asked := Needs(*needs))
+    runner = _engine(options).load(options, folder, asked := LoadConfig(*load_config))
     request = probe_request(runner, probe, generates=asked.generates) if probe else None
-    Server(runner, send, request, stream).serve(adapters, next_shard)
+    GenerationLoop(runner, send, request, stream).serve(adapters, next_shard)
     if isinstance(runner, Closable):
         runner.close()

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from prefect_evals.engines.worker.loglikelihood import Chain, Sums, Wanted, chains_of, common_length
+from prefect_evals.engines.worker.loglikelihood import Chain, Sums, TargetToken, chains_of, common_length
 from prefect_evals.engines.worker.protocol import Request, Runner, Update
 
 # Attention costs the square of a pack's length, and a CPU's products gain nothing from a longer one.
@@ -20,7 +20,7 @@ CPU_PACK, GPU_PACK = 256, 2048
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
 _TRIAL = Request("", [5, 6], 1, continuations=[([7, 8, 9, 10], 4), ([7, 11, 12, 13, 14], 5), ([15, 16, 17], 3)])
 
-Reading = tuple[int, Wanted, Sums]
+TokenLookup = tuple[int, TargetToken, Sums]
 """With the row of the output that holds it."""
 
 
@@ -101,7 +101,7 @@ class TreeScorer:
 
     def _depth_first(
         self, chains: list[tuple[Chain, Sums]]
-    ) -> tuple[list[int], list[int], dict[int, list[tuple[Wanted, Sums]]]]:
+    ) -> tuple[list[int], list[int], dict[int, list[tuple[TargetToken, Sums]]]]:
         """The tokens that are not in the cache, their depths, and what is read from each."""
         first_read = min(each.position for chain, _ in chains for each in chain.wanted)
         previous = self._cached[:first_read]
@@ -132,7 +132,7 @@ class TreeScorer:
         return visible
 
 
-def _read(logprobs: Any, readings: list[Reading]) -> list[Update]:
+def _read(logprobs: Any, readings: list[TokenLookup]) -> list[Update]:
     """Return the requests that this completes."""
     if not readings:
         return []

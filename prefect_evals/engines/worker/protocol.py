@@ -57,7 +57,7 @@ class Request:
         return sorted({*self.eos_ids, *self.stop_token_ids})
 
 
-class Answer(NamedTuple):
+class Completion(NamedTuple):
     """A finished generation, as it is stored. One that came as text has no ids, but the counts that its server gave."""
 
     key: str
@@ -91,13 +91,13 @@ class Update(NamedTuple):
     token_ids: list[int]
     error: str | None = None
     logprobs: list[float] | None = None
-    whole: Answer | None = None
+    whole: Completion | None = None
     """The log-likelihoods; or from a server that gives only text, that text before it is cut at its stop."""
     starts_over: bool = False
     """A retry has begun, so the tokens so far are void."""
 
 
-class Extent(NamedTuple):
+class WorkloadSize(NamedTuple):
     """The most that any of some requests, and of their adapters, asks for."""
 
     prompt_tokens: int
@@ -113,7 +113,7 @@ class Extent(NamedTuple):
     generates: bool = True
 
 
-class Needs(NamedTuple):
+class LoadConfig(NamedTuple):
     """What a lane will ask of its engine, for those that are sized when they load."""
 
     prompt_tokens: int
@@ -136,7 +136,7 @@ class Needs(NamedTuple):
     generates: bool = True
 
 
-class Slot(NamedTuple):
+class DeviceSlot(NamedTuple):
     """The accelerators of one lane, and how its engine is given them."""
 
     devices: list[str]

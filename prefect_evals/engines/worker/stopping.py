@@ -2,8 +2,8 @@
 
 import time
 
-from prefect_evals.engines.worker.detokenizer import BROKEN_CHARACTER, Decoder
-from prefect_evals.engines.worker.protocol import Answer, Request, Update
+from prefect_evals.engines.worker.detokenizer import BROKEN_CHARACTER, Detokenizer
+from prefect_evals.engines.worker.protocol import Completion, Request, Update
 from prefect_evals.engines.worker.stop_strings import first_stop
 
 _CONTEXT_TOKENS = 4
@@ -20,13 +20,13 @@ class TextWatcher:
     def share_done(self) -> float:
         return 0.0
 
-    def take(self, update: Update) -> Answer | str | None:
+    def take(self, update: Update) -> Completion | str | None:
         """The answer, or why there will be none, or nothing yet."""
-        if not (answer := update.whole):
+        if not (completion := update.whole):
             return update.error
-        if found := self._first_stop(answer.text):
-            return answer._replace(text=answer.text[: found[0]], finish_reason="stop", stop=found[1])
-        return answer
+        if found := self._first_stop(completion.text):
+            return completion._replace(text=completion.text[: found[0]], finish_reason="stop", stop=found[1])
+        return completion
 
     def settled_text(self) -> str:
         return ""
@@ -36,7 +36,7 @@ class TextWatcher:
 
 
 class Watcher(TextWatcher):
-    def __init__(self, request: Request, decoder: Decoder) -> None:
+    def __init__(self, request: Request, decoder: Detokenizer) -> None:
         super().__init__(request)
         self._decoder = decoder
         self._logprobs: list[float] = []
@@ -56,25 +56,25 @@ class Watcher(TextWatcher):
         """A low estimate, since most answers end before their limit."""
         return (len(self._ids) - len(self._context)) / self._request.max_tokens
 
-    def take(self, update: Update) -> Answer | str | None:
+    def take(self, update: Update) -> Completion | str | None:
         if update.starts_over:
             self._ids, self._logprobs = list(self._context), []
-        if not (answer := self.feed(update.token_ids, update.logprobs)):
+        if not (completion := self.feed(update.token_ids, update.logprobs)):
             return super().take(update) if update.whole else update.error
         if self._ids[-1] in self._request.end_ids and len(self._ids) - len(self._context) <= self._request.min_tokens:
             return f"the engine let the end token {self._ids[-1]} come before `min_tokens`. Remove that setting"
-        return answer
+        return completion
 
-    def feed(self, token_ids: list[int], logprobs: list[float] | None = None) -> Answer | None:
+    def feed(self, token_ids: list[int], logprobs: list[float] | None = None) -> Completion | None:
         self._logprobs += logprobs or ()
         for token in token_ids:
             self._ids.append(token)
             if token in self._request.stop_token_ids:
-                return self._answer("stop", self._decoder.decode([token]))
+                return self._completion("stop", self._decoder.decode([token]))
             if token in self._request.eos_ids:
-                return self._answer("eos")
+                return self._completion("eos")
             if self._has_met_a_stop() or len(self._ids) - len(self._context) == self._request.max_tokens:
-                return self._answer("length")
+                return self._completion("length")
         return None
 
     def settled_text(self) -> str:
@@ -96,7 +96,7 @@ class Watcher(TextWatcher):
             return False
         return self._first_stop(self._decoder.continuation(self._context, self._ids[len(self._context) :])) is not None
 
-    def _answer(self, reason_without_stop: str, stop_token: str | None = None) -> Answer:
+    def _completion(self, reason_without_stop: str, stop_token: str | None = None) -> Completion:
         generated = self._ids[len(self._context) :]
         spoken = generated if reason_without_stop == "length" else generated[:-1]
         text = self._decoder.continuation(self._context, spoken)
@@ -104,7 +104,7 @@ class Watcher(TextWatcher):
         has_logprobs = self._request.logprobs and len(self._logprobs) >= len(generated)
         logprobs = self._logprobs[: len(generated)] if has_logprobs else None
         reason = "stop" if stop else reason_without_stop
-        return Answer(self._request.key, self._shown(spoken, text[:cut]), reason, stop, generated, logprobs)
+        return Completion(self._request.key, self._shown(spoken, text[:cut]), reason, stop, generated, logprobs)
 
     def _shown(self, ids: list[int], text: str) -> str:
         keep = self._request.keep_special_tokens

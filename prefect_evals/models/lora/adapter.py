@@ -17,7 +17,7 @@ from prefect_evals.utils.cache import file_digest
 from prefect_evals.utils.json_text import digest
 
 
-class Files(NamedTuple):
+class AdapterFiles(NamedTuple):
     weights: Path
     folder: Path | None
     """Unless the adapter was named as one file."""
@@ -33,7 +33,7 @@ class Files(NamedTuple):
         return digest([file_digest(path) for path in paths if path.exists()], self.scale)
 
 
-class Pair(NamedTuple):
+class LoraMatrices(NamedTuple):
     """The keys of one layer's halves, and the factor on their product."""
 
     down: str
@@ -43,24 +43,24 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Adapter:
-    files: Files
+    files: AdapterFiles
     digest: str
     merge: bool
     rank: int
-    pairs: dict[str, Pair] | None
+    pairs: dict[str, LoraMatrices] | None
     """By layer. An adapter that is more than plain LoRA has none, and PEFT merges it from its own files."""
     blanks: dict[str, tuple[int, int]] = field(default_factory=dict)
     """The inputs and outputs of layers that it leaves alone, but that its engine wants zeros for."""
 
 
-def fetch_adapter(source: AdapterSource) -> Files:
+def fetch_adapter(source: AdapterSource) -> AdapterFiles:
     if source.is_one_file:
         if source.revision:
             raise InputError("`revision` applies to a Hub id, not to a file. Remove it")
-        files = Files(fetch_file(source.path, beside=CONFIG_FILE), None, None, source.scale)
+        files = AdapterFiles(fetch_file(source.path, beside=CONFIG_FILE), None, None, source.scale)
     else:
         fetched = fetch(source.path, source.revision, [(WEIGHTS_FILE,)])
-        files = Files(fetched.path / WEIGHTS_FILE, fetched.path, fetched.commit, source.scale)
+        files = AdapterFiles(fetched.path / WEIGHTS_FILE, fetched.path, fetched.commit, source.scale)
     if not files.weights.exists():
         if any(files.weights.parent.glob(f"*/{WEIGHTS_FILE}")):
             raise InputError("it is a folder of adapters. Name one of them or, in a spec, all by adding /* to the path")
@@ -75,7 +75,7 @@ def fetch_adapter(source: AdapterSource) -> Files:
     return files
 
 
-def check_adapter(files: Files, layers: Layers, *, merge: bool) -> Adapter:
+def check_adapter(files: AdapterFiles, layers: Layers, *, merge: bool) -> Adapter:
     identity, config, shapes = files.digest(), files.config, _shapes(files.weights)
     pairs, others = place(shapes, layers)
     if beyond := beyond_plain_lora(config) or [f"the tensor {key}" for key in others[:1]]:
@@ -88,7 +88,7 @@ def check_adapter(files: Files, layers: Layers, *, merge: bool) -> Adapter:
         raise InputError("it holds no tensors. Save the adapter again")
     ranks = {layer: shapes[keys["A"]][0] for layer, keys in pairs.items()}
     scaled = {
-        layer: Pair(keys["A"], keys["B"], files.scale or scale_of(layer, ranks[layer], config))
+        layer: LoraMatrices(keys["A"], keys["B"], files.scale or scale_of(layer, ranks[layer], config))
         for layer, keys in pairs.items()
     }
     return Adapter(files, identity, merge, max(ranks.values()), scaled)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from prefect_evals.engines.process import run_job
-from prefect_evals.engines.select import Engine
+from prefect_evals.engines.select import EngineInfo
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.utils.cache import cached_folder, file_digest
 
@@ -29,7 +29,7 @@ class Placement(NamedTuple):
     """Keys that only a merge can apply."""
 
 
-def layers_of(model: Path, engine: Engine) -> Layers:
+def layers_of(model: Path, engine: EngineInfo) -> Layers:
     python = engine.python_with("torch")
     try:
         saved = cached_folder(

@@ -13,7 +13,7 @@ from prefect_evals.errors import EngineError
 from prefect_evals.models.lora.adapter import Adapter
 
 
-def write_plain(adapter: Adapter, parent: Path) -> Path:
+def write_normalized(adapter: Adapter, parent: Path) -> Path:
     assert adapter.pairs
     content = adapter.files.weights.read_bytes() if adapter.files.weights.exists() else b""
     require_unchanged_adapter(adapter)

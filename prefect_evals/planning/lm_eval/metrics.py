@@ -13,7 +13,7 @@ from pydantic import PrivateAttr
 
 from prefect_evals.errors import RowError
 from prefect_evals.scoring.aggregate import Mean, Pooled, Totals, Whole
-from prefect_evals.scoring.base import NO_ANSWER, UNMARKED, Case, Kind, Mark, Scorer
+from prefect_evals.scoring.base import NO_ANSWER, UNSCORED, BenchmarkKind, Case, RowScore, Scorer
 from prefect_evals.scoring.loglikelihood import FORMULAS
 from prefect_evals.utils.json_text import as_text
 
@@ -88,29 +88,29 @@ class TaskMetric(Scorer):
         module, name = (str(getattr(self._aggregate, key, "")) for key in ("__module__", "__name__"))
         return name if module == "lm_eval.api.metrics" or (name == _CHECKLISTS and "ifeval" in module) else None
 
-    def reads_greedy(self, kind: Kind) -> bool:
+    def reads_greedy(self, kind: BenchmarkKind) -> bool:
         return kind in ("choices", "continuation")
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         results, filtered = self._results.of(case)
         if self.name not in results:
-            return UNMARKED
+            return UNSCORED
         result, extracted = results[self.name], _extracted(case, filtered[0])
         if self._way == "mean":
             if not math.isfinite(result):
                 raise RowError(f"lm-eval gave {result}. Check the record")
-            return Mark(float(result), extracted)
+            return RowScore(float(result), extracted)
         if self._way == _CHECKLISTS:
-            return Mark(sum(result) / len(result), extracted, {"sum": int(sum(result)), "units": len(result)})
+            return RowScore(sum(result) / len(result), extracted, {"sum": int(sum(result)), "units": len(result)})
         if self._way in _POOLED:
             total, units = result if isinstance(result, tuple) else (result, 1)
-            return Mark(total, str(units), {"sum": total, "units": units})
+            return RowScore(total, str(units), {"sum": total, "units": units})
         is_checklist = isinstance(result, list) and result and all(isinstance(each, bool) for each in result)
         own = sum(result) / len(result) if is_checklist else float(result) if isinstance(result, numbers.Real) else None
-        return Mark(own, extracted, result)
+        return RowScore(own, extracted, result)
 
-    def mark_failed(self, case: Case) -> Mark | None:
-        return Mark(*NO_ANSWER) if self._way == "mean" and self.is_rising else None
+    def score_failed_row(self, case: Case) -> RowScore | None:
+        return RowScore(*NO_ANSWER) if self._way == "mean" and self.is_rising else None
 
     def totals(self) -> Totals:
         if self._way == "mean":

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from prefect_evals.dataset.prompts.fewshot import LM_EVAL_SEED
-from prefect_evals.dataset.prompts.renderer import Pair
+from prefect_evals.dataset.prompts.renderer import ContextAndContinuation
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.planning.lm_eval.tasks import Tasks
@@ -66,12 +66,12 @@ class TaskPlanner(RowPlanner):
     def _prompt(self, sample: Sample) -> str:
         return str(self._arguments(sample)[0][0])
 
-    def _pairs(self, sample: Sample, expected: Expected) -> list[Pair]:
+    def _pairs(self, sample: Sample, expected: Expected) -> list[ContextAndContinuation]:
         return [(context, str(continuation)) for context, continuation in self._arguments(sample)]
 
     def _arguments(self, sample: Sample) -> list[tuple[Any, ...]]:
         task, document = self._tasks.at(sample.position)
-        shots, chat = self._benchmark.shots, self._prompter.apply_chat
+        shots, chat = self._benchmark.shots, self._renderer.apply_chat
         manner = {"apply_chat_template": bool(chat), "chat_template": chat}
         # Each candidate gets the draws of a run of its own.
         task.fewshot_rnd = self._draws[task.task_name]

@@ -12,12 +12,12 @@ from prefect_evals.dataset.sources import Record
 from prefect_evals.errors import InputError
 from prefect_evals.planning.lm_eval.loader import load_tasks
 from prefect_evals.planning.lm_eval.metrics import task_scorers
-from prefect_evals.scoring.base import Kind, Scorer
+from prefect_evals.scoring.base import BenchmarkKind, Scorer
 from prefect_evals.spec import Benchmark, Generation
 from prefect_evals.spec.benchmark import require_fitting
 from prefect_evals.utils.json_text import dumps, loads
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, BenchmarkKind] = {
     "generate_until": "generation",
     "multiple_choice": "choices",
     "loglikelihood": "continuation",

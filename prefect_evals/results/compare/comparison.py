@@ -6,7 +6,7 @@ from typing import Any
 from prefect_evals.errors import InputError
 from prefect_evals.results.compare.differences import Difference, difference
 from prefect_evals.results.compare.pairing import Pairing
-from prefect_evals.results.compare.reader import Reader, open_reader
+from prefect_evals.results.compare.reader import VersionReader, open_reader
 from prefect_evals.results.compare.scorer_changes import has_edited_source
 from prefect_evals.results.compare.sides import Side, find_side
 from prefect_evals.results.text.tables import as_plain_text
@@ -31,7 +31,7 @@ def compare_references(store: Store, baseline: str, candidate: str) -> dict[str,
         return compare(reader, *sides)
 
 
-def compare(reader: Reader, baseline: Side, candidate: Side) -> dict[str, Any]:
+def compare(reader: VersionReader, baseline: Side, candidate: Side) -> dict[str, Any]:
     comparisons, samples, notices = [], [], list(_what_one_side_lacks(baseline, candidate))
     for benchmark in (name for name in candidate.benchmarks if name in baseline.benchmarks):
         pairing = Pairing(reader, baseline, candidate, benchmark)

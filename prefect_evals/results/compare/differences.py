@@ -10,7 +10,7 @@ import scipy
 from prefect_evals.results.compare.metric_values import Measure, NotComparable
 from prefect_evals.results.compare.pairing import Pairing
 from prefect_evals.results.compare.scorer_changes import has_other_scorer
-from prefect_evals.results.compare.statistics import Evidence
+from prefect_evals.results.compare.statistics import ClusterStats
 
 _NUMBERS = ("baseline_value", "value", "difference", "low", "high", "p_value")
 _NO_SAMPLES = functools.partial(np.zeros, 0, int)
@@ -20,7 +20,7 @@ _NO_SAMPLES = functools.partial(np.zeros, 0, int)
 class Difference:
     names: dict[str, Any]
     numbers: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(_NUMBERS))
-    evidence: Evidence | None = None
+    evidence: ClusterStats | None = None
     problem: str | None = None
     compared: int = 0
     fixed: np.ndarray = field(default_factory=_NO_SAMPLES)

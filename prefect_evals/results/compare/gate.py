@@ -8,7 +8,7 @@ import numpy as np
 
 from prefect_evals.errors import InputError
 from prefect_evals.results.compare.differences import Difference, difference, names_of
-from prefect_evals.results.compare.gate_checks import Check, Rules
+from prefect_evals.results.compare.gate_checks import Check, GateRules
 from prefect_evals.results.compare.inconclusive import (
     Lead,
     blind_scorer,
@@ -19,10 +19,10 @@ from prefect_evals.results.compare.inconclusive import (
 )
 from prefect_evals.results.compare.metric_values import Measure, NotComparable
 from prefect_evals.results.compare.pairing import Pairing
-from prefect_evals.results.compare.reader import Reader
+from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.compare.scorer_changes import has_edited_source, has_other_scorer
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.compare.statistics import Evidence, verdicts
+from prefect_evals.results.compare.statistics import ClusterStats, verdicts
 from prefect_evals.results.text.verdicts import changes_since_baseline, overall_reason, reason_for
 from prefect_evals.store.versions import Manifest
 
@@ -46,7 +46,7 @@ class Rescored(NamedTuple):
 @dataclass
 class _Finding:
     entry: dict[str, Any]
-    evidence: Evidence | None
+    evidence: ClusterStats | None
     bound: float
     obstacle: str | None
     """Why its numbers, if it has any, can settle nothing."""
@@ -68,7 +68,7 @@ class _Finding:
 
 
 def apply_gate(
-    reader: Reader, rules: Rules, manifest: Manifest, limit: int | None, rescored: Rescored | None
+    reader: VersionReader, rules: GateRules, manifest: Manifest, limit: int | None, rescored: Rescored | None
 ) -> dict[str, Any]:
     name = rules.gate.baseline
     baseline = rules.stored or (Side(manifest, name) if name and not rules.no_baseline else None)
@@ -103,8 +103,8 @@ def apply_gate(
 class _Margins:
     """The checks against the baseline."""
 
-    reader: Reader
-    rules: Rules
+    reader: VersionReader
+    rules: GateRules
     baseline: Side | None
     rescored: Rescored | None
     limit: int | None
@@ -195,7 +195,7 @@ def _has_other_scoring(stored: Pairing, rescored: Pairing, metric: str) -> bool:
     return any(is_recorded) or bool(_has_another_score(stored, rescored, metric)[rescored.paired].any())
 
 
-def _floor(reader: Reader, rules: Rules, side: Side, check: Check) -> _Finding:
+def _floor(reader: VersionReader, rules: GateRules, side: Side, check: Check) -> _Finding:
     metric, samples = side.metrics(check.benchmark)[check.metric], reader.samples(side, check.benchmark)
     measure = Measure(side, check.benchmark, metric, samples)
     scored = int(measure.is_scored.sum())

@@ -24,7 +24,7 @@ class Check(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rules:
+class GateRules:
     gate: Gate
     margins: list[Check]
     floors: list[Check]
@@ -44,7 +44,7 @@ class Rules:
         return ALPHA / (len(self.margins) + len(self.floors))
 
 
-def rules_of(plan: Plan) -> Rules | None:
+def rules_of(plan: Plan) -> GateRules | None:
     if not (gate := plan.spec.gate):
         return None
     with within("gate"):
@@ -70,7 +70,7 @@ def rules_of(plan: Plan) -> Rules | None:
         pairs = [*then, *((benchmark, metric) for benchmark, _, metric in scored)]
         known = {key for benchmark, metric in pairs for key in (benchmark, *keys_for(benchmark, metric))}
         idle_ignores = [name for name in gate.ignore if name not in known]
-        return Rules(gate, margins, floors, stored, no_baseline, replaces, missing, idle_ignores)
+        return GateRules(gate, margins, floors, stored, no_baseline, replaces, missing, idle_ignores)
 
 
 def _missing(gate: Gate, namesake: str, baselines: list[tuple[str, str]], margins: list[Check]) -> list[Check]:

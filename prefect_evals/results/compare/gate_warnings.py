@@ -7,13 +7,13 @@ import numpy as np
 
 from prefect_evals.planning.cases import clusters_of
 from prefect_evals.planning.plan import Plan
-from prefect_evals.planning.run_db import open_ledger
-from prefect_evals.results.compare.gate_checks import Rules
+from prefect_evals.planning.run_db import open_run_db
+from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.scoring.aggregate import BEST_VALUES
 from prefect_evals.scoring.base import Range, Scorer
 
 
-def doubts_about_gate(plan: Plan, rules: Rules) -> list[str]:
+def gate_warnings(plan: Plan, rules: GateRules) -> list[str]:
     doubts = [f"this run cannot pass, since {rules.no_baseline}."] if rules.no_baseline else []
     if lacking := ", ".join(dict.fromkeys(f"{check.benchmark}.{check.metric}" for check in rules.missing)):
         doubts.append(
@@ -23,11 +23,11 @@ def doubts_about_gate(plan: Plan, rules: Rules) -> list[str]:
     return [f"The gate: {doubt}" for doubt in dict.fromkeys([*doubts, *_about_checks(plan, rules)])]
 
 
-def _about_checks(plan: Plan, rules: Rules) -> Iterator[str]:
+def _about_checks(plan: Plan, rules: GateRules) -> Iterator[str]:
     checks = [(check, _about_margin) for check in rules.margins] + [(check, _about_floor) for check in rules.floors]
-    with open_ledger(plan.ledger) as ledger:
+    with open_run_db(plan.run_db) as run_db:
         candidates = {check.benchmark: check.candidate for check, _ in checks}
-        labels = {name: clusters_of(plan.spec, ledger, name, candidate) for name, candidate in candidates.items()}
+        labels = {name: clusters_of(plan.spec, run_db, name, candidate) for name, candidate in candidates.items()}
     for (benchmark, _, metric, bound), about in checks:
         (scorer,) = (scorer for scorer in plan.scorers[benchmark] if scorer.metric_name == metric)
         count = len(np.unique(labels[benchmark]))

@@ -10,7 +10,7 @@ import numpy as np
 
 from prefect_evals.results.compare.reader import Samples
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.compare.statistics import Evidence
+from prefect_evals.results.compare.statistics import ClusterStats
 from prefect_evals.scoring.aggregate import BEST_VALUES, Pooled
 from prefect_evals.scoring.loglikelihood import FORMULAS
 from prefect_evals.scoring.registry import SCORERS, read_scorer
@@ -41,10 +41,10 @@ class Clusters:
     def sizes(self) -> np.ndarray:
         return np.bincount(self.labels)
 
-    def evidence(self, totals: np.ndarray, scale: tuple[float, float] | None) -> Evidence:
+    def evidence(self, totals: np.ndarray, scale: tuple[float, float] | None) -> ClusterStats:
         seen = totals / self.sizes
         lowest, highest = scale or (math.inf, -math.inf)
-        found = Evidence.of(totals, self.sizes, float(min(lowest, seen.min())), float(max(highest, seen.max())))
+        found = ClusterStats.of(totals, self.sizes, float(min(lowest, seen.min())), float(max(highest, seen.max())))
         return replace(found, cluster_size=self.size)
 
 
@@ -89,7 +89,7 @@ class Measure:
         scale = (self._range[0], self._range[1]) if self._range else (min(0.0, scores.min()), max(1.0, scores.max()))
         return Shares(float(scores.mean()), np.bincount(clusters.labels, scores), scale)
 
-    def alone(self) -> Evidence:
+    def alone(self) -> ClusterStats:
         """For the value itself, not for a difference."""
         positions = self._samples.by_id[self.is_scored[self._samples.by_id]]
         shares = self.shares(positions, clusters := self.clusters(positions))

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from prefect_evals.dataset.prompts.samples import Sampler
 from prefect_evals.dataset.prompts.targets import Expectations
-from prefect_evals.results.compare.reader import Reader, Row, Samples
+from prefect_evals.results.compare.reader import Row, Samples, VersionReader
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.scoring.drift import Divergences
 from prefect_evals.spec import Benchmark
@@ -28,7 +28,7 @@ _NONE = -1
 class Pairing:
     """Samples are known by their positions on the candidate's side, and listed in the order of their ids."""
 
-    def __init__(self, reader: Reader, baseline: Side, candidate: Side, benchmark: str) -> None:
+    def __init__(self, reader: VersionReader, baseline: Side, candidate: Side, benchmark: str) -> None:
         self.sides, self.benchmark = (baseline, candidate), benchmark
         self.before, self.after = before, after = [reader.samples(side, benchmark) for side in self.sides]
         self.spans_versions = baseline.version != candidate.version
@@ -50,7 +50,7 @@ class Pairing:
         """How many paired samples have another target than the baseline was published with."""
         self._leave_out(self._is_changed | self._has_other_target)
 
-    def scored_again(self, reader: Reader, baseline: Side) -> "Pairing":
+    def scored_again(self, reader: VersionReader, baseline: Side) -> "Pairing":
         """With the baseline's scores by the candidate's scorers and targets, so that another target is no change."""
         other = copy.copy(self)
         other.is_by_position, other.spans_versions = self.is_by_position, False

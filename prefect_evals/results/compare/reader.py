@@ -97,7 +97,7 @@ class Samples:
         return ([row[1:] for row in repeats] for _, repeats in itertools.groupby(rows, lambda row: row[0]))
 
 
-class Reader:
+class VersionReader:
     """Fetches each version's files once, and reads them a row group at a time."""
 
     def __init__(self, store: Store, folder: Path) -> None:
@@ -142,6 +142,6 @@ class Reader:
 
 
 @contextmanager
-def open_reader(store: Store) -> Iterator[Reader]:
+def open_reader(store: Store) -> Iterator[VersionReader]:
     with tempfile.TemporaryDirectory(prefix="prefect-evals-") as folder:
-        yield Reader(store, Path(folder))
+        yield VersionReader(store, Path(folder))

@@ -21,7 +21,7 @@ _STEPS = 2**40
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ClusterStats:
     totals: np.ndarray
     sizes: np.ndarray
     times: np.ndarray
@@ -32,7 +32,7 @@ class Evidence:
     cluster_size: float = 1
 
     @classmethod
-    def of(cls, totals: np.ndarray, sizes: np.ndarray, lowest: float, highest: float) -> "Evidence":
+    def of(cls, totals: np.ndarray, sizes: np.ndarray, lowest: float, highest: float) -> "ClusterStats":
         # Sorted and merged, so that the order of the rows cannot reach even the last digit.
         kinds, times = np.unique(totals + 1j * sizes, return_counts=True)
         return cls(kinds.real, kinds.imag, times, lowest, highest, float(np.mean(sizes)))
@@ -45,7 +45,7 @@ class Evidence:
     def mean(self) -> float:
         return float(self.totals @ self.times) / self.samples
 
-    def flipped(self) -> "Evidence":
+    def flipped(self) -> "ClusterStats":
         return replace(self, totals=-self.totals, lowest=-self.highest, highest=-self.lowest)
 
     def p_above(self, bound: float) -> float:

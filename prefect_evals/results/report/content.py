@@ -13,7 +13,7 @@ from prefect_evals.results.compare.comparison import notices_of
 from prefect_evals.results.compare.differences import difference, names_of
 from prefect_evals.results.compare.metric_values import Measure, NotComparable
 from prefect_evals.results.compare.pairing import Pairing
-from prefect_evals.results.compare.reader import Reader
+from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.compare.sides import Side, candidates_in, find_side
 from prefect_evals.results.text.scores import notices
 from prefect_evals.store.runs import RunRecord
@@ -46,7 +46,9 @@ class Content:
         return self.baseline.candidate if self.baseline and is_own else str(self.baseline)
 
 
-def gather(reader: Reader, manifest: Manifest, runs: Sequence[RunRecord], baseline: str | None = None) -> Content:
+def gather(
+    reader: VersionReader, manifest: Manifest, runs: Sequence[RunRecord], baseline: str | None = None
+) -> Content:
     """`runs` start with this version's, and go back in time."""
     run = runs[0]
     alike = [each for each in runs if each is run or (each["complete"] and each["limit"] == run["limit"])]
@@ -80,7 +82,7 @@ def _key(entry: Entry) -> tuple[str, ...]:
     return entry["benchmark"], entry["candidate"], entry["metric"]
 
 
-def _named(reader: Reader, manifest: Manifest, name: str) -> Side:
+def _named(reader: VersionReader, manifest: Manifest, name: str) -> Side:
     name = name.removeprefix(f"{manifest['name']}@{manifest['version']}:")
     if name in candidates_in(manifest):
         return Side(manifest, name)
@@ -89,7 +91,7 @@ def _named(reader: Reader, manifest: Manifest, name: str) -> Side:
     return find_side(reader.store, name)
 
 
-def _usual_baseline(reader: Reader, content: Content) -> Side | None:
+def _usual_baseline(reader: VersionReader, content: Content) -> Side | None:
     manifest, names = content.manifest, candidates_in(content.manifest)
     if gated := content.gate and content.gate["baseline"]:
         with contextlib.suppress(InputError):
@@ -99,7 +101,7 @@ def _usual_baseline(reader: Reader, content: Content) -> Side | None:
     return Side(manifest, reference) if names[1:] else None
 
 
-def _add(reader: Reader, content: Content, side: Side, benchmark: str) -> None:
+def _add(reader: VersionReader, content: Content, side: Side, benchmark: str) -> None:
     samples, marks = reader.samples(side, benchmark), content.marks[benchmark, side.candidate]
     marks |= {"broken": np.zeros(len(samples), bool), "fixed": np.zeros(len(samples), bool), **samples.ills}
     for entry in side.metrics(benchmark).values():

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined, Template
 
-from prefect_evals.results.compare.reader import Reader
+from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.report import charts, sections
 from prefect_evals.results.report.content import Content
 from prefect_evals.results.report.samples import MARKS, browser_data
@@ -15,7 +15,7 @@ from prefect_evals.results.text.groups import label_table
 from prefect_evals.results.text.verdicts import difference_table, drift_table, floor_table
 
 
-def as_html(reader: Reader, content: Content) -> str:
+def as_html(reader: VersionReader, content: Content) -> str:
     data, scope = browser_data(reader, content)
     script = _asset("browser.js")
     tables = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from prefect_evals.results.compare.reader import Reader
+from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.compare.sides import Side, candidates_in
 from prefect_evals.results.report.content import Content
 from prefect_evals.scoring.metrics import CUT_OFF
@@ -36,7 +36,7 @@ Marked = dict[tuple[str, str | None], np.ndarray]
 """By benchmark and mark, which samples have it. The mark `None` has them all."""
 
 
-def browser_data(reader: Reader, content: Content) -> tuple[str, str]:
+def browser_data(reader: VersionReader, content: Content) -> tuple[str, str]:
     """Return JSON that is safe inside a script element, and a sentence on which samples it holds."""
     marked = _marked(content)
     firsts = ([(name, int(each)) for each in np.flatnonzero(has)[:_MOST_SAMPLES]] for (name, _), has in marked.items())
@@ -61,7 +61,7 @@ def _marked(content: Content) -> Marked:
     return marked
 
 
-def _texts(reader: Reader, content: Content, chosen: list[Place]) -> dict[Place, dict[str, Any]]:
+def _texts(reader: VersionReader, content: Content, chosen: list[Place]) -> dict[Place, dict[str, Any]]:
     samples: dict[Place, dict[str, Any]] = {each: {"benchmark": each[0], "answers": {}} for each in chosen}
     positions = {}
     for benchmark, candidate in dict(content.marks.keys()).items():

@@ -4,7 +4,7 @@ import logging
 from typing import NamedTuple
 
 from prefect_evals.errors import InputError
-from prefect_evals.results.compare.reader import Reader
+from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.report.content import HISTORY_RUNS, gather, speeds_of
 from prefect_evals.results.report.html import as_html
 from prefect_evals.store.runs import RunRecord, latest_runs
@@ -21,7 +21,7 @@ class StoredReport(NamedTuple):
     speeds: dict[str, float]
 
 
-def store_report(reader: Reader, manifest: Manifest, run: RunRecord) -> StoredReport:
+def store_report(reader: VersionReader, manifest: Manifest, run: RunRecord) -> StoredReport:
     store = reader.store
     path = f"reports/{slug(run['name'])}/{run['version']}/{digest(run['gate'], run['limit'])[:12]}.html"
     try:

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from prefect_evals.tools.calls.expected import Wanted, sets_in
+from prefect_evals.tools.calls.expected import ExpectedCall, sets_in
 
 _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 
 
-def accepts(wanted: Wanted, given: dict[str, Any]) -> bool:
+def accepts(wanted: ExpectedCall, given: dict[str, Any]) -> bool:
     sets, schemas = wanted.arguments or {}, wanted.parameters.get("properties", {})
     needed = {*wanted.parameters.get("required", ()), *(name for name in sets if "" not in sets[name])}
     if not needed <= given.keys() <= sets.keys() & schemas.keys():

@@ -11,7 +11,7 @@ from prefect_evals.utils.json_text import as_text
 _FORMS = 'Write {"name": NAME, "arguments": {...}}, or {NAME: {ARGUMENT: [accepted values]}}'
 
 
-class Wanted(NamedTuple):
+class ExpectedCall(NamedTuple):
     name: str
     arguments: dict[str, Any] | None
     has_sets: bool
@@ -19,7 +19,7 @@ class Wanted(NamedTuple):
     parameters: dict[str, Any]
 
 
-def wanted_in(fields: Mapping[str, Any], column: str, tools: Sequence[Tool]) -> list[Wanted]:
+def wanted_in(fields: Mapping[str, Any], column: str, tools: Sequence[Tool]) -> list[ExpectedCall]:
     offered, wanted = {tool.name: tool for tool in tools}, []
     for each in listed_in(fields, column):
         try:
@@ -28,7 +28,7 @@ def wanted_in(fields: Mapping[str, Any], column: str, tools: Sequence[Tool]) -> 
             raise RowError(f"{column!r} holds {as_text(each)[:60]}: {error}. {_FORMS}") from None
         if name not in offered:
             raise RowError(f"{column!r} expects the tool {name[:60]!r}, which is not offered. {suggest(name, offered)}")
-        wanted.append(Wanted(name, arguments, has_sets, offered[name].parameters))
+        wanted.append(ExpectedCall(name, arguments, has_sets, offered[name].parameters))
     return wanted
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from prefect_evals.tools.calls.schema import read_tool
-from prefect_evals.utils.config_model import Count, Label, Location, Section, Text, one_or_many
+from prefect_evals.utils.config_model import ConfigModel, Count, Label, Location, Text, one_or_many
 
 
 def _function_or_schema(value: JsonValue) -> JsonValue:
@@ -17,7 +17,7 @@ def _function_or_schema(value: JsonValue) -> JsonValue:
     return value
 
 
-class Tools(Section):
+class Tools(ConfigModel):
     functions: Annotated[list[Annotated[JsonValue, AfterValidator(_function_or_schema)]], one_or_many] = Field(
         default_factory=list
     )

@@ -16,18 +16,18 @@ _MISTRAL_NAME = re.compile(r"\s*([^\s\[{]+)(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?")
 _SPACE = re.compile(r"\s*")
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     name: str
     arguments: dict[str, Any]
 
 
-class Reading(NamedTuple):
+class ParsedReply(NamedTuple):
     text: str
     """What the model is reminded of, besides its calls."""
-    calls: list[Call]
+    calls: list[ToolCall]
 
 
-Reader = Callable[[str, Mapping[str, Tool]], Reading]
+CallParser = Callable[[str, Mapping[str, Tool]], ParsedReply]
 
 
 def _finite(spelling: str) -> float:
@@ -49,7 +49,7 @@ def _json_at(text: str, start: int) -> tuple[Any, int]:
         raise ValueError(f"the JSON is not valid: {error.msg}") from None
 
 
-def call_of(name: Any, arguments: Any) -> Call:
+def call_of(name: Any, arguments: Any) -> ToolCall:
     if not isinstance(name, str):
         raise ValueError("the call names no tool")
     if isinstance(arguments, str):  # As OpenAI's API spells them.
@@ -59,24 +59,24 @@ def call_of(name: Any, arguments: Any) -> Call:
             raise ValueError("text follows the arguments")
     if not isinstance(arguments, dict | None):
         raise ValueError("the arguments are not an object of names and values")
-    return Call(name, arguments or {})
+    return ToolCall(name, arguments or {})
 
 
-def _call_in(value: Any) -> Call:
+def _call_in(value: Any) -> ToolCall:
     if not isinstance(value, dict):
         raise ValueError("a call is not a JSON object")
     return call_of(value.get("name"), value.get("arguments", value.get("parameters")))
 
 
-def read_step(text: str, tools: Mapping[str, Tool]) -> Reading:
+def read_step(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
     """The first object counts. A model may go on to make up the tool's response."""
     if (start := text.find("{")) < 0:
         raise ValueError("the reply holds no JSON object")
     step, end = _json_at(text, start)
-    return Reading(text[start:end], [call_of(step.get("tool"), step.get("arguments"))])
+    return ParsedReply(text[start:end], [call_of(step.get("tool"), step.get("arguments"))])
 
 
-def read_hermes(text: str, tools: Mapping[str, Tool]) -> Reading:
+def read_hermes(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
     calls, end = [], 0
     while (found := text.find("<tool_call>", end)) >= 0:
         start = found + len("<tool_call>")
@@ -88,10 +88,10 @@ def read_hermes(text: str, tools: Mapping[str, Tool]) -> Reading:
         if (rest := text[end:].lstrip()) and not rest.startswith("</tool_call>"):
             raise ValueError("a call is not followed by </tool_call>")
         calls.append(call)
-    return Reading(text.partition("<tool_call>")[0].strip(), calls)
+    return ParsedReply(text.partition("<tool_call>")[0].strip(), calls)
 
 
-def _xml_call(name: str, body: str, tools: Mapping[str, Tool]) -> Call:
+def _xml_call(name: str, body: str, tools: Mapping[str, Tool]) -> ToolCall:
     """Qwen's newer form does not quote text, so the schema tells it from JSON."""
     schemas = tools[name].parameters.get("properties", {}) if name in tools else {}
     arguments: dict[str, Any] = {}
@@ -103,7 +103,7 @@ def _xml_call(name: str, body: str, tools: Mapping[str, Tool]) -> Call:
                 arguments[key] = _DECODER.decode(spelled)
             except (ValueError, RecursionError):  # The schema's check names the fault.
                 continue
-    return Call(name, arguments)
+    return ToolCall(name, arguments)
 
 
 def _takes_text(schema: Any) -> bool:
@@ -112,25 +112,25 @@ def _takes_text(schema: Any) -> bool:
     return "string" in schema.get("type", ()) or any(map(_takes_text, schema.get("anyOf", ())))
 
 
-def read_mistral(text: str, tools: Mapping[str, Tool]) -> Reading:
-    calls: list[Call] = []
+def read_mistral(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
+    calls: list[ToolCall] = []
     end = 0
     while (found := text.find("[TOOL_CALLS]", end)) >= 0:
         start = found + len("[TOOL_CALLS]")
         named = _MISTRAL_NAME.match(text, start)
         value, end = _json_at(text, named.end() if named else start)
         calls += [call_of(named[1], value)] if named else map(_call_in, value if isinstance(value, list) else [value])
-    return Reading(text.partition("[TOOL_CALLS]")[0].strip(), calls)
+    return ParsedReply(text.partition("[TOOL_CALLS]")[0].strip(), calls)
 
 
-def read_llama(text: str, tools: Mapping[str, Tool]) -> Reading:
+def read_llama(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
     """Nothing marks a call, so other JSON is an answer."""
     calls, rest = [], text.strip().removeprefix("<|python_tag|>").lstrip()
     while rest.startswith("{") and re.search(r'"name"\s*:', rest) and re.search(r'"(parameters|arguments)"\s*:', rest):
         value, end = _json_at(rest, 0)
         calls.append(_call_in(value))
         rest = rest[end:].lstrip("; \n")
-    return Reading("" if calls else text, calls)
+    return ParsedReply("" if calls else text, calls)
 
 
-NATIVE: dict[str, Reader] = {"hermes": read_hermes, "mistral": read_mistral, "llama": read_llama}
+NATIVE: dict[str, CallParser] = {"hermes": read_hermes, "mistral": read_mistral, "llama": read_llama}

@@ -4,10 +4,10 @@ import json
 from typing import Any, Literal
 
 from prefect_evals.errors import RowError
-from prefect_evals.scoring.base import Case, Expected, Mark, Scorer
+from prefect_evals.scoring.base import Case, Expected, RowScore, Scorer
 from prefect_evals.scoring.json_match import equal_as_json
 from prefect_evals.tools.calls import bfcl
-from prefect_evals.tools.calls.expected import Wanted, sets_in, without_nulls
+from prefect_evals.tools.calls.expected import ExpectedCall, sets_in, without_nulls
 from prefect_evals.tools.calls.schema import Tool
 from prefect_evals.tools.calls.transcript import FORMAT_FAULTS, calls_in, faults_in, steps_in
 from prefect_evals.utils.json_text import dumps
@@ -26,9 +26,9 @@ class _OfTranscripts(Scorer):
 class ToolFormat(_OfTranscripts):
     name: Literal["tool_format"] = "tool_format"
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         faults = [fault for fault in faults_in(case.transcript) if fault in FORMAT_FAULTS]
-        return Mark(float(not faults), ", ".join(faults) or "valid")
+        return RowScore(float(not faults), ", ".join(faults) or "valid")
 
 
 class ToolSteps(_OfTranscripts):
@@ -38,10 +38,10 @@ class ToolSteps(_OfTranscripts):
     def higher_is_better(self) -> bool:
         return False
 
-    def mark(self, case: Case) -> Mark:
-        return Mark(count := len(steps_in(case.transcript)), str(count))
+    def score_row(self, case: Case) -> RowScore:
+        return RowScore(count := len(steps_in(case.transcript)), str(count))
 
-    def mark_failed(self, case: Case) -> None:
+    def score_failed_row(self, case: Case) -> None:
         return None
 
 
@@ -52,7 +52,7 @@ class _OfCalls(_OfTranscripts):
     def needs_key(self) -> str:
         return "tools.expected"
 
-    def mark(self, case: Case) -> Mark:
+    def score_row(self, case: Case) -> RowScore:
         from scipy.optimize import linear_sum_assignment
 
         wanted, calls = _wanted(case.expected), calls_in(case.transcript)
@@ -65,10 +65,10 @@ class _OfCalls(_OfTranscripts):
         # What is cut off, or cannot be read, is no decision to call nothing.
         is_cut = any(step.get("finish_reason") == "length" for step in steps_in(case.transcript))
         if not calls and (wanted or is_cut or "format" in faults_in(case.transcript)):
-            return Mark(0.0, None)
-        return Mark(float(is_right), dumps([self._shown(call) for call in calls]))
+            return RowScore(0.0, None)
+        return RowScore(float(is_right), dumps([self._shown(call) for call in calls]))
 
-    def _suits(self, wanted: Wanted, call: dict[str, Any]) -> bool:
+    def _suits(self, wanted: ExpectedCall, call: dict[str, Any]) -> bool:
         return True
 
     def _shown(self, call: dict[str, Any]) -> Any:
@@ -91,7 +91,7 @@ class ToolArguments(_OfCalls):
             if self.rules == "exact" and (fault := _misfit(each, example)):
                 raise RowError(f"the expected call of {each.name!r} does not fit its schema ({fault}). Correct it")
 
-    def _suits(self, wanted: Wanted, call: dict[str, Any]) -> bool:
+    def _suits(self, wanted: ExpectedCall, call: dict[str, Any]) -> bool:
         if self.rules == "bfcl":
             sets = wanted.arguments if wanted.has_sets else _as_sets(wanted.arguments)
             return bfcl.accepts(wanted._replace(arguments=sets), call["arguments"])
@@ -103,11 +103,11 @@ class ToolArguments(_OfCalls):
         return {key: call[key] for key in ("name", "arguments")}
 
 
-def _wanted(expected: Expected) -> list[Wanted]:
-    return [Wanted(*each) for each in json.loads(expected.calls or "[]")]
+def _wanted(expected: Expected) -> list[ExpectedCall]:
+    return [ExpectedCall(*each) for each in json.loads(expected.calls or "[]")]
 
 
-def _misfit(wanted: Wanted, example: dict[str, Any]) -> str | None:
+def _misfit(wanted: ExpectedCall, example: dict[str, Any]) -> str | None:
     tool = Tool(wanted.name, "", wanted.parameters)
     # A required argument may be expected to be null.
     nulls = dict.fromkeys(wanted.parameters.get("required", ()))

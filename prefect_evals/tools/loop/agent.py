@@ -9,19 +9,19 @@ from typing import NamedTuple
 from prefect_evals.dataset.prompts.chat_template import ChatTemplate, as_json
 from prefect_evals.dataset.prompts.messages import Message, turn
 from prefect_evals.dataset.prompts.renderer import encode_prompt
-from prefect_evals.engines.worker.protocol import Answer, Request
+from prefect_evals.engines.worker.protocol import Completion, Request
 from prefect_evals.errors import PromptTooLong, RowError, suggest
-from prefect_evals.planning import resolve as generators
 from prefect_evals.planning.requests import make_request
+from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.sampling_params import with_held_stops
-from prefect_evals.tools.calls.parsers import MARKS, Call, Reading
+from prefect_evals.tools.calls.parsers import MARKS, ParsedReply, ToolCall
 from prefect_evals.tools.calls.schema import Tool
 from prefect_evals.tools.calls.transcript import Step
-from prefect_evals.tools.loop.config import Setup
-from prefect_evals.tools.loop.executor import Run
+from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.executor import FunctionCall
 from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS
 from prefect_evals.tools.loop.host import capped
-from prefect_evals.tools.loop.protocols import Native, protocol_of
+from prefect_evals.tools.loop.protocols import NativeProtocol, protocol_of
 from prefect_evals.utils.json_text import as_text, digest, dumps, storable
 
 # A server that takes messages has no code for it.
@@ -42,13 +42,13 @@ class Opening(NamedTuple):
         return loop["setup"], cls(loop["messages"], [Tool(*each) for each in loop["tools"]], tuple(loop["draw"]))
 
 
-class Outcome(NamedTuple):
-    answer: Answer
+class ConversationResult(NamedTuple):
+    completion: Completion
     messages: list[Message]
     """The turns that it added."""
 
 
-Talk = Generator[Request | Run, Answer, Outcome]
+Talk = Generator[Request | FunctionCall, Completion, ConversationResult]
 
 
 class _Ending(NamedTuple):
@@ -56,8 +56,8 @@ class _Ending(NamedTuple):
     output: str = ""
 
 
-class Loop:
-    def __init__(self, setup: Setup, generator: generators.Generator) -> None:
+class ToolLoop:
+    def __init__(self, setup: ToolConfig, generator: ResolvedModel) -> None:
         self.setup, self._generator = setup, generator
         tokenizer = generator.model.tokenizer
         self._template = None
@@ -85,42 +85,42 @@ class Loop:
         messages = protocol.opening(opening.messages)
         opened, errors, ending = len(messages), 0, None
         steps: list[Step] = []
-        answers: list[Answer] = []
+        completions: list[Completion] = []
         while not ending:
             try:
                 prompt = self._prompt(protocol, messages)
-                answers.append(answer := (yield self._step(protocol, prompt, opening, len(steps) + 1)))
+                completions.append(completion := (yield self._step(protocol, prompt, opening, len(steps) + 1)))
             except RowError as error:
                 if not (steps and (isinstance(error, PromptTooLong) or _TOO_LONG.search(str(error)))):
                     raise RowError(f"step {len(steps) + 1}: {error}") from None
                 ending = _Ending("context")
                 break
-            step: Step = {"output": answer.text, "finish_reason": answer.finish_reason, "calls": []}
+            step: Step = {"output": completion.text, "finish_reason": completion.finish_reason, "calls": []}
             steps.append(step)
-            reading, ending = self._read(protocol, prompt, answer, step)
+            reading, ending = self._read(protocol, prompt, completion, step)
             if ending or "fault" in step:
                 messages = [*messages, turn("assistant", reading.text)]
                 messages += [] if ending else [protocol.complaint(step["error"])]
             elif len(steps) < limits.max_steps:
-                results = yield from self._results(protocol, answer, step)
-                messages = [*messages, *protocol.exchange(reading, answer, results, len(steps))]
+                results = yield from self._results(protocol, completion, step)
+                messages = [*messages, *protocol.exchange(reading, completion, results, len(steps))]
             watch(len(steps), step)
             errors += any("fault" in each for each in (step, *step["calls"]))
             if not ending and (errors > limits.max_errors or len(steps) == limits.max_steps):
                 ending = _Ending("errors" if errors > limits.max_errors else "max_steps")
-        return Outcome(_whole(key, ending, steps, answers), messages[opened:])
+        return ConversationResult(_whole(key, ending, steps, completions), messages[opened:])
 
-    def _protocol(self, opening: Opening) -> Native:
+    def _protocol(self, opening: Opening) -> NativeProtocol:
         return protocol_of(self.setup, [*self.setup.listed, *opening.tools])
 
-    def _prompt(self, protocol: Native, messages: list[Message]) -> str:
+    def _prompt(self, protocol: NativeProtocol, messages: list[Message]) -> str:
         if self._template:
             return storable(self._template.render(messages, tools=protocol.declared()))
         if not self._generator.model.tokenizer:
             return storable(as_json(messages, fold_system=self.setup.fold_system))
         return storable("".join(f"{each['role'].title()}: {each['content']}\n\n" for each in messages) + "Assistant:")
 
-    def _step(self, protocol: Native, prompt: str, opening: Opening, number: int) -> Request:
+    def _step(self, protocol: NativeProtocol, prompt: str, opening: Opening, number: int) -> Request:
         setup, generator = self.setup, self._generator
         encoded = encode_prompt(
             generator.model,
@@ -138,14 +138,16 @@ class Loop:
         # Apart from an equal request of a benchmark without tools, which is stored elsewhere.
         return replace(request, key=digest("step", request.key))
 
-    def _read(self, protocol: Native, prompt: str, answer: Answer, step: Step) -> tuple[Reading, _Ending | None]:
+    def _read(
+        self, protocol: NativeProtocol, prompt: str, completion: Completion, step: Step
+    ) -> tuple[ParsedReply, _Ending | None]:
         """Enter the calls in the step, each with any fault that shows before it runs."""
         reasoning = None if self.setup.is_constrained else self.setup.reasoning
-        text = reasoning.answer_in(answer.text, prompt) if reasoning else answer.text
+        text = reasoning.answer_in(completion.text, prompt) if reasoning else completion.text
         try:
             if text is None:
                 raise ValueError("the reasoning did not end")
-            reading = protocol.read(text, answer)
+            reading = protocol.read(text, completion)
             if not (reading.calls or text.strip()):
                 raise ValueError("the reply is empty")
             if reading.calls and protocol.is_final(call := reading.calls[0]):
@@ -153,8 +155,11 @@ class Loop:
                     raise ValueError(f"in the arguments of {call.name}, {fault}")
                 return reading, _Ending("answer", storable(as_text(call.arguments["final_response"])))
         except ValueError as error:
-            step |= {"fault": "format", "error": f"{error}{', and was cut off' * (answer.finish_reason == 'length')}"}
-            return Reading(text or "", []), None
+            step |= {
+                "fault": "format",
+                "error": f"{error}{', and was cut off' * (completion.finish_reason == 'length')}",
+            }
+            return ParsedReply(text or "", []), None
         step["calls"] = [call._asdict() | _fault_in(call, protocol) for call in reading.calls]
         if any(
             protocol.tools[call.name].ends_the_conversation for call in reading.calls if call.name in protocol.tools
@@ -162,13 +167,17 @@ class Loop:
             return reading, _Ending("call")
         return reading, None if reading.calls else _Ending("answer", text)
 
-    def _results(self, protocol: Native, answer: Answer, step: Step) -> Generator[Run, Answer, list[str]]:
+    def _results(
+        self, protocol: NativeProtocol, completion: Completion, step: Step
+    ) -> Generator[FunctionCall, Completion, list[str]]:
         """In the order of the calls, since one may depend on what another did."""
         limits, results = self.setup.tools, []
         for index, call in enumerate(step["calls"]):
             if "fault" not in call and (tool := protocol.tools[call["name"]]).function:
                 shaping = (self.setup.code, limits.version, limits.timeout, limits.max_result)
-                run = Run(digest(answer.key, index, tool.function, *shaping), tool.function, call["arguments"])
+                run = FunctionCall(
+                    digest(completion.key, index, tool.function, *shaping), tool.function, call["arguments"]
+                )
                 _, text, reason, *_ = yield run
                 call |= {"result": text} if reason == "result" else {"fault": reason, "error": text}
             elif "fault" not in call:
@@ -181,7 +190,7 @@ class Loop:
         return self._marks.sub(lambda mark: f"\\u{ord(mark[0][0]):04x}{mark[0][1:]}", result)
 
 
-def _fault_in(call: Call, protocol: Native) -> dict[str, str]:
+def _fault_in(call: ToolCall, protocol: NativeProtocol) -> dict[str, str]:
     if call.name not in protocol.tools:
         hint = suggest("", protocol.tools)
         return {"fault": "unknown_tool", "error": f"there is no tool {call.name[:100]!r}. {hint}"}
@@ -189,17 +198,17 @@ def _fault_in(call: Call, protocol: Native) -> dict[str, str]:
     return {"fault": "arguments", "error": f"the arguments are wrong: {fault}"} if fault else {}
 
 
-def _whole(key: str, ending: _Ending, steps: list[Step], answers: list[Answer]) -> Answer:
-    last = answers[-1].finish_reason
+def _whole(key: str, ending: _Ending, steps: list[Step], completions: list[Completion]) -> Completion:
+    last = completions[-1].finish_reason
     is_the_last_steps = ending.name in ("answer", "call") or (last == "length" and ending.name != "context")
-    counts = [answer.output_tokens for answer in answers]
-    return Answer(
+    counts = [completion.output_tokens for completion in completions]
+    return Completion(
         key,
         ending.output,
         last if is_the_last_steps else ending.name,
-        answers[-1].stop if is_the_last_steps else None,
+        completions[-1].stop if is_the_last_steps else None,
         None,
-        counted_prompt=answers[0].counted_prompt,
+        counted_prompt=completions[0].counted_prompt,
         counted_output=None if None in counts else sum(filter(None, counts)),
         transcript=storable(json.dumps({"ending": ending.name, "steps": steps}, ensure_ascii=False)),
     )

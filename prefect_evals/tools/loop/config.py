@@ -12,7 +12,7 @@ from prefect_evals.tools.calls.schema import Tool
 from prefect_evals.utils.json_text import digest
 
 
-class Setup(BaseModel):
+class ToolConfig(BaseModel):
     tools: Tools
     listed: list[Tool]
     code: str | None

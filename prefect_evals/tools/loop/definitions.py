@@ -6,20 +6,20 @@ from prefect_evals.errors import EngineError, InputError
 from prefect_evals.spec.loader import read_yaml
 from prefect_evals.tools.calls.options import Tools
 from prefect_evals.tools.calls.schema import Tool, read_tool
-from prefect_evals.tools.loop.executor import Toolbox
+from prefect_evals.tools.loop.executor import ToolExecutor
 from prefect_evals.tools.loop.protocols import DEFAULT_SECTIONS
 from prefect_evals.utils.paths import redact
 
 logger = logging.getLogger(__name__)
 
 
-class Kit:
+class ToolDefinitions:
     def __init__(self, tools: Tools) -> None:
         self.tools, self.code, described = tools, None, {}
         if tools.python_functions:
             try:
-                with Toolbox(tools) as toolbox:
-                    self.code, described = toolbox.code, toolbox.definitions
+                with ToolExecutor(tools) as executor:
+                    self.code, described = executor.code, executor.definitions
             except EngineError as error:
                 raise InputError(str(error)) from None
         self.listed = [

@@ -7,8 +7,8 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
-from prefect_evals.engines.process import Child
-from prefect_evals.engines.worker.protocol import Answer
+from prefect_evals.engines.process import WorkerProcess
+from prefect_evals.engines.worker.protocol import Completion
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.tools.calls.options import Tools
 
@@ -17,21 +17,21 @@ _LOADING_SECONDS = 300
 _PATIENCE_SECONDS = 0.1
 
 
-class Run(NamedTuple):
-    """A call of a Python function. Its `Answer` has the result as JSON, or else an error."""
+class FunctionCall(NamedTuple):
+    """A call of a Python function. Its `Completion` has the result as JSON, or else an error."""
 
     key: str
     function: str
     arguments: dict[str, Any]
 
 
-class Toolbox:
+class ToolExecutor:
     def __init__(self, tools: Tools, code: str | None = None) -> None:
         """Raises `EngineError` if the functions cannot be loaded, or their code has another digest than `code`."""
         self._tools, self.code = tools, code
         self.definitions: dict[str, dict[str, Any]] = {}
-        self._children: list[Child] = []
-        self._idle: queue.SimpleQueue[Child] = queue.SimpleQueue()
+        self._children: list[WorkerProcess] = []
+        self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
         self._lock, self._is_closed = threading.Lock(), False
         self._threads = ThreadPoolExecutor(tools.concurrency)
         self._idle.put(self._start())
@@ -46,10 +46,10 @@ class Toolbox:
         for child in list(self._children):
             self._end(child)
 
-    def submit(self, run: Run) -> Future[Answer]:
+    def submit(self, run: FunctionCall) -> Future[Completion]:
         return self._threads.submit(self._call, run)
 
-    def _call(self, run: Run) -> Answer:
+    def _call(self, run: FunctionCall) -> Completion:
         try:
             child = self._idle.get(timeout=_PATIENCE_SECONDS)
         except queue.Empty:
@@ -59,20 +59,22 @@ class Toolbox:
             reply = child.receive(timeout=self._tools.timeout)
         except EngineCrash:
             self._end(child)
-            return Answer(run.key, "the tool's process ended", "tool", None, None)
+            return Completion(run.key, "the tool's process ended", "tool", None, None)
         if not reply:
             self._end(child)
-            return Answer(run.key, f"the tool gave no result within {self._tools.timeout:g} s", "timeout", None, None)
+            return Completion(
+                run.key, f"the tool gave no result within {self._tools.timeout:g} s", "timeout", None, None
+            )
         self._idle.put(child)
-        return Answer(run.key, reply["text"], reply["reason"], None, None)
+        return Completion(run.key, reply["text"], reply["reason"], None, None)
 
-    def _start(self) -> Child:
+    def _start(self) -> WorkerProcess:
         tools = self._tools
         arguments = {"names": tools.python_functions, "folder": tools.folder, "max_result": tools.max_result}
         with self._lock:
             if self._is_closed:
                 raise EngineError("the run has ended")
-            self._children.append(child := Child(sys.executable, "tools", None, **arguments))
+            self._children.append(child := WorkerProcess(sys.executable, "tools", None, **arguments))
         with contextlib.ExitStack() as on_a_fault:
             on_a_fault.callback(self._end, child)
             if not (loaded := child.receive(timeout=_LOADING_SECONDS)):
@@ -83,7 +85,7 @@ class Toolbox:
         self.code, self.definitions = loaded["code"], loaded["definitions"]
         return child
 
-    def _end(self, child: Child) -> None:
+    def _end(self, child: WorkerProcess) -> None:
         with self._lock:
             if child in self._children:
                 self._children.remove(child)

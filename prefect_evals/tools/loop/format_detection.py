@@ -5,12 +5,12 @@ import contextlib
 from prefect_evals.dataset.prompts.chat_template import ChatTemplate
 from prefect_evals.dataset.prompts.messages import turn
 from prefect_evals.errors import InputError, RowError
-from prefect_evals.tools.calls.parsers import NATIVE, Call
+from prefect_evals.tools.calls.parsers import NATIVE, ToolCall
 from prefect_evals.tools.calls.schema import Tool
 
 _SHAPE = {"type": "object", "properties": {"word": {"type": "string", "description": "A word."}}, "required": ["word"]}
 _TOOL = Tool("sample", "7390937", _SHAPE)
-_CALL = Call("sample", {"word": "7391937"})
+_CALL = ToolCall("sample", {"word": "7391937"})
 _QUESTION, _RESULT = "7392937", "7393937"
 SAMPLE_TOOLS = [_TOOL.declared()]
 

@@ -9,7 +9,7 @@ from prefect_evals.dataset.prompts.messages import turn, with_description
 from prefect_evals.dataset.prompts.renderer import require_whole_characters
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.errors import InputError, RowError
-from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.rows import Planned, RowPlanner
 from prefect_evals.planning.run_db import PlannedRow
 from prefect_evals.planning.sampling_params import AGAINST_A_SCHEMA
@@ -19,9 +19,9 @@ from prefect_evals.tools.calls.expected import wanted_in, without_nulls
 from prefect_evals.tools.calls.parsers import MARKS
 from prefect_evals.tools.calls.schema import Tool, listed_in, repeated_name, tools_in
 from prefect_evals.tools.calls.transcript import FINAL
-from prefect_evals.tools.loop.agent import Loop, Opening
-from prefect_evals.tools.loop.config import Setup
-from prefect_evals.tools.loop.definitions import Kit
+from prefect_evals.tools.loop.agent import Opening, ToolLoop
+from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.definitions import ToolDefinitions
 from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS, dialect_of
 from prefect_evals.tools.loop.protocols import served_name
 from prefect_evals.utils.json_text import dumps
@@ -31,7 +31,7 @@ _PLAIN_STOPS = ["\n\nUser:", "<tool_response>"]
 
 
 class ToolPlanner(RowPlanner):
-    def __init__(self, kit: Kit, benchmark: Benchmark, candidate: Candidate, seed: int) -> None:
+    def __init__(self, kit: ToolDefinitions, benchmark: Benchmark, candidate: Candidate, seed: int) -> None:
         super().__init__(benchmark, candidate, seed)
         self._kit = kit
         self._latest: tuple[Sample, list[Tool]] | None = None
@@ -40,7 +40,7 @@ class ToolPlanner(RowPlanner):
         for setting in sorted({"json_schema", "logprobs"} & self._settings.keys()):
             raise InputError(f"`{setting}` cannot be combined with `tools`. Remove it")
 
-    def bind(self, generator: Generator) -> dict[str, Any]:
+    def bind(self, generator: ResolvedModel) -> dict[str, Any]:
         resolved = super().bind(generator)
         tokenizer, candidate = generator.model.tokenizer, self._candidate
         template = resolved["chat_template"] if tokenizer else None
@@ -50,7 +50,7 @@ class ToolPlanner(RowPlanner):
             settings["stop"] = sorted({*settings.get("stop", ()), *_PLAIN_STOPS})
         elif dialect != "json" and (kept := _special_marks(generator)):
             settings["kept_ids"] = sorted({*settings.get("kept_ids", ()), *kept})
-        setup = Setup(
+        setup = ToolConfig(
             # Its URL may hold a secret, and a lane has its text.
             tools=self._kit.tools.model_copy(update={"system_file": None}),
             listed=self._kit.listed,
@@ -65,10 +65,10 @@ class ToolPlanner(RowPlanner):
             context=generator.model.context,
             settings=settings,
         )
-        self.loop = Loop(setup, generator)
+        self.loop = ToolLoop(setup, generator)
         return resolved | {"chat_template": template or resolved["chat_template"], "tools": setup.for_the_manifest()}
 
-    def _native(self, generator: Generator, template: str | None) -> tuple[str, str | None] | None:
+    def _native(self, generator: ResolvedModel, template: str | None) -> tuple[str, str | None] | None:
         """The dialect and its template, unless the protocol is `json`."""
         tools, tokenizer = self._kit.tools, generator.model.tokenizer
         if tools.protocol == "json" or tools.system_file or tools.constrain:
@@ -87,7 +87,7 @@ class ToolPlanner(RowPlanner):
             raise InputError(f"`protocol: native` cannot work: {problem}. Use `protocol: json`")
         return None
 
-    def _constrains(self, generator: Generator, template: str | None) -> bool:
+    def _constrains(self, generator: ResolvedModel, template: str | None) -> bool:
         asked, reasoning = self._kit.tools.constrain, self._candidate.reasoning
         obstacle = next((f"beside `{each}`" for each in sorted({"beams", *AGAINST_A_SCHEMA} & {*self._settings})), None)
         try:
@@ -103,8 +103,8 @@ class ToolPlanner(RowPlanner):
 
     def _takes_a_system_prompt(self) -> bool:
         with contextlib.suppress(InputError):
-            if self._prompter.apply_chat:
-                self._prompter.apply_chat([turn("system", ""), turn("user", "")])
+            if self._renderer.apply_chat:
+                self._renderer.apply_chat([turn("system", ""), turn("user", "")])
             return True
         return False
 
@@ -149,12 +149,12 @@ class ToolPlanner(RowPlanner):
     def _prompt(self, sample: Sample) -> str:
         return self.loop.first_prompt(self._opening(sample))
 
-    def _to_generate(self, row: PlannedRow, sample: Sample, generator: Generator) -> Planned:
+    def _to_generate(self, row: PlannedRow, sample: Sample, generator: ResolvedModel) -> Planned:
         openings = [self._opening(sample, each) for each in range(self._settings.get("repeats", 1))]
         requests = [self.loop.request(each, row.prompt or "") for each in openings]
         return [(row._replace(key=each.key, prompt_tokens=len(each.token_ids) or None), each) for each in requests]
 
 
-def _special_marks(generator: Generator) -> list[int]:
+def _special_marks(generator: ResolvedModel) -> list[int]:
     tokenizer = generator.model.tokenizer
     return [token for token, text in tokenizer.special_texts().items() if text in MARKS] if tokenizer else []

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from prefect_evals.dataset.prompts.messages import Message, turn, with_description
-from prefect_evals.engines.worker.protocol import Answer
-from prefect_evals.tools.calls.parsers import MARKS, NATIVE, Call, Reading, call_of, read_step
+from prefect_evals.engines.worker.protocol import Completion
+from prefect_evals.tools.calls.parsers import MARKS, NATIVE, ParsedReply, ToolCall, call_of, read_step
 from prefect_evals.tools.calls.schema import Tool
 from prefect_evals.tools.calls.transcript import FINAL
-from prefect_evals.tools.loop.config import Setup
+from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.utils.json_text import dumps
 
 DEFAULT_SECTIONS = {
@@ -31,10 +31,10 @@ _FINAL_TOOL = Tool(
 _SERVERS_NAME_LENGTH = 64
 
 
-class Native:
+class NativeProtocol:
     """Through the chat template."""
 
-    def __init__(self, setup: Setup, tools: Sequence[Tool]) -> None:
+    def __init__(self, setup: ToolConfig, tools: Sequence[Tool]) -> None:
         self.tools = {tool.name: tool for tool in tools}
         self._setup = setup
 
@@ -47,16 +47,16 @@ class Native:
     def constraint(self) -> str | None:
         return None
 
-    def read(self, text: str, answer: Answer) -> Reading:
+    def read(self, text: str, completion: Completion) -> ParsedReply:
         return NATIVE[self._setup.dialect](text, self.tools)
 
-    def is_final(self, call: Call) -> bool:
+    def is_final(self, call: ToolCall) -> bool:
         return False
 
     def complaint(self, error: str) -> Message:
         return turn("user", f"Your call cannot be read: {error}. Try again.")
 
-    def exchange(self, reading: Reading, answer: Answer, results: list[str], step: int) -> list[Message]:
+    def exchange(self, reading: ParsedReply, completion: Completion, results: list[str], step: int) -> list[Message]:
         # Mistral's templates want an id of nine letters and digits.
         asked = [
             {"id": f"c{step:05}{index:03}", "type": "function", "function": call._asdict()}
@@ -73,23 +73,23 @@ class Native:
         return [message for each, reply in pairs for message in (turn("assistant", "") | {"tool_calls": [each]}, reply)]
 
 
-class Served(Native):
+class ServerProtocol(NativeProtocol):
     """Through the `tools` of OpenAI's API, which allows no dot in a name."""
 
     def declared(self) -> list[dict[str, Any]] | None:
         return [tool._replace(name=served_name(tool.name)).declared() for tool in self.tools.values()] or None
 
-    def read(self, text: str, answer: Answer) -> Reading:
-        if not answer.calls and any(mark in text for mark in MARKS):
+    def read(self, text: str, completion: Completion) -> ParsedReply:
+        if not completion.calls and any(mark in text for mark in MARKS):
             raise ValueError("the server found no call in the reply")
         names = {served_name(name): name for name in self.tools}
-        functions = (each.get("function") or {} for each in json.loads(answer.calls or "[]"))
+        functions = (each.get("function") or {} for each in json.loads(completion.calls or "[]"))
         calls = [call_of(each.get("name"), each.get("arguments")) for each in functions]
-        return Reading(text, [call._replace(name=names.get(call.name, call.name)) for call in calls])
+        return ParsedReply(text, [call._replace(name=names.get(call.name, call.name)) for call in calls])
 
-    def exchange(self, reading: Reading, answer: Answer, results: list[str], step: int) -> list[Message]:
+    def exchange(self, reading: ParsedReply, completion: Completion, results: list[str], step: int) -> list[Message]:
         # As they came, since some servers sign their calls.
-        asked = json.loads(answer.calls or "[]")
+        asked = json.loads(completion.calls or "[]")
         for function in (call["function"] for call in asked):
             # Some hosts refuse the blank that they wrote for a call with no arguments.
             if not str(function.get("arguments") or "").strip():
@@ -99,10 +99,10 @@ class Served(Native):
         return [turn("assistant", reading.text) | {"tool_calls": asked}, *replies]
 
 
-class Json(Native):
+class JsonProtocol(NativeProtocol):
     """Through a system prompt, for any model."""
 
-    def __init__(self, setup: Setup, tools: Sequence[Tool]) -> None:
+    def __init__(self, setup: ToolConfig, tools: Sequence[Tool]) -> None:
         super().__init__(setup, [*tools, _FINAL_TOOL])
 
     def opening(self, messages: list[Message]) -> list[Message]:
@@ -117,17 +117,17 @@ class Json(Native):
     def constraint(self) -> str | None:
         return self._schema() if self._setup.is_constrained else None
 
-    def read(self, text: str, answer: Answer) -> Reading:
+    def read(self, text: str, completion: Completion) -> ParsedReply:
         return read_step(text, self.tools)
 
-    def is_final(self, call: Call) -> bool:
+    def is_final(self, call: ToolCall) -> bool:
         return call.name == FINAL
 
     def complaint(self, error: str) -> Message:
         advice = "Reply with one JSON object that has `step`, `description`, `tool` and `arguments`"
         return turn("user", f"<tool_response>{dumps({'error': f'{error}. {advice}'})}</tool_response>")
 
-    def exchange(self, reading: Reading, answer: Answer, results: list[str], step: int) -> list[Message]:
+    def exchange(self, reading: ParsedReply, completion: Completion, results: list[str], step: int) -> list[Message]:
         name = reading.calls[0].name
         response = f'{{"name": {dumps(name if name in self.tools else None)}, "content": {results[0]}}}'
         return [turn("assistant", reading.text), turn("user", f"<tool_response>{response}</tool_response>")]
@@ -143,8 +143,8 @@ class Json(Native):
         return dumps({"type": "object", "properties": properties} | closed)
 
 
-def protocol_of(setup: Setup, tools: Sequence[Tool]) -> Native:
-    return {"json": Json, "server": Served}.get(setup.dialect, Native)(setup, tools)
+def protocol_of(setup: ToolConfig, tools: Sequence[Tool]) -> NativeProtocol:
+    return {"json": JsonProtocol, "server": ServerProtocol}.get(setup.dialect, NativeProtocol)(setup, tools)
 
 
 def served_name(name: str) -> str:

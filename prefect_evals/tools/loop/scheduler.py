@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple, Self
 
-from prefect_evals.engines.worker.protocol import Answer, Request
+from prefect_evals.engines.worker.protocol import Completion, Request
 from prefect_evals.errors import EngineError, RowError
 from prefect_evals.execution.job_dir import Job
-from prefect_evals.planning.resolve import Generator
+from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.store.store import Store
-from prefect_evals.tools.loop.agent import Loop, Opening, Talk
-from prefect_evals.tools.loop.executor import Run, Toolbox
+from prefect_evals.tools.loop.agent import Opening, Talk, ToolLoop
+from prefect_evals.tools.loop.executor import FunctionCall, ToolExecutor
 from prefect_evals.tools.loop.step_cache import Steps
 
 
@@ -30,14 +30,14 @@ class Conversations:
         self._setups = job.setups
         self._open = contextlib.ExitStack()
         self._steps = self._open.enter_context(contextlib.closing(Steps(Store(job.store), is_fresh=job.is_fresh)))
-        self._loops: dict[tuple[str, str], Loop] = {}
-        self._toolbox = functools.cache(self._open_toolbox)
+        self._loops: dict[tuple[str, str], ToolLoop] = {}
+        self._executor = functools.cache(self._open_executor)
         self._waiting: dict[str, list[_Conversation]] = {}  # by the key of a step or a call
         self._makers: dict[str, str] = {}  # generators, by the key of a step or a call that is under way
         self._unsent: list[Request] = []
-        self._calls: dict[str, Future[Answer]] = {}
+        self._calls: dict[str, Future[Completion]] = {}
         self._failed_steps: dict[str, str] = {}
-        self.answers: list[Answer] = []
+        self.completions: list[Completion] = []
         self.failures: dict[str, str] = {}
 
     def __enter__(self) -> Self:
@@ -49,21 +49,21 @@ class Conversations:
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values()))
 
-    def begin(self, generator: Generator, request: Request) -> None:
+    def begin(self, generator: ResolvedModel, request: Request) -> None:
         setup, opening = Opening.of(request)
         self._steps.load(generator.key)
         if (setup, generator.key) not in self._loops:
-            self._loops[setup, generator.key] = Loop(self._setups[setup], generator)
+            self._loops[setup, generator.key] = ToolLoop(self._setups[setup], generator)
         talk = self._loops[setup, generator.key].talk(request.key, opening)
         self._advance(_Conversation(request.key, generator.key, setup, talk), None)
 
-    def take(self, answers: list[Answer], failures: Mapping[str, str]) -> None:
-        for answer in answers:
-            if generator := self._makers.pop(answer.key, None):
-                self._steps.add(generator, answer)
-                self._wake(answer.key, answer)
+    def take(self, completions: list[Completion], failures: Mapping[str, str]) -> None:
+        for completion in completions:
+            if generator := self._makers.pop(completion.key, None):
+                self._steps.add(generator, completion)
+                self._wake(completion.key, completion)
             else:
-                self.answers.append(answer)
+                self.completions.append(completion)
         for key, error in failures.items():
             if self._makers.pop(key, None):
                 self._failed_steps[key] = error
@@ -85,7 +85,7 @@ class Conversations:
         return steps
 
     def forget_finished(self) -> None:
-        self.answers, self.failures = [], {}
+        self.completions, self.failures = [], {}
 
     def save(self) -> None:
         self._steps.save()
@@ -94,11 +94,11 @@ class Conversations:
         """They will be begun again, and find their steps so far."""
         self._waiting, self._unsent = {}, []
 
-    def _wake(self, key: str, news: Answer | RowError) -> None:
+    def _wake(self, key: str, news: Completion | RowError) -> None:
         for conversation in self._waiting.pop(key, ()):
             self._advance(conversation, news)
 
-    def _advance(self, conversation: _Conversation, news: Answer | RowError | None) -> None:
+    def _advance(self, conversation: _Conversation, news: Completion | RowError | None) -> None:
         talk = conversation.talk
         try:
             while True:
@@ -107,24 +107,24 @@ class Conversations:
                 if not (news := RowError(error) if error else self._steps.get(need.key)):
                     return self._ask(conversation, need)
         except StopIteration as end:
-            self.answers.append(end.value.answer)
+            self.completions.append(end.value.completion)
         except (RowError, RecursionError) as error:
             self.failures[conversation.key] = str(error)
 
-    def _ask(self, conversation: _Conversation, need: Request | Run) -> None:
+    def _ask(self, conversation: _Conversation, need: Request | FunctionCall) -> None:
         """Conversations that need the same get one answer."""
         if isinstance(need, Request):
             self._unsent += [] if need.key in self._waiting else [need]
         elif need.key not in self._calls:
-            if isinstance(toolbox := self._toolbox(conversation.setup), str):
-                raise RowError(toolbox)
-            self._calls[need.key] = toolbox.submit(need)
+            if isinstance(executor := self._executor(conversation.setup), str):
+                raise RowError(executor)
+            self._calls[need.key] = executor.submit(need)
         self._makers[need.key] = conversation.generator
         self._waiting.setdefault(need.key, []).append(conversation)
 
-    def _open_toolbox(self, setup: str) -> Toolbox | str:
+    def _open_executor(self, setup: str) -> ToolExecutor | str:
         """Or why there is none."""
         try:
-            return self._open.enter_context(Toolbox(self._setups[setup].tools, self._setups[setup].code))
+            return self._open.enter_context(ToolExecutor(self._setups[setup].tools, self._setups[setup].code))
         except EngineError as error:
             return str(error)

@@ -4,8 +4,8 @@ import json
 import sqlite3
 from collections import defaultdict
 
-from prefect_evals.engines.worker.protocol import Answer
-from prefect_evals.store.generations import batches_of, read_batch, steps_key, store_answers
+from prefect_evals.engines.worker.protocol import Completion
+from prefect_evals.store.generations import batches_of, read_batch, steps_key, store_completions
 from prefect_evals.store.store import Store
 
 
@@ -15,7 +15,7 @@ class Steps:
         self._database = sqlite3.connect("")
         self._database.execute("CREATE TABLE steps (key PRIMARY KEY, answer)")
         self._read: set[str] = set()
-        self._unsaved: dict[str, list[Answer]] = defaultdict(list)
+        self._unsaved: dict[str, list[Completion]] = defaultdict(list)
 
     def close(self) -> None:
         self._database.close()
@@ -28,19 +28,19 @@ class Steps:
             self._database.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?)", found)
         self._read.add(generator)
 
-    def get(self, key: str) -> Answer | None:
+    def get(self, key: str) -> Completion | None:
         found = self._row(key)
-        return Answer(*json.loads(found[0])) if found and found[0] else None
+        return Completion(*json.loads(found[0])) if found and found[0] else None
 
-    def add(self, generator: str, answer: Answer) -> None:
-        if not self._row(answer.key):
-            self._unsaved[generator].append(answer)
-        self._database.execute("INSERT OR REPLACE INTO steps VALUES (?, ?)", (answer.key, json.dumps(answer)))
+    def add(self, generator: str, completion: Completion) -> None:
+        if not self._row(completion.key):
+            self._unsaved[generator].append(completion)
+        self._database.execute("INSERT OR REPLACE INTO steps VALUES (?, ?)", (completion.key, json.dumps(completion)))
 
     def save(self) -> None:
         while self._unsaved:
-            generator, answers = self._unsaved.popitem()
-            store_answers(self._store, steps_key(generator), answers)
+            generator, completions = self._unsaved.popitem()
+            store_completions(self._store, steps_key(generator), completions)
 
     def _row(self, key: str) -> list[str | None]:
         return list(self._database.execute("SELECT answer FROM steps WHERE key = ?", (key,)).fetchone() or ())
