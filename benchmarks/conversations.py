@@ -34,7 +34,7 @@ def one_after_another(spec: str) -> None:
         start, transcripts = time.perf_counter(), []
         for question in QUESTIONS:
             chat.history = []
-            transcripts.append(chat.ask(question, lambda text: None).answer.transcript)
+            transcripts.append(chat.ask(question, lambda text: None).completion.transcript)
         print(json.dumps({"seconds": {"generate": time.perf_counter() - start}, "texts": transcripts}))
 
 

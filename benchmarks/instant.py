@@ -83,8 +83,10 @@ def write_spec(folder: Path, name: str, rows: int, candidates: dict, *, is_brief
     return path
 
 
-def describe(options, is_export):
-    return {"identity": {"name": "instant", "device": "cpu"}, "recipe": None, "slots": []}
+def describe(options, is_prebuilt):
+    from prefect_evals.engines import EngineDescription
+
+    return EngineDescription({"name": "instant", "device": "cpu"})
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ With PREFECT_API_URL set: python examples/pipeline.py examples/tickets.yaml
 import sys
 
 from prefect import flow
+
 from prefect_evals.flows import evaluate
 from prefect_evals.tasks import check, export, show
 

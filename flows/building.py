@@ -2,12 +2,11 @@
 
 from typing import Any
 
+from prefect_evals.errors import EvaluationFailed
 from prefect_evals.flows.parameters import SpecParameter, StoreParameter, begin
 from prefect_evals.flows.server import SelfServingFlow
-from prefect_evals.tasks.hooks import PrefectHooks
-
-from prefect_evals.errors import EvaluationFailed
 from prefect_evals.pipeline.runs import run_build
+from prefect_evals.tasks.hooks import PrefectHooks
 
 
 @SelfServingFlow

@@ -9,15 +9,15 @@ from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import DeploymentUpdate
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.settings import get_current_settings
+
+from prefect_evals.errors import InputError, within
 from prefect_evals.flows import build, evaluate
 from prefect_evals.flows.lanes import lane
 from prefect_evals.flows.schedules import checked_schedule, own_schedule, save_schedule, schedules_as_text
-from prefect_evals.tasks.pool_launcher import read_deployment, read_pool, read_queue, require_lane_deployment
-
-from prefect_evals.errors import InputError, within
 from prefect_evals.results.text.tables import Table
 from prefect_evals.spec import Spec, load_spec, typed_spec
 from prefect_evals.store.store import slug
+from prefect_evals.tasks.pool_launcher import read_deployment, read_pool, read_queue, require_lane_deployment
 from prefect_evals.utils.paths import absolute, redact
 
 logger = logging.getLogger(__name__)

@@ -3,16 +3,16 @@
 from typing import Any
 
 from prefect import get_run_logger
-from prefect_evals.flows.parameters import SpecParameter, StoreParameter, begin
-from prefect_evals.flows.server import SelfServingFlow
-from prefect_evals.tasks.artifacts import leave_result_artifacts
-from prefect_evals.tasks.events import announcing_failure
-from prefect_evals.tasks.hooks import PrefectHooks
 
 from prefect_evals.errors import EvaluationFailed
+from prefect_evals.flows.parameters import SpecParameter, StoreParameter, begin
+from prefect_evals.flows.server import SelfServingFlow
 from prefect_evals.pipeline.runs import run_evaluation
 from prefect_evals.results.text.scores import notices, scores_as_text
 from prefect_evals.results.text.verdicts import verdict_line
+from prefect_evals.tasks.artifacts import leave_result_artifacts
+from prefect_evals.tasks.events import announcing_failure
+from prefect_evals.tasks.hooks import PrefectHooks
 
 
 @SelfServingFlow

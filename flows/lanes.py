@@ -8,10 +8,10 @@ from prefect import flow, get_run_logger
 from prefect.client.orchestration import get_client
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
-from prefect_evals.tasks.logs import send_logs_to_prefect
 
 from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.lane_main import do_job
+from prefect_evals.tasks.logs import send_logs_to_prefect
 from prefect_evals.utils.paths import filesystem, reaching
 
 _REQUEST_SECONDS = 3
@@ -22,7 +22,7 @@ def lane(board: str, number: int, parent: UUID | None = None) -> None:
     """Describe, build or generate on one worker. `evaluate` and `build` start it: it is not run by hand.
 
     Args:
-        job directory: The job's folder in the store.
+        board: The job's folder in the store.
         number: Which of the job's lanes this is.
         parent: The flow run that it works for.
     """

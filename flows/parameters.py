@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from prefect.context import FlowRunContext
-from prefect_evals.tasks.logs import send_logs_to_prefect
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
 from prefect_evals.blocks import forget_blocks
 from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.spec import Spec
+from prefect_evals.tasks.logs import send_logs_to_prefect
 
 SpecParameter = (
     Annotated[str, Field(title="URL or path")]

@@ -7,10 +7,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import httpx
 from prefect import Flow
-from prefect_evals.tasks.temporary_server import configured_url, on_a_server
 
 from prefect_evals.errors import InputError
 from prefect_evals.spec import without_secrets
+from prefect_evals.tasks.temporary_server import configured_url, on_a_server
 from prefect_evals.utils.paths import redact
 
 P = ParamSpec("P")

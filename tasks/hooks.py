@@ -8,15 +8,15 @@ from prefect import task
 from prefect.assets import add_asset_metadata, materialize
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run
-from prefect_evals.tasks.artifacts import ProgressArtifact
-from prefect_evals.tasks.events import announce_verdict, announce_version, facts_of, versions_asset
-from prefect_evals.tasks.launchers import open_launchers
 
 from prefect_evals.execution.launchers import Launchers
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.planning.plan import Plan
 from prefect_evals.results.publish import Summary
 from prefect_evals.spec import Spec
+from prefect_evals.tasks.artifacts import ProgressArtifact
+from prefect_evals.tasks.events import announce_verdict, announce_version, facts_of, versions_asset
+from prefect_evals.tasks.launchers import open_launchers
 
 T = TypeVar("T")
 

@@ -5,11 +5,10 @@ import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
-from prefect_evals.tasks.pool_launcher import PoolLauncher
-
 from prefect_evals.errors import InputError, within
 from prefect_evals.execution.launchers import Launcher, Launchers
 from prefect_evals.spec import Spec
+from prefect_evals.tasks.pool_launcher import PoolLauncher
 
 
 @contextlib.contextmanager

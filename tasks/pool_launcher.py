@@ -17,14 +17,14 @@ from prefect.context import FlowRunContext
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelling, Crashed, State
-from prefect_evals.tasks.client import ask
-from prefect_evals.tasks.temporary_server import configured_url
 
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.launchers import LaneStatus
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import slug
+from prefect_evals.tasks.client import ask
+from prefect_evals.tasks.temporary_server import configured_url
 from prefect_evals.utils.json_text import digest
 from prefect_evals.utils.paths import is_url, plain_location
 

@@ -4,6 +4,10 @@ import shlex
 
 import httpx
 from prefect.client.orchestration import get_client
+
+from prefect_evals.errors import InputError
+from prefect_evals.pipeline.preview import PoolStatus, unasked_pools
+from prefect_evals.spec import Spec
 from prefect_evals.tasks.pool_launcher import (
     count_live_workers,
     needs_workers,
@@ -12,10 +16,6 @@ from prefect_evals.tasks.pool_launcher import (
     require_lane_deployment,
 )
 from prefect_evals.tasks.temporary_server import configured_url
-
-from prefect_evals.errors import InputError
-from prefect_evals.pipeline.preview import PoolStatus, unasked_pools
-from prefect_evals.spec import Spec
 from prefect_evals.utils.paths import redact
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
-from prefect_evals.tasks.pool_status import pool_statuses
 
 from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.pipeline.preview import preview
@@ -16,6 +15,7 @@ from prefect_evals.spec import Spec
 from prefect_evals.store.runs import find_version
 from prefect_evals.store.store import open_store
 from prefect_evals.store.versions import summarise
+from prefect_evals.tasks.pool_status import pool_statuses
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)

@@ -10,8 +10,6 @@ import ray
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import PREFECT_API_URL, get_current_settings, temporary_settings
-from prefect_evals.tasks.logs import send_logs_to_prefect
-from prefect_evals.tasks.temporary_server import configured_url
 from prefect_ray import RayTaskRunner
 from prefect_ray.context import remote_options
 
@@ -20,6 +18,8 @@ from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.lane_main import do_job
 from prefect_evals.execution.launchers import LaneStatus
 from prefect_evals.spec import Candidate
+from prefect_evals.tasks.logs import send_logs_to_prefect
+from prefect_evals.tasks.temporary_server import configured_url
 
 _TICK = 1.0
 

@@ -53,6 +53,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         shared = [group for marker, group in _SHARING.items() if item.get_closest_marker(marker)]
         item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
+        if "engine" in item.fixturenames:
+            item.add_marker(pytest.mark.conformance)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -84,6 +86,7 @@ def project(tmp_path, monkeypatch, capsys):
 def server_url():
     """The temporary server on which this process runs flows."""
     from prefect.settings import get_current_settings
+
     from prefect_evals.tasks.temporary_server import on_a_server
 
     with on_a_server():

@@ -1,5 +1,6 @@
 """List what users' programs may rely on. Run as a script, it prints the lines of `public_surface.txt`."""
 
+import dataclasses
 import importlib
 import inspect
 import typing
@@ -9,7 +10,9 @@ from ruamel.yaml import YAML
 
 from prefect_evals import Spec
 from prefect_evals.cli import app
-from prefect_evals.engines.registry import ENGINES, EngineOptions
+from prefect_evals.engines import EngineOptions
+from prefect_evals.engines.registry import ENGINES
+from prefect_evals.engines.registry import GROUP as ENGINE_GROUP
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.scoring.custom import GROUP, Function
 from prefect_evals.scoring.registry import SCORERS
@@ -27,7 +30,7 @@ def arguments(name, function):
 
 def python_names():
     for module in map(
-        importlib.import_module, [f"prefect_evals{part}" for part in ("", ".flows", ".tasks", ".blocks")]
+        importlib.import_module, [f"prefect_evals{part}" for part in ("", ".flows", ".tasks", ".blocks", ".engines")]
     ):
         for name in module.__all__:
             yield (full := f"python {module.__name__}.{name}")
@@ -35,6 +38,8 @@ def python_names():
                 yield from arguments(full, member)
             elif hasattr(member, "model_fields"):
                 yield from (f"{full}({field})" for field in member.model_fields)
+            elif dataclasses.is_dataclass(member) or hasattr(member, "_fields"):
+                yield from (f"{full}.{field}" for field in member.__annotations__)
             elif "__init__" in vars(member):
                 yield from (line for line in arguments(full, member.__init__) if "(self" not in line)
 
@@ -77,7 +82,14 @@ def entrypoints():
 
 
 def surface():
-    lines = {*python_names(), *commands(), *keys("spec ", Spec), *entrypoints(), f"plugins {GROUP}"}
+    lines = {
+        *python_names(),
+        *commands(),
+        *keys("spec ", Spec),
+        *entrypoints(),
+        f"plugins {GROUP}",
+        f"plugins {ENGINE_GROUP}",
+    }
     for noun, kinds in {"engine": ENGINES, "scorer": SCORERS | {"MODULE:FUNCTION": Function}}.items():
         lines.update(line for name, kind in kinds.items() for line in keys(f"{noun} {name} ", kind))
     return lines | {f"built-in {name}" for name in built_in_names()}

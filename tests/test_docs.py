@@ -10,11 +10,11 @@ from pathlib import Path
 import datasets
 import pandas
 import pytest
-from prefect_evals.tasks.temporary_server import on_a_server
 from ruamel.yaml import YAML
 
 from prefect_evals.cli import app
 from prefect_evals.spec import Spec, load_spec
+from prefect_evals.tasks.temporary_server import on_a_server
 
 pytestmark = pytest.mark.charts
 

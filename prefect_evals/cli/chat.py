@@ -68,10 +68,10 @@ def chat(
 
 def _from_spec(source: str, candidate: str | None, benchmark: str | None) -> tuple[dict[str, Any], ...]:
     """The keys of the spec, the candidate and the benchmark that shape an answer to a typed turn."""
-    from prefect_evals.models.lora.glob import with_each_match
+    from prefect_evals.planning.adapter_globs import expand_adapter_globs
     from prefect_evals.spec import load_spec
 
-    spec = with_each_match(load_spec(source))
+    spec = expand_adapter_globs(load_spec(source))
     name = _pick("candidate", candidate, {name: each for name, each in spec.candidates.items() if each.model})
     own = {key: each for key, each in spec.benchmarks.items() if name in spec.candidates_of(each)}
     if not own:  # It only judges.

@@ -1,65 +1,139 @@
-"""What the rest of the package may ask of any engine's options."""
+"""All that the rest of the package may ask of an engine. Each engine answers in its folder's `options.py`."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
 
-from prefect_evals.engines.worker.protocol import WorkloadSize
+from prefect_evals.engines.worker.lora import Layers, LayerShape
+from prefect_evals.engines.worker.protocol import EngineDescription, WorkloadSize
 from prefect_evals.utils.config_model import ConfigModel, Text
+from prefect_evals.utils.generation_config import Generation
+from prefect_evals.utils.json_text import JsonObject
+
+HfConfig = dict[str, Any]
+"""A model's config.json, or another file that Hugging Face's libraries write."""
+
+ALL_SETTINGS = frozenset(Generation.model_fields)
+# The worker applies these to the tokens of any engine.
+_WORKER_SETTINGS = frozenset({"max_tokens", "stop", "stop_token_ids", "ignore_eos", "keep_special_tokens", "repeats"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What an engine can do. Planning refuses whatever it does not claim. None of this is part of a key."""
+
+    settings: Collection[str] = ()
+    """The generation settings that it honours, besides those that the worker applies for every engine."""
+    loglikelihoods: bool = False
+    adapters: bool = False
+    """Whether it applies LoRA adapters. Any local engine can load a merged one."""
+    remedies: Mapping[str, str] = field(default_factory=dict)
+    """What would give it a setting, `likelihoods` or `adapter` that it lacks, worded to follow "or"."""
+    warnings: Mapping[str, str] = field(default_factory=dict)
+    """By setting, how it differs from other engines."""
+    max_lora_rank: float = math.inf
+    unscorable_tokens: int = 1
+    """Of the context: most engines must generate a token in order to read a text."""
+    compiles: bool = False
+    """Whether its first load compiles the model, and keeps the result."""
+    reloads_for_adapters: bool = False
+    is_server: bool = False
+    takes_messages: bool = False
+    gives_text: bool = False
+    """It returns text and no token ids, so special tokens are lost."""
+    tokenizes_with_special_tokens: bool | None = None
+    """Set for a server that tokenizes the text of a setting itself."""
+    echoes_prompt: bool = False
+    takes_open_schemas: bool = True
+    """Whether a JSON schema may have an object whose keys are not listed."""
+
+    @property
+    def adapter_refusal(self) -> str:
+        return f"this engine takes no `adapter`. Remove it, or {self.remedies.get('adapter', 'set `merge: true`')}"
+
+    def honours(self, setting: str) -> bool:
+        return setting in self.settings or (setting in _WORKER_SETTINGS and not self.is_server)
+
+
+class PrebuiltFormat:
+    """A kind of model folder that was converted for one engine, and that no other can load."""
+
+    engine: str
+    noun: str
+    weight_files: tuple[str, ...]
+    """Glob patterns."""
+    keeps_hf_files: bool
+    """Whether config.json and generation_config.json are still the original model's."""
+
+    def matches(self, folder: Path, config: HfConfig) -> bool:
+        raise NotImplementedError
+
+    def as_hf_config(self, config: HfConfig) -> HfConfig:
+        """Its config.json, with the model's sizes under the keys that transformers uses."""
+        return config
+
+
+class ModelInfo(Protocol):
+    """What an engine may read of a model before it is loaded."""
+
+    @property
+    def folder(self) -> Path | None: ...
+
+    @property
+    def config(self) -> HfConfig: ...
+
+    @property
+    def prebuilt(self) -> PrebuiltFormat | None: ...
 
 
 class EngineOptions(ConfigModel):
+    """What a spec may say about an engine. The methods that check something raise `InputError`."""
+
+    worker_module: ClassVar[str]
+    """The module that a worker imports. It has `describe`, `load` and, if the engine converts models, `build`."""
+    prebuilt_format: ClassVar[PrebuiltFormat | None] = None
+    path_keys: ClassVar[tuple[str, ...]] = ()
+    """The options that name a file or a folder."""
+
     name: str
     python: Text | None = None
 
     @property
-    def lacks(self) -> set[str]:
-        """The generation settings that it cannot honour."""
-        return set()
+    def capabilities(self) -> Capabilities:
+        """As far as the options tell."""
+        return Capabilities()
 
-    @property
-    def way_to_likelihoods(self) -> str | None:
-        """What to change, if it gives none."""
+    def described_capabilities(self, description: EngineDescription) -> Capabilities:
+        """Once the engine has described itself."""
+        return self.capabilities
+
+    def for_model(self, model: ModelInfo) -> "EngineOptions":
+        """These options, with whatever the model's files decide."""
+        return self
+
+    def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
+        pass
+
+    def check_settings(self, settings: Generation, model: ModelInfo) -> None:
+        """Refuse values of settings that it honours, but not in full."""
+
+    def check_scoring(self, model: ModelInfo) -> None:
+        """Refuse a model on which it gives no log-likelihoods."""
+
+    def adaptable_layers(self, model: ModelInfo) -> Layers | None:
+        """The model's layers, if transformers cannot be asked for them."""
         return None
 
-    @property
-    def unscorable_tokens(self) -> int:
-        """Of the context: most engines must generate a token in order to read a text."""
-        return 1
+    def fit_adapter(self, adapted: Collection[str], rank: int, layers: Layers, model: ModelInfo) -> Layers:
+        """Refuse an adapter that it would misapply. Return the further layers for which it needs zeros."""
+        return dict[str, LayerShape]()
 
-    @property
-    def highest_rank(self) -> float:
-        return math.inf
-
-    @property
-    def compiles(self) -> bool:
-        """Whether its first load compiles the model, and keeps the result."""
-        return False
-
-    @property
-    def reloads_for_adapters(self) -> bool:
-        return False
-
-    @property
-    def is_server(self) -> bool:
-        return False
-
-    @property
-    def takes_messages(self) -> bool:
-        return False
-
-    @property
-    def has_tensorrt_lora(self) -> bool:
-        """TensorRT-LLM knows a fixed list of layers, and adapts a query, a key and a value only together."""
-        return False
-
-    def refuse_values(self, settings: Mapping[str, Any]) -> None:
-        """Of settings that it has, but not in full."""
-
-    def build_sizes(self, workload: WorkloadSize, context: int) -> dict[str, Any]:
+    def build_sizes(self, workload: WorkloadSize, context: int) -> JsonObject:
         """The limits that its build must have for this run, if a build has any."""
         return {}
 
-    def for_worker(self, served: str | None = None) -> dict[str, Any]:
-        """`served` is the name of a server's model."""
+    def for_worker(self, served_model: str | None = None) -> JsonObject:
+        """The `options` that the functions of `worker_module` get."""
         return self.model_dump()

@@ -1,7 +1,6 @@
-"""Run one of the worker's jobs in a child process, and talk to it in lines of JSON."""
+"""The parent's end of a worker process. `worker/messages.py` has the messages that pass between them."""
 
 import contextlib
-import json
 import logging
 import os
 import queue
@@ -10,10 +9,11 @@ import subprocess
 import threading
 from collections import deque
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from prefect_evals.engines.worker.protocol import WARNING_MARK
+from prefect_evals.engines.worker.messages import WARNING_PREFIX, Failure, Message, Result, as_line, read_message
 from prefect_evals.errors import EngineCrash, EngineError
+from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.processes import NO_USAGE_REPORTS, Tether
 from prefect_evals.utils.threads import pause
 
@@ -23,7 +23,7 @@ _LAUNCHER = Path(__file__).parent / "worker" / "launch.py"
 
 
 class WorkerProcess:
-    def __init__(self, python: str, job: str, environment: dict[str, str] | None = None, **arguments: Any) -> None:
+    def __init__(self, python: str, job: str, environment: dict[str, str] | None = None, **arguments: object) -> None:
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._last_words: deque[str] = deque(maxlen=3)
         pipe = subprocess.PIPE
@@ -54,32 +54,32 @@ class WorkerProcess:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
 
-    def send(self, message: Any) -> None:
+    def send(self, message: Message | JsonObject) -> None:
         assert self._process.stdin
-        # If the child has died, `receive` says why.
+        # If the worker has died, `receive` says why.
         with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps(message, default=os.fspath).encode() + b"\n")
+            self._process.stdin.write(as_line(message).encode())
             self._process.stdin.flush()
 
-    def receive(self, timeout: float | None = None) -> dict[str, Any]:
-        """The next message, or an empty one if none comes in time."""
-        while True:
-            pause()
-            try:
-                line = self._messages.get(timeout=timeout or 1)
-                break
-            except queue.Empty:
-                if timeout:
-                    return {}
+    def receive(self, timeout: float) -> Message | None:
+        """The next message, unless none comes in time. A `Failure`, or the worker's end, is raised."""
+        pause()
+        try:
+            line = self._messages.get(timeout=timeout)
+        except queue.Empty:
+            return None
         if line is None:
-            status = self._process.wait()
-            self._log_reader.join(timeout=2)
-            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            raise EngineCrash(": ".join(filter(None, [f"the engine's process {how}", " ".join(self._last_words)])))
-        message: dict[str, Any] = json.loads(line)
-        if "failure" in message:
-            raise (EngineError if message["lasting"] else EngineCrash)(message["failure"])
+            raise EngineCrash(self._how_it_ended())
+        message = read_message(line)
+        if isinstance(message, Failure):
+            raise (EngineError if message.is_permanent else EngineCrash)(message.error)
         return message
+
+    def _how_it_ended(self) -> str:
+        status = self._process.wait()
+        self._log_reader.join(timeout=2)
+        how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+        return ": ".join(filter(None, [f"the engine's process {how}", " ".join(self._last_words)]))
 
     def _read_messages(self) -> None:
         assert self._process.stdout
@@ -95,13 +95,15 @@ class WorkerProcess:
         with self._process.stderr as lines:
             for line in lines:
                 text = line.decode(errors="replace").strip()
-                if text.startswith(WARNING_MARK):
-                    logger.warning(text.removeprefix(WARNING_MARK))
+                if text.startswith(WARNING_PREFIX):
+                    logger.warning(text.removeprefix(WARNING_PREFIX))
                 elif text:
                     logger.debug("engine: %s", text)
                     self._last_words.append(text[-200:])
 
 
-def run_job(python: str, job: str, **arguments: Any) -> Any:
-    with WorkerProcess(python, job, **arguments) as child:
-        return child.receive()["result"]
+def run_job(python: str, job: str, **arguments: object) -> object:
+    with WorkerProcess(python, job, None, **arguments) as worker:
+        while not isinstance(message := worker.receive(timeout=1), Result):
+            pass
+        return message.value

@@ -1,11 +1,14 @@
 """The options that all servers share."""
 
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
-from prefect_evals.engines.base import EngineOptions
+from prefect_evals.engines.base import Capabilities, EngineOptions
+from prefect_evals.engines.worker.protocol import EngineDescription
 from prefect_evals.utils.config_model import Text
+from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.secrets import is_reference, read_secret, require_reference, require_safe_header
 
 
@@ -24,18 +27,29 @@ class ServerOptions(EngineOptions):
             require_safe_header(name, value)
         return headers
 
-    @property
-    def is_server(self) -> bool:
-        return True
+    def described_capabilities(self, description: EngineDescription) -> Capabilities:
+        """Less what this server turned out to lack."""
+        at_most, facts = self.capabilities, description.server
+        return replace(
+            at_most,
+            settings=set(at_most.settings) - facts.lacks.keys(),
+            loglikelihoods=at_most.loglikelihoods and "likelihoods" not in facts.lacks,
+            adapters=at_most.adapters and "adapter" not in facts.lacks,
+            remedies={**at_most.remedies, **facts.lacks},
+            warnings=facts.warnings,
+            gives_text=facts.gives_text,
+            tokenizes_with_special_tokens=facts.adds_special_tokens,
+            echoes_prompt=bool(facts.echoes),
+        )
 
-    def for_worker(self, served: str | None = None) -> dict[str, Any]:
+    def for_worker(self, served_model: str | None = None) -> JsonObject:
         """With the secrets read. They go to the child's standard input, and nowhere else."""
         api_key = self._read_key()
         secret_headers = {name: read_secret(value) for name, value in self.headers.items() if is_reference(value)}
         return self.model_dump() | {
-            "model": served,
+            "model": served_model,
             # As written, and in the keys, because a header may pick the model behind a gateway.
-            "address": {"name": self.name, "url": self.url, "model": served, "headers": self.headers},
+            "address": {"name": self.name, "url": self.url, "model": served_model, "headers": self.headers},
             "api_key": api_key,
             "headers": self.headers | secret_headers,
             "secrets": [*filter(None, [api_key]), *secret_headers.values()],

@@ -1,18 +1,25 @@
-"""The table of settings by engine in docs/engines.md. `python -m prefect_evals.engines.table` prints it."""
+"""The table of settings by engine in the manual. `python -m prefect_evals.engines.table` prints it."""
 
-from prefect_evals.engines.registry import AUTOMATIC, OpenVinoOptions, TensorRtOptions
+from prefect_evals.engines.registry import ENGINES
 from prefect_evals.utils.generation_config import Generation
+
+_COLUMNS = {
+    "openvino": {"name": "openvino"},
+    "transformers": {"name": "transformers"},
+    "vllm": {"name": "vllm"},
+    "openvino, stateful": {"name": "openvino", "pipeline": "stateful"},
+    "tensorrt-llm": {"name": "tensorrt-llm"},
+    "tensorrt-llm, pytorch": {"name": "tensorrt-llm", "backend": "pytorch"},
+}
 
 
 def settings_table() -> str:
-    engines = {name: kind.model_validate({}) for name, kind in AUTOMATIC.items()}
-    engines["openvino, stateful"] = OpenVinoOptions(pipeline="stateful")
-    engines |= {"tensorrt-llm": TensorRtOptions(), "tensorrt-llm, pytorch": TensorRtOptions(backend="pytorch")}
+    engines = [ENGINES[options["name"]].model_validate(options) for options in _COLUMNS.values()]
     by_support: dict[tuple[str, ...], list[str]] = {}
     for setting in Generation.model_fields:
-        support = tuple("refused" if setting in engine.lacks else "yes" for engine in engines.values())
+        support = tuple("yes" if engine.capabilities.honours(setting) else "refused" for engine in engines)
         by_support.setdefault(support, []).append(f"`{setting}`")
-    rows = [("setting", *engines), ("---",) * (len(engines) + 1)]
+    rows = [("setting", *_COLUMNS), ("---",) * (len(engines) + 1)]
     rows += [(", ".join(settings), *support) for support, settings in by_support.items()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 

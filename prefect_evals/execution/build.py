@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prefect_evals.engines.process import run_job
 from prefect_evals.engines.worker.protocol import WorkloadSize
@@ -15,7 +15,7 @@ from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.store.builds import fetch_build, has_build, store_build
 from prefect_evals.store.store import Store
 from prefect_evals.utils.cache import cached_folder
-from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.json_text import JsonObject, digest
 
 logger = logging.getLogger(__name__)
 
@@ -28,46 +28,45 @@ class Build(NamedTuple):
     """`built`, `fetched` from the store, `cached` on this host, or `not needed`."""
 
 
-def build(generator: ResolvedModel, workload: WorkloadSize, store: Store | None) -> Build:
-    engine, model, adapter = generator.engine, generator.model, generator.merged_adapter
-    weights_key = _weights_key(generator)
+def build(resolved: ResolvedModel, workload: WorkloadSize, store: Store | None) -> Build:
+    engine, model, adapter = resolved.engine, resolved.model, resolved.merged_adapter
+    weights_key = _weights_key(resolved)
 
     def weights() -> Build:
         if not adapter:
             return Build(model.folder, weights_key, "not needed")
-        return _kept(weights_key, store, lambda out: _merge(generator, adapter, out))
+        return _kept(weights_key, store, lambda out: _merge(resolved, adapter, out))
 
     def export(out: Path) -> None:
         source = weights().folder
         logger.info("Building the model for %s. This happens once.", engine.options.name)
-        run_job(
-            engine.python, "build", options=engine.for_worker(), source=source, out=out, **_sizes(generator, workload)
-        )
+        arguments = {"module": engine.options.worker_module, "options": engine.for_worker()}
+        run_job(engine.python, "build", **arguments, source=source, out=out, sizes=_sizes(resolved, workload))
         require_unchanged(model)
 
-    if engine.recipe is None:
+    if engine.description.recipe is None:
         return weights()
-    return _kept(_export_key(generator, workload), store, export)
+    return _kept(_export_key(resolved, workload), store, export)
 
 
-def build_keys(generator: ResolvedModel, workload: WorkloadSize) -> list[str]:
+def build_keys(resolved: ResolvedModel, workload: WorkloadSize) -> list[str]:
     """Those of its merge and its export, where it has them."""
-    merge = [_weights_key(generator)] if generator.merged_adapter else []
-    return merge + ([] if generator.engine.recipe is None else [_export_key(generator, workload)])
+    merge = [_weights_key(resolved)] if resolved.merged_adapter else []
+    return merge + ([] if resolved.engine.description.recipe is None else [_export_key(resolved, workload)])
 
 
-def _weights_key(generator: ResolvedModel) -> str:
-    model, adapter = generator.model, generator.merged_adapter
+def _weights_key(resolved: ResolvedModel) -> str:
+    model, adapter = resolved.model, resolved.merged_adapter
     return digest("merge", model.digest, adapter.digest) if adapter else model.digest
 
 
-def _sizes(generator: ResolvedModel, workload: WorkloadSize) -> dict[str, Any]:
-    return generator.engine.options.build_sizes(workload, generator.model.context or 0)
+def _sizes(resolved: ResolvedModel, workload: WorkloadSize) -> JsonObject:
+    return resolved.engine.options.build_sizes(workload, resolved.model.context or 0)
 
 
-def _export_key(generator: ResolvedModel, workload: WorkloadSize) -> str:
-    recipe = (generator.engine.recipe or {}) | _sizes(generator, workload)
-    return digest(generator.engine.options.name, recipe, _weights_key(generator))
+def _export_key(resolved: ResolvedModel, workload: WorkloadSize) -> str:
+    recipe = (resolved.engine.description.recipe or {}) | _sizes(resolved, workload)
+    return digest(resolved.engine.options.name, recipe, _weights_key(resolved))
 
 
 def _kept(key: str, store: Store | None, make: Callable[[Path], None]) -> Build:
@@ -85,11 +84,11 @@ def _kept(key: str, store: Store | None, make: Callable[[Path], None]) -> Build:
     return Build(folder, key, state)
 
 
-def _merge(generator: ResolvedModel, adapter: Adapter, out: Path) -> None:
+def _merge(resolved: ResolvedModel, adapter: Adapter, out: Path) -> None:
     logger.info("Merging the adapter into the model. This happens once.")
-    model, python = generator.model, generator.engine.python_with("peft")
+    model, python = resolved.model, resolved.engine.python_with("peft")
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_normalized(adapter, Path(scratch)) if adapter.pairs else adapter.files.weights.parent
-        run_job(python, "merge", source=model.folder, adapter=folder, probe=model.probe, out=out)
+        run_job(python, "merge", source=model.folder, adapter=folder, check_prompt=model.check_prompt, out=out)
     require_unchanged(model)
     require_unchanged_adapter(adapter)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from prefect_evals.engines.worker.protocol import Request
-from prefect_evals.execution.load import LoadedModel
+from prefect_evals.execution.engine_client import LoadedModel
 
 # One crash may be chance, so the first retry runs at full speed.
 _CRASHES_TO_SUSPECT = 2
@@ -26,8 +26,8 @@ class CrashIsolation:
     def any_running(self) -> bool:
         return bool(self._running)
 
-    def start(self, seat: LoadedModel, requests: list[Request]) -> None:
-        self._unsettled |= {request.key: (seat, request) for request in requests}
+    def start(self, model: LoadedModel, requests: list[Request]) -> None:
+        self._unsettled |= {request.key: (model, request) for request in requests}
         self._running.update(request.key for request in requests)
 
     def settle(self, keys: Iterable[str]) -> None:
@@ -45,18 +45,18 @@ class CrashIsolation:
         self.blamed_in_a_row += 1
         return key
 
-    def groups(self, loaded_models: list[LoadedModel]) -> Iterator[tuple[LoadedModel, list[Request]]]:
+    def groups(self, models: list[LoadedModel]) -> Iterator[tuple[LoadedModel, list[Request]]]:
         """What a new engine should run first, one group at a time, the likeliest first."""
         suspected = [key for key, crashes in self._crashes.most_common() if crashes >= _CRASHES_TO_SUSPECT]
         levels = [list(keys) for _, keys in itertools.groupby(suspected, self._crashes.get)]
-        for keys, seat in itertools.product(levels, loaded_models):
+        for keys, model in itertools.product(levels, models):
             held = (self._unsettled[key] for key in keys if key in self._unsettled)
-            requests = [request for owner, request in held if owner is seat]
+            requests = [request for owner, request in held if owner is model]
             size = math.ceil(len(keys) / _GROUPS)
             for start in range(0, len(requests), size):
-                yield seat, requests[start : start + size]
+                yield model, requests[start : start + size]
 
-    def engine_ended(self) -> None:
+    def forget_running(self) -> None:
         self._running.clear()
 
     def _forget(self, key: str) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from prefect_evals.engines.select import EngineInfo
+from prefect_evals.engines.info import EngineInfo
 from prefect_evals.engines.worker.protocol import DeviceSlot
 from prefect_evals.utils.json_text import digest
 from prefect_evals.utils.threads import pause
@@ -21,14 +21,14 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def free_slot(engine: EngineInfo) -> Iterator[DeviceSlot | None]:
     """Wait for one of the engine's slots, and hold it. An engine on a CPU has none, and never waits."""
-    if not engine.slots:
+    if not engine.description.slots:
         yield None
         return
     # Not in the cache, which hosts may share.
     folder = Path(tempfile.gettempdir(), f"prefect-evals-devices-{os.getuid()}")
     announce = functools.cache(logger.info)
     while True:
-        for slot in engine.slots:
+        for slot in engine.description.slots:
             with ExitStack() as locks:
                 held = 0
                 with suppress(Timeout):

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from prefect_evals.errors import InputError
-from prefect_evals.execution.job_dir import RELEASE, Job, JobDir, LaneReport, Silence
+from prefect_evals.execution.job import RELEASE, Job, LaneReport
+from prefect_evals.execution.job_dir import HeartbeatMonitor, JobDir
 from prefect_evals.execution.lane import Lane
 from prefect_evals.execution.prebuild import prebuild
-from prefect_evals.planning.engine_cache import answer_question
+from prefect_evals.planning.engine_cache import EngineRecord, describe_here
 from prefect_evals.planning.resolve import ResolvedModel, Resolver
 from prefect_evals.store.store import Store
 from prefect_evals.utils.threads import Background, pause
@@ -21,10 +22,10 @@ logger = logging.getLogger(__name__)
 def do_job(
     job_dir: JobDir,
     lane: int,
-    generators: dict[str, ResolvedModel] | None = None,
+    models: dict[str, ResolvedModel] | None = None,
     flow_has_ended: Callable[[], bool] = lambda: False,
 ) -> int:
-    """Return how many requests it finished. A lane beside the flow gets its `generators`; others find their own."""
+    """Return how many requests it finished. A lane beside the flow gets its `models`; others find their own."""
     if not (posted := job_dir.posted()) or not isinstance(job_dir.flow_heartbeat(), int):
         logger.info("There is no open job at %s.", job_dir.files)
         return 0
@@ -35,7 +36,7 @@ def do_job(
     job_dir.write_report(lane, report)
     if flow_has_ended():
         return 0
-    work = Background(lambda: _work(job_dir, job, lane, generators, report))
+    work = Background(lambda: _work(job_dir, job, lane, models, report))
     try:
         _report_while_wanted(job_dir, job, lane, report, work, flow_has_ended)
     finally:
@@ -49,13 +50,13 @@ def do_job(
 def _report_while_wanted(
     job_dir: JobDir, job: Job, lane: int, report: LaneReport, work: Background[None], flow_has_ended: Callable[[], bool]
 ) -> None:
-    silence, written, beaten = Silence(job.timeouts), report.model_copy(), time.monotonic()
+    flow_monitor, written, beaten = HeartbeatMonitor(job.timeouts), report.model_copy(), time.monotonic()
     while not work.has_ended(min(job_dir.tick, job.timeouts.heartbeat)):
         pause()
-        sign = job_dir.flow_heartbeat()
+        flow_beat = job_dir.flow_heartbeat()
         if is_due := time.monotonic() - beaten >= job.timeouts.heartbeat:
-            report.beat, beaten = report.beat + 1, time.monotonic()
-        if not isinstance(sign, int) or silence.is_too_long(sign) or (is_due and flow_has_ended()):
+            report.heartbeat, beaten = report.heartbeat + 1, time.monotonic()
+        if not isinstance(flow_beat, int) or flow_monitor.has_stopped(flow_beat) or (is_due and flow_has_ended()):
             logger.debug("The flow has ended, or needs no more from this lane.")
             return
         if report != written:
@@ -63,28 +64,26 @@ def _report_while_wanted(
     work.result()
 
 
-def _work(
-    job_dir: JobDir, job: Job, lane: int, generators: dict[str, ResolvedModel] | None, report: LaneReport
-) -> None:
+def _work(job_dir: JobDir, job: Job, lane: int, models: dict[str, ResolvedModel] | None, report: LaneReport) -> None:
     if job.kind == "describe":
         for name, candidate in job.candidates.items():
             with _or_give_up(name, report):
-                report.result = answer_question(candidate.engine, **job.question)
-    elif not (generators := generators or _as_planned(job, report)):
+                report.engine = EngineRecord.of(*describe_here(candidate.engine, job.query))
+    elif not (models := models or _as_planned(job, report)):
         return
     elif job.kind == "compile":
-        report.result = prebuild(generators, Store(job.store), job.workload)
+        report.build = prebuild(models, Store(job.store), job.workload)
     else:
-        Lane(job_dir, job, lane, generators, report).run()
+        Lane(job_dir, job, lane, models, report).run()
 
 
 def _as_planned(job: Job, report: LaneReport) -> dict[str, ResolvedModel]:
-    """Answers are filed under the planned keys, so a generator that differs on this host must give none."""
-    resolver, generators = Resolver(), {}
+    """Completions are filed under the planned keys, so a model that differs on this host must give none."""
+    resolver, models = Resolver(), {}
     for name, candidate in job.candidates.items():
         with _or_give_up(name, report):
-            generator = resolver.generator(candidate).on(job.cache_scope)
-            planned, found = job.identities[name], generator.identity
+            resolved = resolver.resolve(candidate).in_scope(job.cache_scope)
+            planned, found = job.identities[name], resolved.identity
             if planned["engine"] != found["engine"]:
                 report.has_another_engine = True
                 raise InputError(
@@ -93,8 +92,8 @@ def _as_planned(job: Job, report: LaneReport) -> dict[str, ResolvedModel]:
                 )
             if changed := [part for part in planned if planned[part] != found.get(part)]:
                 raise InputError(f"its {' and '.join(changed)} changed since the flow read them. Run it again")
-            generators[name] = generator
-    return generators
+            models[name] = resolved
+    return models
 
 
 @contextmanager

@@ -53,13 +53,13 @@ class LocalLauncher:
     wait_seconds = 0.0
     stamp: str | None = None
 
-    def __init__(self, generators: dict[str, ResolvedModel], scratch: Path) -> None:
-        self._generators = generators
+    def __init__(self, models: dict[str, ResolvedModel], scratch: Path) -> None:
+        self._models = models
         self.job_dirs_root = str(scratch)
-        self.lanes = len(next(iter(generators.values())).engine.slots) or 1
+        self.lanes = len(next(iter(models.values())).engine.description.slots) or 1
 
     def start(self, job_dir: JobDir, lane: int, title: str) -> LaneRun:
-        return _ThreadRun(Background(lambda: do_job(job_dir, lane, self._generators)))
+        return _ThreadRun(Background(lambda: do_job(job_dir, lane, self._models)))
 
 
 class _ThreadRun:

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prefect_evals.execution.job_dir import JobDir, Shard
-from prefect_evals.planning.run_db import PackedRequest, RunDB
+from prefect_evals.execution.job import Shard
+from prefect_evals.execution.job_dir import JobDir
+from prefect_evals.planning.run_db import RunDB
+from prefect_evals.planning.run_records import PackedRequest
 
 # Enough that the last one is a small part of a lane's work.
 _SHARDS_A_LANE = 32
@@ -23,21 +25,24 @@ _LEEWAY = 0.25
 _BLOCK_BYTES = 16 * 4
 
 
-def post_shards(job_dir: JobDir, run_db: RunDB, generators: list[str], lanes: int) -> list[Shard]:
+def post_shards(job_dir: JobDir, run_db: RunDB, fingerprints: list[str], lanes: int) -> list[Shard]:
     """A lane owns one stretch of the shards, so it meets few prefixes and few adapters."""
-    count, total = run_db.weigh_unanswered(generators)
+    count = sum(map(run_db.count_missing, fingerprints))
+    total = sum(map(run_db.weigh_missing, fingerprints))
     target = float(_MOST_TOKENS)
     if lanes > 1:
         smallest = total / max(lanes, count // _FEWEST_REQUESTS)
         target = min(target, max(smallest, total / lanes / _SHARDS_A_LANE))
     shards: list[Shard] = []
     before = 0
-    for generator in generators:
-        for requests in cut(run_db.unanswered(generator), target):
+    for fingerprint in fingerprints:
+        for requests in cut(run_db.missing_requests(fingerprint), target):
             with job_dir.files.writing(f"shards/{len(shards)}") as scratch:
-                pq.write_table(pa.Table.from_pylist([each._asdict() for each in requests]), scratch, compression="zstd")
-            weight = sum(each.weight for each in requests)
-            shards.append(Shard(generator, len(requests), int((before + weight / 2) * lanes / total)))
+                pq.write_table(
+                    pa.Table.from_pylist([request._asdict() for request in requests]), scratch, compression="zstd"
+                )
+            weight = sum(request.weight for request in requests)
+            shards.append(Shard(fingerprint, len(requests), int((before + weight / 2) * lanes / total)))
             before += weight
     return shards
 
@@ -58,13 +63,13 @@ def cut(requests: Iterable[PackedRequest], target: float) -> Iterator[list[Packe
             size = _best_size(held, min(target, weight))
             yield held[:size]
             held = held[size:]
-            weight = sum(each.weight for each in held)
+            weight = sum(request.weight for request in held)
     if held:
         yield held
 
 
 def _best_size(requests: list[PackedRequest], target: float) -> int:
-    weights = list(itertools.accumulate((each.weight for each in requests), initial=0))
+    weights = list(itertools.accumulate((request.weight for request in requests), initial=0))
     sizes = sorted(range(1, len(requests)), key=lambda size: abs(weights[size] - target))
     near = [size for size in sizes if abs(weights[size] - target) <= target * _LEEWAY] or sizes[:1]
 

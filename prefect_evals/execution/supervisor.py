@@ -6,18 +6,19 @@ import itertools
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from prefect_evals.errors import InputError, StaleDescription
-from prefect_evals.execution.job_dir import ABANDONED, COMPLETE, Job, JobDir, LaneReport, Silence, new_job_dir
+from prefect_evals.execution.job import Job, LaneReport
+from prefect_evals.execution.job_dir import ABANDONED, COMPLETE, HeartbeatMonitor, JobDir, new_job_dir
 from prefect_evals.execution.launchers import LaneRun, LaneStatus, Launcher
 from prefect_evals.utils.threads import Background, pause
 
 logger = logging.getLogger(__name__)
 
 TRIES = 4
-"""A first round, and three of repair."""
+"""The first, and three retries."""
 _USUAL_START_SECONDS = 120.0
 
 
@@ -30,7 +31,7 @@ class JobOutcome:
     """Why no lane started."""
 
     def gave_up(self, candidate: str) -> str | None:
-        return next((each.gave_up[candidate] for each in self.reports.values() if candidate in each.gave_up), None)
+        return next(filter(None, (report.gave_up.get(candidate) for report in self.reports.values())), None)
 
 
 def supervise(
@@ -39,20 +40,20 @@ def supervise(
     return _Supervisor(launcher, job_dir, job, watch).run()
 
 
-def run_alone(launcher: Launcher, job: Job, *, is_remembered: bool = False) -> tuple[LaneReport, str | None]:
+def run_alone(launcher: Launcher, job: Job, *, is_cached: bool = False) -> tuple[LaneReport, str | None]:
     """Do a job that has no shards. Return its report, and why it failed if it did."""
     for _ in range(TRIES):
         with new_job_dir(launcher.job_dirs_root, launcher.tick) as job_dir:
             outcome = supervise(launcher, job_dir, job)
-        require_current(outcome.reports, is_remembered=is_remembered)
+        require_current(outcome.reports, is_cached=is_cached)
         if not outcome.lost:
             break
     report = outcome.reports.get(0, LaneReport())
     return report, outcome.unserved or outcome.lost or next(iter(report.gave_up.values()), None)
 
 
-def require_current(reports: dict[int, LaneReport], *, is_remembered: bool) -> None:
-    if is_remembered and any(report.has_another_engine for report in reports.values()):
+def require_current(reports: Mapping[int, LaneReport], *, is_cached: bool) -> None:
+    if is_cached and any(report.has_another_engine for report in reports.values()):
         raise StaleDescription
 
 
@@ -65,26 +66,26 @@ class _Supervisor:
         self._job = job
         self._watch = watch
         self._runs: dict[int, LaneRun] = {}  # those that may be alive
-        self._silences: dict[int, Silence] = defaultdict(lambda: Silence(job.timeouts))
+        self._heartbeats: dict[int, HeartbeatMonitor] = defaultdict(lambda: HeartbeatMonitor(job.timeouts))
         self._outcome = JobOutcome()
         self._unserved_since: float | None = None
         self._warn = functools.cache(logger.warning)
 
     def run(self) -> JobOutcome:
         self._job_dir.post(self._job)
-        flow_heartbeat, ending = Background(self._beat), ABANDONED
+        heartbeat_thread, ending = Background(self._beat), ABANDONED
         try:
             for lane in range(self._job.lanes):
                 self._runs[lane] = self._launcher.start(self._job_dir, lane, self._title(lane))
             while self._runs and not self._outcome.unserved and not self._is_done():
                 next(iter(self._runs.values())).wait(self._job_dir.tick)
                 pause()
-                if flow_heartbeat.has_ended():
-                    flow_heartbeat.result()
+                if heartbeat_thread.has_ended():
+                    heartbeat_thread.result()
                 self._look()
             ending = COMPLETE if self._is_done() else ABANDONED
         finally:
-            flow_heartbeat.stop()
+            heartbeat_thread.stop()
             self._end_lanes(ending)
         return self._outcome
 
@@ -99,8 +100,10 @@ class _Supervisor:
         return title + (f", lane {lane + 1} of {self._job.lanes}" if self._job.lanes > 1 else "")
 
     def _is_done(self) -> bool:
-        reports = self._outcome.reports
-        return not self._job.missing(reports) if self._job.shards else any(each.result for each in reports.values())
+        reports = self._outcome.reports.values()
+        if self._job.shards:
+            return not self._job.unfinished_shards(reports)
+        return any(report.engine or report.build for report in reports)
 
     def _look(self) -> None:
         # Statuses first, so that the report of a lane that has ended is its last.
@@ -115,12 +118,12 @@ class _Supervisor:
                     self._lose(lane, status.trouble)
                 elif not report:
                     raise InputError(
-                        f"A lane on {self._launcher.name} does not see the store {self._job.store}, so it is on another "
-                        "host. Use a bucket, or a folder that every host mounts at the same path."
+                        f"A lane on {self._launcher.name} does not see the store {self._job.store}, so it is on "
+                        "another host. Use a bucket, or a folder that every host mounts at the same path."
                     )
-            elif (report or status.is_running) and self._silences[lane].is_too_long(report and report.beat):
+            elif (report or status.is_running) and self._heartbeats[lane].has_stopped(report and report.heartbeat):
                 self._runs.pop(lane).dismiss(is_dead=True)
-                self._lose(lane, f"gave no sign of life for {self._job.timeouts.silence:g} seconds")
+                self._lose(lane, f"sent no heartbeat for {self._job.timeouts.silence:g} seconds")
         self._limit_the_wait([statuses[lane] for lane in self._runs])
 
     def _lose(self, lane: int, trouble: str) -> None:
@@ -137,7 +140,8 @@ class _Supervisor:
         if waited >= min(limit, _USUAL_START_SECONDS if any(status.is_starting for status in statuses) else 0):
             self._warn(f"Waiting up to {limit:g} seconds (`max_wait`) for {self._launcher.name}: {obstacle}.")
         if waited >= limit:
-            self._outcome.unserved = f"no lane started on {self._launcher.name} in {limit:g} seconds: {obstacle}. See to it, or raise `max_wait`"
+            cause = f"no lane started on {self._launcher.name} in {limit:g} seconds: {obstacle}"
+            self._outcome.unserved = f"{cause}. See to it, or raise `max_wait`"
 
     def _end_lanes(self, ending: str) -> None:
         """Those at work get time to save and to report. The others must not start later."""

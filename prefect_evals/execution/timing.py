@@ -2,11 +2,12 @@
 
 import time
 from array import array
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-PHASES = ("build", "load", "warm_up", "generate")
+from prefect_evals.store.timing import PHASES, LaneTiming, Spread
+
 IDLE = "wait"
 """For a device or for other lanes. It counts in no figure."""
 TOOLS = "tools"
@@ -34,14 +35,18 @@ class Stopwatch:
         self._tokens += tokens
         self._waits.extend(first_token_waits)
 
-    def read(self) -> dict[str, Any]:
+    def read(self, candidates: list[str], host: str) -> LaneTiming:
         self.enter(self.phase)
-        waits = self._waits
-        spread = {"min": min(waits), "median": float(np.median(waits)), "max": max(waits)} if waits else {}
-        return {
-            "seconds": {phase: round(self._seconds[phase], 3) for phase in PHASES},
-            "tool_wait_seconds": round(self._seconds[TOOLS], 3),
-            "output_tokens": self._tokens,
-            "tokens_per_second": round(self._tokens / self._seconds["generate"], 1) if self._tokens else None,
-            "time_to_first_token": {name: round(seconds, 4) for name, seconds in spread.items()} or None,
-        }
+        return LaneTiming(
+            candidates=candidates,
+            seconds={phase: round(self._seconds[phase], 3) for phase in PHASES},
+            tool_wait_seconds=round(self._seconds[TOOLS], 3),
+            output_tokens=self._tokens,
+            tokens_per_second=round(self._tokens / self._seconds["generate"], 1) if self._tokens else None,
+            time_to_first_token=_spread(self._waits) if self._waits else None,
+            host=host,
+        )
+
+
+def _spread(seconds: Sequence[float]) -> Spread:
+    return Spread(min=round(min(seconds), 4), median=round(float(np.median(seconds)), 4), max=round(max(seconds), 4))

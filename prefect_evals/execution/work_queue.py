@@ -1,31 +1,43 @@
-"""What a lane does next: its own shards, then those that others have not begun, then those that they do not finish."""
+"""Which requests a lane does next. A shard goes through these states:
+
+    unclaimed --claim--> claimed --complete--> finished
+                           |  ^
+                           +--+ steal: its lane has ended or lags, or has had its time
+
+A lane first claims the shards that it owns. Then it steals: unclaimed shards at once, and claimed ones after a wait.
+Of a stolen shard, only the requests that no lane has saved are done again.
+"""
 
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from prefect_evals.engines.worker.protocol import Completion, Request
-from prefect_evals.execution.job_dir import ALL, Claim, Job, JobDir, LaneReport
+from prefect_evals.execution.job import Claim, Job, LaneReport
+from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.shards import read_shard
 from prefect_evals.store.generations import store_completions
 from prefect_evals.store.store import Store
 from prefect_evals.utils.threads import pause
 
-_HANDED_OUT_AT_ONCE = 512
-# A shard in another lane's hands is done twice only after the `takeover` wait, which grows with the job.
-_PATIENCE_SHARE = 0.1
-# Or at once, if over that long it has made tokens this many times slower.
+_BATCH_SIZE = 512
+# A claimed shard is stolen only after the `takeover` time-out, or this share of the lane's time if that is longer.
+_WAIT_SHARE = 0.1
+# Or at once, if over `takeover` its lane has made tokens this many times slower.
 _LAGGARD_FACTOR = 3
 
+Attempts = Mapping[int, int]
+"""Shards to claim, in order, each with the number of claims that it has had."""
 
-class Handout(NamedTuple):
-    generator: str
+
+class Batch(NamedTuple):
+    fingerprint: str
     requests: list[Request]
 
 
-class _Taken(NamedTuple):
+class _Pending(NamedTuple):
     shard: int
     position: int
     request: Request
@@ -33,6 +45,8 @@ class _Taken(NamedTuple):
 
 
 class WorkQueue:
+    """One lane's view of a job's shards. `fingerprints` are those of the models that the lane can run."""
+
     def __init__(self, job_dir: JobDir, job: Job, lane: int, report: LaneReport, *, reloads_adapters: bool) -> None:
         self._job_dir = job_dir
         self._job = job
@@ -40,110 +54,126 @@ class WorkQueue:
         self._report = report
         self._store = Store(job.store)
         self._reloads_adapters = reloads_adapters
-        self._unsaved: dict[str, _Taken] = {}
-        self._taken: dict[int, str] = {}  # generators, in the order of taking
+        self._pending: dict[str, _Pending] = {}  # by key, those that are claimed and not yet saved
+        self._claimed: dict[int, str] = {}  # by shard, its fingerprint, in the order of claiming
         self._first_seen: dict[tuple[int, Claim | None], float] = {}
         self._started = 0.0
 
-    def generators_with_work(self) -> set[str]:
-        return {self._job.shards[index].generator for index in self._job.missing(self._reports())}
+    def fingerprints_with_work(self) -> set[str]:
+        return {self._job.shards[shard].fingerprint for shard in self._job.unfinished_shards(self._reports().values())}
 
-    def handouts(self, generators: Collection[str], idle: Callable[[], None]) -> Iterator[Handout | None]:
-        """For a newly loaded engine. On `None`, finish and save all before asking on. `idle` comes before a wait."""
+    def claim_own(self, fingerprints: Collection[str]) -> Iterator[Batch]:
+        """For a newly loaded engine: what an earlier one left unsaved, and then the shards that this lane owns."""
         self._started = self._started or time.monotonic()
-        yield from self._split(each for each in self._unsaved.values() if self._generator(each) in generators)
-        usable = [index for index, shard in enumerate(self._job.shards) if shard.generator in generators]
-        yield from self._take({index: 0 for index in usable if self._job.shards[index].owner == self._lane})
-        while self._job.lanes > 1:
-            # An engine may accept far more than it can soon finish, so it must prove idle before it takes from others.
-            yield None
-            if not (turns := self._not_begun(usable) or self._overdue(usable, idle)):
-                return
-            yield from self._take(turns)
+        left_over = [pending for pending in self._pending.values() if self._fingerprint(pending) in fingerprints]
+        yield from self._batches(left_over)
+        own = [shard for shard in self._usable(fingerprints) if self._job.shards[shard].owner == self._lane]
+        yield from self._claim(dict.fromkeys(own, 0))
 
-    def save(self, completions: list[Completion], failures: dict[str, str]) -> None:
-        batches: dict[tuple[str, bool], list[Completion]] = defaultdict(list)
+    def steal(self, fingerprints: Collection[str], on_wait: Callable[[], None]) -> Iterator[Batch] | None:
+        """Other lanes' shards, or `None` once all are finished. Complete all earlier batches first."""
+        usable = self._usable(fingerprints)
+        attempts = self._unclaimed(usable) or self._wait_for_overdue(usable, on_wait)
+        return self._claim(attempts) if attempts else None
+
+    def complete(self, completions: list[Completion], failures: Mapping[str, str]) -> None:
+        """Save these, and only then report them."""
+        by_destination: dict[tuple[str, bool], list[Completion]] = defaultdict(list)
         for completion in completions:
-            taken = self._unsaved[completion.key]
-            batches[self._generator(taken), taken.is_stored].append(completion)
-        for (generator, is_stored), batch in batches.items():
-            # A fresh run must not give the store a second answer.
-            store_completions(self._job_dir.files if is_stored else self._store, generator, batch)
+            pending = self._pending[completion.key]
+            by_destination[self._fingerprint(pending), pending.is_stored].append(completion)
+        for (fingerprint, is_stored), batch in by_destination.items():
+            # A fresh run must not give the store a second completion.
+            store_completions(self._job_dir.files if is_stored else self._store, fingerprint, batch)
         if failures:
             self._job_dir.add_failures(failures)
-        finished = dict(self._report.finished)
-        for key in (*(completion.key for completion in completions), *failures):
-            shard, position, *_ = self._unsaved.pop(key)
-            mask = finished.get(shard, 0) | 1 << position
-            finished[shard] = ALL if mask.bit_count() == self._job.shards[shard].size else mask
-        self._report.finished = finished
+        positions = defaultdict(list)
+        for key in [*(completion.key for completion in completions), *failures]:
+            pending = self._pending.pop(key)
+            positions[pending.shard].append(pending.position)
+        self._report.saved = self._report.saved.adding(positions, self._job.shards)
 
-    def _take(self, turns: dict[int, int]) -> Iterator[Handout]:
-        """Each is claimed only when the engine asks for it."""
-        for index, turn in turns.items():
-            if index not in self._taken and self._claim(index, Claim(turn, self._lane)):
-                missing = self._job.missing(self._reports()).get(index, 0) if turn else ALL
-                taken = [
-                    _Taken(index, position, packed.unpack(), packed.is_stored)
-                    for position, packed in enumerate(read_shard(self._job_dir, index))
-                    if missing >> position & 1
-                ]
-                self._taken[index] = self._job.shards[index].generator
-                self._unsaved |= {each.request.key: each for each in taken}
-                yield from self._split(taken)
+    def _claim(self, attempts: Attempts) -> Iterator[Batch]:
+        """Each shard is claimed only when the engine has room for it."""
+        for shard, attempt in attempts.items():
+            if shard in self._claimed or not self._wins(shard, Claim(attempt, self._lane)):
+                continue
+            missing = self._job.missing_positions(shard, self._reports().values() if attempt else ())
+            claimed = [
+                _Pending(shard, position, packed.unpack(), packed.is_stored)
+                for position, packed in enumerate(read_shard(self._job_dir, shard))
+                if position in missing
+            ]
+            self._claimed[shard] = self._job.shards[shard].fingerprint
+            self._pending |= {pending.request.key: pending for pending in claimed}
+            yield from self._batches(claimed)
 
-    def _claim(self, index: int, mark: Claim) -> bool:
+    def _wins(self, shard: int, claim: Claim) -> bool:
         if self._job.lanes == 1:
             return True
-        if (holder := self._job_dir.holders().get(index)) and holder.turn >= mark.turn:
+        holding = self._job_dir.claims().get(shard)
+        if holding and holding.attempt >= claim.attempt:
             return False
-        self._job_dir.mark(index, mark)
-        return self._job_dir.holders().get(index) == mark
+        self._job_dir.write_claim(shard, claim)
+        return self._job_dir.claims().get(shard) == claim
 
-    def _not_begun(self, usable: list[int]) -> dict[int, int]:
-        """The far half of the longest stretch that no lane has taken, from its end."""
-        holders, met = self._job_dir.holders(), list(self._taken.values())
-        left_behind = set(met) - set(met[-1:]) if self._reloads_adapters else set()
-        free = [
-            index for index in usable if index not in holders and self._job.shards[index].generator not in left_behind
-        ]
-        runs = itertools.groupby(enumerate(free), key=lambda item: item[1] - item[0])
-        longest = max(([index for _, index in run] for _, run in runs), key=len, default=[])
+    def _unclaimed(self, usable: list[int]) -> Attempts:
+        """The far half of the longest stretch of unclaimed shards, from its end, so that its owner is met last."""
+        claims, loaded = self._job_dir.claims(), list(self._claimed.values())
+        # Going back to an adapter would cost such an engine another load.
+        unloaded = set(loaded) - set(loaded[-1:]) if self._reloads_adapters else set()
+        stretches: list[list[int]] = []
+        for shard in usable:
+            if shard in claims or self._job.shards[shard].fingerprint in unloaded:
+                continue
+            if not stretches or stretches[-1][-1] != shard - 1:
+                stretches.append([])
+            stretches[-1].append(shard)
+        longest = max(stretches, key=len, default=[])
         return dict.fromkeys(reversed(longest[len(longest) // 2 :]), 0)
 
-    def _overdue(self, usable: list[int], idle: Callable[[], None]) -> dict[int, int]:
-        """Wait until the others have finished, or have had their time."""
-        patience = max(self._job.timeouts.takeover, (time.monotonic() - self._started) * _PATIENCE_SHARE)
-        while awaited := (self._job.missing(reports := self._reports()).keys() & usable) - self._taken.keys():
-            idle()
-            holders, now, turns = self._job_dir.holders(), time.monotonic(), {}
-            for index in sorted(awaited, reverse=True):
-                holder = holders.get(index)
-                theirs = reports.get(holder.lane) if holder else None
-                if (theirs and self._is_not_worth_a_wait(theirs)) or now - self._first_seen.setdefault(
-                    (index, holder), now
-                ) >= patience:
-                    turns[index] = holder.turn + 1 if holder else 0
-            if turns:
-                return turns
+    def _wait_for_overdue(self, usable: list[int], on_wait: Callable[[], None]) -> Attempts:
+        """Wait until the other lanes have finished, or some have had their time."""
+        longest_wait = max(self._job.timeouts.takeover, (time.monotonic() - self._started) * _WAIT_SHARE)
+        while True:
+            reports = self._reports()
+            awaited = self._job.unfinished_shards(reports.values()).intersection(usable) - self._claimed.keys()
+            if not awaited:
+                return {}
+            on_wait()
+            claims, overdue = self._job_dir.claims(), {}
+            for shard in sorted(awaited, reverse=True):
+                claim = claims.get(shard)
+                holder = reports.get(claim.lane) if claim else None
+                if self._seconds_waited(shard, claim) >= longest_wait or (holder and self._is_hopeless(holder)):
+                    overdue[shard] = claim.attempt + 1 if claim else 0
+            if overdue:
+                return overdue
             pause(self._job_dir.tick)
-        return {}
 
-    def _is_not_worth_a_wait(self, theirs: LaneReport) -> bool:
+    def _seconds_waited(self, shard: int, claim: Claim | None) -> float:
+        """A new claim starts the wait again."""
+        now = time.monotonic()
+        first_seen = self._first_seen.setdefault((shard, claim), now)
+        return now - first_seen
+
+    def _is_hopeless(self, holder: LaneReport) -> bool:
         own = self._report
-        is_slower = theirs.tokens * own.seconds * _LAGGARD_FACTOR < own.tokens * theirs.seconds
-        return theirs.ended or (is_slower and theirs.seconds >= self._job.timeouts.takeover)
+        is_slower = holder.tokens * own.seconds * _LAGGARD_FACTOR < own.tokens * holder.seconds
+        return holder.ended or (is_slower and holder.seconds >= self._job.timeouts.takeover)
+
+    def _usable(self, fingerprints: Collection[str]) -> list[int]:
+        return [index for index, shard in enumerate(self._job.shards) if shard.fingerprint in fingerprints]
 
     def _reports(self) -> dict[int, LaneReport]:
-        return (self._job_dir.reports() if self._job.lanes > 1 else {}) | {self._lane: self._report}
+        others = self._job_dir.reports() if self._job.lanes > 1 else {}
+        return others | {self._lane: self._report}
 
-    def _generator(self, taken: _Taken) -> str:
-        return self._job.shards[taken.shard].generator
+    def _fingerprint(self, pending: _Pending) -> str:
+        return self._job.shards[pending.shard].fingerprint
 
-    def _split(self, taken: Iterable[_Taken]) -> list[Handout]:
-        handouts = []
-        for generator, group in itertools.groupby(taken, self._generator):
-            requests = [each.request for each in group]
-            starts = range(0, len(requests), _HANDED_OUT_AT_ONCE)
-            handouts += [Handout(generator, requests[start : start + _HANDED_OUT_AT_ONCE]) for start in starts]
-        return handouts
+    def _batches(self, claimed: Iterable[_Pending]) -> Iterator[Batch]:
+        for fingerprint, group in itertools.groupby(claimed, self._fingerprint):
+            requests = [pending.request for pending in group]
+            for start in range(0, len(requests), _BATCH_SIZE):
+                yield Batch(fingerprint, requests[start : start + _BATCH_SIZE])

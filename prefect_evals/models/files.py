@@ -6,17 +6,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from prefect_evals.engines.base import HfConfig
+from prefect_evals.engines.registry import PREBUILT_FORMATS
 from prefect_evals.errors import InputError
 
 # Configuration, vocabularies and chat templates.
 SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
 TEMPLATES_FOLDER = "additional_chat_templates"
-OPENVINO_FILES = ("openvino_model.xml", "openvino_model.bin")
-TENSORRT_FILES = ("rank*.engine", "rank*_managed_weights.safetensors")
 # The first kind that a folder has is its weights.
-WEIGHT_FILES = (OPENVINO_FILES, TENSORRT_FILES, ("model*.safetensors",), ("pytorch_model*.bin",))
+WEIGHT_FILES = (
+    *(prebuilt.weight_files for prebuilt in PREBUILT_FORMATS),
+    ("model*.safetensors",),
+    ("pytorch_model*.bin",),
+)
 
 Kinds = Sequence[Sequence[str]]
 
@@ -63,7 +67,7 @@ def files_like(folder: Path, patterns: Sequence[str]) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> HfConfig:
     """An object, which is empty if there is no such file."""
     try:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from prefect_evals.engines.worker.adapter_check import PROBE_TEXT
+from prefect_evals.engines.base import HfConfig, PrebuiltFormat
+from prefect_evals.engines.registry import PREBUILT_FORMATS
+from prefect_evals.engines.worker.adapter_check import CHECK_TEXT
 from prefect_evals.errors import EngineError, InputError
-from prefect_evals.models.files import OPENVINO_FILES, Folder, files_like, read_json, weight_files
+from prefect_evals.models.files import Folder, files_like, read_json, weight_files
 from prefect_evals.models.tokenizer import Tokenizer, adapted_tokenizer, load_tokenizer
 from prefect_evals.utils.cache import file_digest
 from prefect_evals.utils.json_text import digest
@@ -26,13 +27,15 @@ class Model:
     """Unless a server takes messages. Then the rest is unknown too."""
     context: int | None = None
     eos_ids: list[int] = field(default_factory=list)
-    config: dict[str, Any] = field(default_factory=dict)
+    config: HfConfig = field(default_factory=dict)
     unused: Mapping[str, str] = field(default_factory=dict)
     """As in `Folder`."""
+    prebuilt: PrebuiltFormat | None = None
+    """Set if the folder was converted for one engine."""
 
     @property
-    def probe(self) -> list[int]:
-        return self.tokenizer.encode(PROBE_TEXT, add_special_tokens=True) if self.tokenizer else []
+    def check_prompt(self) -> list[int]:
+        return self.tokenizer.encode(CHECK_TEXT, add_special_tokens=True) if self.tokenizer else []
 
     @property
     def vocab_size(self) -> int | None:
@@ -41,14 +44,6 @@ class Model:
     @property
     def is_quantised(self) -> bool:
         return "quantization_config" in self.config
-
-    @property
-    def is_openvino_export(self) -> bool:
-        return bool(self.folder and (self.folder / OPENVINO_FILES[0]).exists())
-
-    @property
-    def is_tensorrt_engine(self) -> bool:
-        return bool(self.folder and "build_config" in self.config)
 
     @property
     def is_unversioned(self) -> bool:
@@ -91,25 +86,33 @@ def _with_tokens(
     config = read_json(folder / "config.json")
     if config.get("is_encoder_decoder"):
         raise InputError(f"{folder} is an encoder-decoder model. Name a causal language model.")
-    config |= config.get("text_config") or config.get("pretrained_config") or {}
+    prebuilt = next((kind for kind in PREBUILT_FORMATS if kind.matches(folder, config)), None)
+    config |= config.get("text_config") or {}
+    if prebuilt:
+        config = prebuilt.as_hf_config(config)
     tokenizer = load_tokenizer(tokenizer_folder or folder)
     if adapter and not tokenizer_folder:
         tokenizer = adapted_tokenizer(tokenizer, adapter)
     # Of generation_config.json only the end tokens apply: every other setting is the spec's.
-    # A compiled engine has lost them, so there they come with the tokenizer.
-    origin = tokenizer_folder if tokenizer_folder and "build_config" in config else folder
+    # A prebuilt model may have lost them, so there they come with the tokenizer.
+    origin = tokenizer_folder if tokenizer_folder and prebuilt and not prebuilt.keeps_hf_files else folder
     declared = [read_json(origin / "generation_config.json").get("eos_token_id"), config.get("eos_token_id")]
     ends = next((ids if isinstance(ids, list) else [ids] for ids in declared if ids is not None), [])
     eos_ids = sorted({token for token in (*ends, tokenizer.eos_id) if token is not None})
-    return replace(model, tokenizer=tokenizer, context=_context(config, context), eos_ids=eos_ids, config=config)
+    return replace(
+        model,
+        tokenizer=tokenizer,
+        context=_context(config, context),
+        eos_ids=eos_ids,
+        config=config,
+        prebuilt=prebuilt if model.folder else None,
+    )
 
 
-def _context(config: dict[str, Any], wanted: int | None) -> int:
+def _context(config: HfConfig, wanted: int | None) -> int:
     own = next((config[key] for key in _CONTEXT_KEYS if config.get(key)), None)
     # With scaled rotary positions, a model may reach past the length in its configuration.
     rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    if compiled := config.get("build_config", {}).get("max_seq_len"):
-        own, rope = compiled, {}
     if own and wanted and wanted > own * rope.get("factor", 1):
         raise InputError(f"`context` is {wanted}, but the model has {own} positions. Lower it.")
     if not (context := wanted or own):

@@ -14,6 +14,7 @@ from prefect_evals.pipeline.stages import Run, generate_all_missing, planned
 from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.results.manifest import adapter_reports
 from prefect_evals.scoring.metrics import Tally
+from prefect_evals.scoring.row import Row
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import open_store
 from prefect_evals.utils.json_text import as_text, loads
@@ -49,8 +50,8 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
         with open_run_db(plan.run_db) as run_db:
             counts = run_db.request_counts()
             tally = Tally({}, [])
-            for row in run_db.rows(name) if benchmark.tools else ():
-                tally.add(row, "", [], 0)
+            for unscored in run_db.rows(name) if benchmark.tools else ():
+                tally.add(unscored.row, "", [], 0)
             added = {names.answer: "output"} | {extra: extra for extra in extras}
             columns += [*added, *([names.error] if counts["failed"] else [])]
             write_records(output, _answered(run_db, name, added, names.error), columns)
@@ -80,9 +81,16 @@ def _columns(
 
 
 def _answered(run_db: RunDB, benchmark: str, added: dict[str, str], error_field: str) -> Iterator[Fields]:
-    for _, group in itertools.groupby(run_db.rows(benchmark), key=lambda row: row["sample_id"]):
-        repeats = [row | {"transcript": loads(row["transcript"])} if row["transcript"] else row for row in group]
-        values = {field: [row[column] for row in repeats] for field, column in added.items()}
-        errors = [{error_field: row["error"]} for row in repeats if row["error"]]
-        answer = values if len(repeats) > 1 else {field: value for field, (value,) in values.items()}
-        yield loads(repeats[0]["input"]) | answer | (errors[0] if errors else {})
+    for _, group in itertools.groupby(run_db.rows(benchmark), key=lambda unscored: unscored.position):
+        repeats = [unscored.row for unscored in group]
+        record = loads(repeats[0].input)
+        for field, column in added.items():
+            values = [_value_of(row, column) for row in repeats]
+            record[field] = values if len(repeats) > 1 else values[0]
+        if errors := [row.error for row in repeats if row.error]:
+            record[error_field] = errors[0]
+        yield record
+
+
+def _value_of(row: Row, column: str) -> object:
+    return loads(row.transcript) if column == "transcript" and row.transcript else getattr(row, column)

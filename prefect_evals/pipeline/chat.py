@@ -4,25 +4,25 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prefect_evals.dataset.prompts.messages import Message, turn
 from prefect_evals.dataset.prompts.renderer import DEFAULT_MAX_TOKENS
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.dataset.sources import Record
-from prefect_evals.engines.process import WorkerProcess
 from prefect_evals.engines.worker.adapter_check import CHANGES_NOTHING, PROVES_NOTHING
+from prefect_evals.engines.worker.messages import AdapterChecked, AdapterFailed, PartialText, Progress
 from prefect_evals.engines.worker.protocol import Completion, Request, WorkloadSize
 from prefect_evals.errors import EngineError, InputError, RowError
 from prefect_evals.execution.build import build
-from prefect_evals.execution.load import LoadedModel, load_engine, seat
+from prefect_evals.execution.engine_client import EngineClient, LoadedModel, load_engine, prepare_model
 from prefect_evals.planning.plan import scratch_folder
 from prefect_evals.planning.resolve import resolve_models, with_adapters
 from prefect_evals.planning.rows import RowPlanner
-from prefect_evals.spec import Spec
+from prefect_evals.spec import Generation, Spec
 from prefect_evals.store.store import open_store
 from prefect_evals.tools.calls.transcript import UNANSWERED, Step, as_lines, ending_of, step_lines
-from prefect_evals.tools.loop.agent import ConversationResult, Opening, ToolLoop
+from prefect_evals.tools.loop.agent import ConversationResult, Opening, ToolLoop, resume
 from prefect_evals.tools.loop.definitions import ToolDefinitions
 from prefect_evals.tools.loop.executor import FunctionCall, ToolExecutor
 from prefect_evals.tools.loop.planner import ToolPlanner
@@ -38,24 +38,24 @@ class Reply(NamedTuple):
 class Chat:
     def __init__(
         self,
-        child: WorkerProcess,
-        place: LoadedModel,
+        engine: EngineClient,
+        model: LoadedModel,
         planner: RowPlanner,
         executor: ToolExecutor | None,
         *,
         has_turns: bool,
     ) -> None:
-        self._executor = executor
         self.has_turns = has_turns
         self.history: list[Message] = []
-        self._child = child
-        self._seat = place
+        self._engine = engine
+        self._model = model
         self._planner = planner
+        self._executor = executor
         self._asked = 0
-        self._until_it_wants_more()
-        # An empty shard loads and probes the adapter, so that no answer's duration includes that.
-        child.send(place.shard([]))
-        self._until_it_wants_more()
+        self._wait_until_loaded()
+        # This loads and checks the adapter, so that no reply's duration includes that.
+        engine.submit(model, [])
+        self._wait_until_loaded()
 
     def ask(self, text: str, show: Callable[[str], None]) -> Reply:
         """Call `show` with each new piece of the answer. A `RowError` leaves the conversation as it was."""
@@ -80,43 +80,42 @@ class Chat:
 
     def _talk(self, loop: ToolLoop, request: Request) -> ConversationResult:
         talk = loop.talk(request.key, Opening.of(request)[1], _log_step)
-        need = next(talk)
-        try:
-            while True:
-                try:
-                    completion = self._generate(need, lambda _: None) if isinstance(need, Request) else self._call(need)
-                except RowError as error:
-                    need = talk.throw(error)
-                else:
-                    need = talk.send(completion)
-        except StopIteration as end:
-            return ConversationResult(*end.value)
+        outcome: Completion | RowError | None = None
+        while not isinstance(needed := resume(talk, outcome), ConversationResult):
+            try:
+                outcome = self._generate(needed, lambda _: None) if isinstance(needed, Request) else self._call(needed)
+            except RowError as error:
+                outcome = error
+        return needed
 
-    def _call(self, run: FunctionCall) -> Completion:
+    def _call(self, call: FunctionCall) -> Completion:
         assert self._executor
-        return self._executor.submit(run).result()
+        return self._executor.submit(call).result()
 
     def _generate(self, request: Request, show: Callable[[str], None]) -> Completion:
-        shown = ""
-        self._child.send(self._seat.shard([request]))
-        while not (message := self._child.receive()).get("answers") and not message.get("failures"):
-            if message.get("text", "").startswith(shown) and "text" in message:
-                show(message["text"][len(shown) :])
-                shown = message["text"]
-        self._until_it_wants_more()
-        if message["failures"]:
-            raise RowError(message["failures"][request.key])
-        completion = Completion(*message["answers"][0])
-        show(completion.text[len(shown) :])
-        return completion
+        shown, completions, failures = "", [], {}
+        self._engine.submit(self._model, [request], drain=True)
+        for message in self._engine.poll():
+            if isinstance(message, PartialText) and message.text.startswith(shown):
+                show(message.text[len(shown) :])
+                shown = message.text
+            elif isinstance(message, Progress):
+                completions += message.completions
+                failures.update(message.failures)
+        if failures:
+            raise RowError(failures[request.key])
+        show(completions[0].text[len(shown) :])
+        return completions[0]
 
-    def _until_it_wants_more(self) -> None:
-        while "wants" not in (message := self._child.receive()):
-            acts: Any = message.get("probe", {}).get("acts", True)
-            if "fault" in message or acts is False:
-                raise EngineError(message.get("fault", CHANGES_NOTHING))
-            if acts is None:
-                logger.warning("Warning: %s.", PROVES_NOTHING)
+    def _wait_until_loaded(self) -> None:
+        for message in self._engine.poll():
+            match message:
+                case AdapterFailed(error):
+                    raise EngineError(error)
+                case AdapterChecked(check={"acts": False}):
+                    raise EngineError(CHANGES_NOTHING)
+                case AdapterChecked(check={"acts": None}):
+                    logger.warning("Warning: %s.", PROVES_NOTHING)
 
 
 def _log_step(number: int, step: Step) -> None:
@@ -127,12 +126,12 @@ def _log_step(number: int, step: Step) -> None:
 def open_chat(spec: Spec) -> Iterator[Chat]:
     """The spec has one candidate, and one benchmark whose data is not read. Only builds use its store, if any."""
     ((name, candidate),), (benchmark,) = spec.candidates.items(), spec.benchmarks.values()
-    kit, keys = benchmark.tools and ToolDefinitions(benchmark.tools), (benchmark, candidate, spec.seed)
-    planner = ToolPlanner(kit, *keys) if kit else RowPlanner(*keys)
+    tools, keys = benchmark.tools and ToolDefinitions(benchmark.tools), (benchmark, candidate, spec.seed)
+    planner = ToolPlanner(tools, *keys) if tools else RowPlanner(*keys)
     if candidate.place:
         logger.warning("A chat runs on this host, not on %s.", candidate.place)
-    generator = resolve_models(spec.candidates)[name]
-    resolved = planner.bind(generator)
+    resolved = resolve_models(spec.candidates)[name]
+    setup = planner.bind(resolved)
     try:
         planner.refuse_if_none_works([Record("a turn", {"messages": [turn("user", "Hello")]})])
     except InputError as error:
@@ -140,14 +139,19 @@ def open_chat(spec: Spec) -> Iterator[Chat]:
     store = open_store(spec.store) if spec.store else None
     if store:
         store.prepare_for_writing()
-    context, settings = generator.model.context or 0, resolved["generation"]
-    new_tokens, beams = settings["max_tokens"] or DEFAULT_MAX_TOKENS, settings.get("beams", 1)
-    has_schemas = "json_schema" in settings or bool(kit and resolved["tools"]["constrained"])
-    workload = WorkloadSize(context, new_tokens, context, has_schemas, beams, "logprobs" in settings)
-    workload = with_adapters(workload, [generator])
+    context, settings = resolved.model.context or 0, setup.settings or Generation()
+    workload = WorkloadSize(
+        prompt_tokens=context,
+        new_tokens=settings.max_tokens or DEFAULT_MAX_TOKENS,
+        total_tokens=context,
+        has_schemas=setup.has_schemas,
+        beams=settings.beams or 1,
+        has_logprobs=bool(settings.logprobs),
+    )
+    workload = with_adapters(workload, [resolved])
     with scratch_folder() as scratch, ExitStack() as opened:
-        executor = opened.enter_context(ToolExecutor(kit.tools, kit.code)) if kit and kit.code else None
-        built, place = build(generator, workload, store), seat(generator, scratch)
-        logger.info("Loading the model on %s.", generator.engine.options.name)
-        with load_engine(built, [place], workload, stream=True) as child:
-            yield Chat(child, place, planner, executor, has_turns=bool(kit or resolved["chat_template"]))
+        executor = opened.enter_context(ToolExecutor(tools.tools, tools.code)) if tools and tools.code else None
+        built, model = build(resolved, workload, store), prepare_model(resolved, scratch)
+        logger.info("Loading the model on %s.", resolved.engine.options.name)
+        with load_engine(built, [model], workload, stream=True) as engine:
+            yield Chat(engine, model, planner, executor, has_turns=bool(tools or setup.chat_template))

@@ -1,19 +1,19 @@
 """What a run of a spec would do, found without loading an engine or writing to the store."""
 
 import functools
-import json
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
 from prefect_evals.planning.engine_cache import last_known
-from prefect_evals.planning.plan import Plan, make_plan, scratch_folder
+from prefect_evals.planning.make_plan import make_plan
+from prefect_evals.planning.plan import Plan, scratch_folder
 from prefect_evals.planning.run_db import RunDB, open_run_db
+from prefect_evals.planning.run_records import RequestCounts
 from prefect_evals.results.compare.gate_checks import rules_of
 from prefect_evals.results.compare.gate_warnings import gate_warnings
 from prefect_evals.results.rescore import start_rescoring
 from prefect_evals.results.text.scores import rows_of
 from prefect_evals.results.text.tables import as_plain_text
-from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
 from prefect_evals.utils.time_limits import time_limit
@@ -45,12 +45,12 @@ def preview(spec: Spec, store: str, limit: int | None, pools: Sequence[PoolStatu
             start_rescoring(plan, rules)
             plan.add_second_pass()
         with open_run_db(plan.run_db) as run_db:
-            rows = [_pair(plan, run_db, benchmark, candidate) for benchmark, candidate in plan.pairs()]
+            rows = [_pair(plan, run_db, benchmark, candidate) for benchmark, candidate in plan.spec.pairs()]
             complete = all(plan.tolerates(pair["benchmark"], pair["fail"], pair["expected"]) for pair in rows)
             requests = _forecast(run_db.request_counts()) | {"fail": sum(pair["fail"] for pair in rows)}
             more = {
                 "judges": sorted(spec.judges),
-                "drift": bool(plan.drift_requests),
+                "drift": bool(plan.drift),
                 "warnings": warnings,
                 "pools": pools,
             }
@@ -58,28 +58,29 @@ def preview(spec: Spec, store: str, limit: int | None, pools: Sequence[PoolStatu
             return forecast | {key: value for key, value in more.items() if value}
 
 
-def _forecast(counts: dict[str, int]) -> dict[str, int]:
+def _forecast(counts: RequestCounts) -> dict[str, int]:
     return {"generate": counts["missing"], "reuse": counts["reused"], "fail": counts["failed"]}
 
 
 def _pair(plan: Plan, run_db: RunDB, benchmark: str, candidate: str) -> dict[str, Any]:
     expected, example, first_error = 0, None, None
-    for row in run_db.rows(benchmark, candidate):
+    for unscored in run_db.rows(benchmark, candidate):
         expected += 1
-        first_error = first_error or row["error"]
-        example = example or (None if row["error"] else row)
-    generator = plan.models.get(candidate)
+        first_error = first_error or unscored.row.error
+        example = example or (None if unscored.row.error else unscored)
+    resolved = plan.models.get(candidate)
     return {
         "benchmark": benchmark,
         "candidate": candidate,
-        "engine": generator.engine.options.name if generator else None,
+        "engine": resolved.engine.options.name if resolved else None,
         "expected": expected,
-        "available": plan.available[benchmark],
-        "repeats": plan.settings(benchmark, candidate).get("repeats", 1),
+        "available": plan.benchmarks[benchmark].available,
+        "repeats": plan.repeats(benchmark, candidate),
         **_forecast(run_db.request_counts(benchmark, candidate)),
         "first_error": first_error,
-        **{key: example and example[key] for key in ("prompt", "target")},
-        "choices": "\n".join(Expected(*json.loads(example["expected"] or "[]")).choices) or None if example else None,
+        "prompt": example.row.prompt if example else None,
+        "target": example.row.target if example else None,
+        "choices": "\n".join(example.expected.choices) or None if example else None,
     }
 
 

@@ -3,8 +3,9 @@
 import datetime
 import functools
 import logging
-from typing import Any
+from typing import TypedDict
 
+from prefect_evals.execution.prebuild import BuildReport
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.pipeline.stages import Run, build_engines, generate_all_missing, planned, replanning_once
 from prefect_evals.results.compare.gate_checks import rules_of
@@ -45,13 +46,20 @@ def run_evaluation(
         return replanning_once(stages, Run(spec, store, limit, fresh, hooks, launchers))
 
 
-def run_build(spec: Spec, store: str, hooks: Hooks | None = None) -> Summary:
+class BuildSummary(TypedDict):
+    name: str
+    complete: bool
+    builds: list[BuildReport]
+
+
+def run_build(spec: Spec, store: str, hooks: Hooks | None = None) -> BuildSummary:
     """Return the summary, also when a build fails."""
     hooks = hooks or Hooks()
+    engines = [candidate.engine for candidate in spec.candidates.values() if candidate.engine]
     # Only a compiled model depends on the requests, whose lengths set its shapes.
-    needs_all_requests = any(candidate.engine and candidate.engine.compiles for candidate in spec.candidates.values())
+    needs_all_requests = any(engine.capabilities.compiles for engine in engines)
 
-    def stages(run: Run) -> list[dict[str, Any]]:
+    def stages(run: Run) -> list[BuildReport]:
         with planned(run) as plan:
             return build_engines(run, plan)
 

@@ -5,19 +5,22 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from prefect_evals.errors import StaleDescription
-from prefect_evals.execution.generate import Timing, generate_missing, groups_with_work, start_progress
+from prefect_evals.execution.generate import generate_missing, groups_with_work, start_progress
 from prefect_evals.execution.launchers import Launchers
+from prefect_evals.execution.prebuild import BuildReport
 from prefect_evals.execution.remote_jobs import build_at, describe_at
 from prefect_evals.pipeline.hooks import Hooks
-from prefect_evals.planning.plan import Plan, Route, make_plan, scratch_folder
+from prefect_evals.planning.make_plan import Route, make_plan
+from prefect_evals.planning.plan import Plan, scratch_folder
 from prefect_evals.results.manifest import keys_used
 from prefect_evals.spec import Spec
 from prefect_evals.store.leases import Uses, leasing
 from prefect_evals.store.store import Store
-from prefect_evals.utils.threads import Background
+from prefect_evals.store.timing import LaneTiming
+from prefect_evals.utils.threads import Background, wait_for_all
 from prefect_evals.utils.time_limits import time_limit
 
 logger = logging.getLogger(__name__)
@@ -49,8 +52,8 @@ def replanning_once(stages: Callable[[Run], T], run: Run) -> T:
 @contextmanager
 def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
     """Make the rows and requests, and find those that the store can answer. The plan lasts as long as the block."""
-    may_recall = run.trusts_descriptions and not run.fresh
-    describe = functools.partial(describe_at, run.launchers, run.store, may_recall=may_recall)
+    use_cache = run.trusts_descriptions and not run.fresh
+    describe = functools.partial(describe_at, run.launchers, run.store, use_cache=use_cache)
     with scratch_folder() as scratch, leasing(Store(run.store)) as narrow_lease, time_limit(run.spec.scorer_timeout):
 
         def work() -> Plan:
@@ -63,22 +66,17 @@ def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
         yield run.hooks.run_stage("plan", work)
 
 
-def build_engines(run: Run, plan: Plan) -> list[dict[str, Any]]:
+def build_engines(run: Run, plan: Plan) -> list[BuildReport]:
     """Build what each group of candidates loads."""
     return _for_each_group(run, plan, "build", plan.groups(), lambda group: build_at(plan, group, run.launchers))
 
 
-def generate_all_missing(run: Run, plan: Plan) -> Timing:
+def generate_all_missing(run: Run, plan: Plan) -> list[LaneTiming]:
     """Have lanes load each engine that has work, and generate what the store lacks."""
-    progress = start_progress(plan, run.hooks.report_progress)
-    run.hooks.report_progress(progress.percent, "Rows answered")
-    by_group = _for_each_group(
-        run,
-        plan,
-        "generate",
-        groups_with_work(plan),
-        lambda group: generate_missing(plan, group, progress, run.launchers),
-    )
+    with start_progress(plan, run.hooks.report_progress) as progress:
+        run.hooks.report_progress(progress.percent, "Rows answered")
+        generate = functools.partial(generate_missing, plan, progress=progress, launchers=run.launchers)
+        by_group = _for_each_group(run, plan, "generate", groups_with_work(plan), generate)
     return [lane for lanes in by_group for lane in lanes]
 
 
@@ -97,11 +95,8 @@ def _for_each_group(
     }
     try:
         results = {index: run_stage(group) for index, group in enumerate(groups) if index not in elsewhere}
-        # In turn, so that one's refusal does not wait for another's work.
-        while len(results) < len(groups):
-            for index in elsewhere.keys() - results.keys():
-                if elsewhere[index].has_ended(0.2):
-                    results[index] = elsewhere[index].result()
+        wait_for_all(elsewhere.values())
+        results |= {index: thread.result() for index, thread in elsewhere.items()}
         return [results[index] for index in range(len(groups))]
     finally:
         for thread in elsewhere.values():

@@ -1,4 +1,4 @@
-"""What a plan must know from the place where a candidate runs, and the store's memory of it."""
+"""What a plan must know of an engine that runs elsewhere, and the store's cache of that."""
 
 import datetime
 import json
@@ -6,14 +6,20 @@ import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
-from prefect_evals.engines.registry import ENGINES, EngineOptions
-from prefect_evals.engines.select import EngineInfo, choose_engine
-from prefect_evals.models.lora.layers import Layers, layers_of
+from pydantic import BaseModel
+
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, HfConfig
+from prefect_evals.engines.info import EngineInfo
+from prefect_evals.engines.select import choose_engine
+from prefect_evals.engines.worker.lora import Layers, LayerShape
+from prefect_evals.engines.worker.protocol import EngineDescription, ServerFacts
+from prefect_evals.models.lora.layers import layers_of
 from prefect_evals.spec import Candidate
+from prefect_evals.spec.schema import AnyEngine
 from prefect_evals.store.store import Store
-from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.json_text import JsonObject, digest
 
 logger = logging.getLogger(__name__)
 
@@ -21,85 +27,114 @@ logger = logging.getLogger(__name__)
 _LIFETIME = datetime.timedelta(hours=12)
 
 
-class Description(NamedTuple):
+class EngineQuery(BaseModel):
+    """What a host must know of the model, to describe the engine for it. Its fields are in the cache's key."""
+
+    is_export: bool = False
+    """Whether the model is prebuilt."""
+    config: HfConfig | None = None
+    """The model's, if its layers are wanted too. The flow's host may have no torch to list them."""
+    served: str | None = None
+
+
+class DescribedEngine(NamedTuple):
     engine: EngineInfo
-    layers: Layers | None
-    """The model's, if its `config` was in the question."""
+    layers: Layers | None = None
 
 
-Describe = Callable[[Candidate, dict[str, Any]], Description]
-"""Takes a candidate that runs elsewhere, and the keyword arguments of `answer_question`."""
+Describe = Callable[[Candidate, EngineQuery], DescribedEngine]
+"""Describes the engine of a candidate that runs elsewhere."""
 
 
-def answer_question(
-    options: EngineOptions | None, *, is_export: bool, config: dict[str, Any] | None, served: str | None = None
-) -> dict[str, Any]:
-    """Describe this host's engine. The flow's host may have neither the engine, nor torch to lay a model out."""
-    engine, layers = choose_engine(options, is_export=is_export, served=served), None
-    if config:
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "config.json").write_text(json.dumps(config))
-            layers = layers_of(Path(folder), engine)
-    return as_answer(engine, layers)
+class EngineRecord(BaseModel):
+    """A described engine, as a lane reports it and as the store keeps it under `engines/`."""
+
+    options: AnyEngine
+    identity: JsonObject
+    recipe: JsonObject | None
+    facts: ServerFacts = ServerFacts()
+    layers: dict[str, LayerShape] | None
+    stamp: str | None = None
+    """The launcher's, when the record was taken."""
+    taken: datetime.datetime | None = None
+
+    @classmethod
+    def of(cls, engine: EngineInfo, layers: Layers | None = None) -> Self:
+        description = engine.description
+        return cls(
+            options=engine.options,
+            identity=description.identity,
+            recipe=description.recipe,
+            facts=description.server,
+            layers=dict(layers) if layers else None,
+        )
+
+    def described(self, query: EngineQuery, *, is_cached: bool) -> DescribedEngine:
+        description = EngineDescription(self.identity, self.recipe, server=self.facts)
+        return DescribedEngine(EngineInfo(self.options, description, query.served, is_cached), self.layers)
 
 
-def as_answer(engine: EngineInfo, layers: Layers | None = None) -> dict[str, Any]:
-    described = {"identity": engine.identity, "recipe": engine.recipe, "facts": engine.facts}
-    return {"options": engine.options.model_dump(), **described, "layers": layers}
+def describe_here(options: EngineOptions | None, query: EngineQuery) -> DescribedEngine:
+    engine = choose_engine(options, is_prebuilt=query.is_export, served_model=query.served)
+    if not query.config:
+        return DescribedEngine(engine)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(query.config))
+        return DescribedEngine(engine, layers_of(Path(folder), engine))
 
 
-def question_for_a_server(candidate: Candidate) -> dict[str, Any]:
-    return {"is_export": False, "config": None, "served": candidate.model}
+class EngineCache:
+    """The record for one candidate's engine."""
+
+    def __init__(self, store: Store, candidate: Candidate, query: EngineQuery) -> None:
+        self._store = store
+        self._query = query
+        # A server's record is read only to find its stored completions, so how it would be called does not matter.
+        is_asked_directly = candidate.is_served and not candidate.place
+        ignored = {"concurrency", "timeout", "patience", "api_key"} if is_asked_directly else None
+        options = candidate.engine and candidate.engine.model_dump(exclude=ignored)
+        asked = query.model_dump(exclude=None if query.served else {"served"})
+        self._path = f"engines/{digest(candidate.place, options, asked)}.json"
+
+    def write(self, record: EngineRecord, stamp: str | None) -> None:
+        taken = datetime.datetime.now(datetime.UTC).isoformat()
+        facts = {name: value for name, value in vars(record.facts).items() if value is not None}
+        content = record.model_dump(mode="json") | {"facts": facts, "stamp": stamp, "taken": taken}
+        self._store.write_json(self._path, content)
+
+    def read_if_current(self, stamp: str) -> DescribedEngine | None:
+        record = self._record()
+        if not (record and record.taken and record.stamp == stamp):
+            return None
+        age = datetime.datetime.now(datetime.UTC) - record.taken
+        return record.described(self._query, is_cached=True) if age < _LIFETIME else None
+
+    def read_at_any_age(self) -> DescribedEngine | None:
+        record = self._record()
+        return record.described(self._query, is_cached=True) if record else None
+
+    def _record(self) -> EngineRecord | None:
+        return EngineRecord.model_validate(self._store.read_json(self._path)) if self._store.has(self._path) else None
 
 
-def remember(
-    store: Store, candidate: Candidate, question: dict[str, Any], stamp: str | None, answer: dict[str, Any]
-) -> Description:
-    taken = datetime.datetime.now(datetime.UTC).isoformat()
-    store.write_json(_path(candidate, question), answer | {"stamp": stamp, "taken": taken})
-    return _description(answer, is_remembered=False)
+class _UnknownEngine(EngineOptions):
+    """Whichever engine a pool will choose. A forecast refuses nothing on its behalf."""
+
+    name: str = "unknown"
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(settings=ALL_SETTINGS, loglikelihoods=True, adapters=True)
 
 
-def recall(store: Store, candidate: Candidate, question: dict[str, Any], stamp: str) -> Description | None:
-    if not (kept := _kept(store, candidate, question)) or kept["stamp"] != stamp:
-        return None
-    age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(kept["taken"])
-    return _description(kept, is_remembered=True) if age < _LIFETIME else None
-
-
-def recall_at_any_age(store: Store, candidate: Candidate, question: dict[str, Any]) -> Description | None:
-    kept = _kept(store, candidate, question)
-    return _description(kept, is_remembered=True) if kept else None
-
-
-def last_known(store: Store, candidate: Candidate, question: dict[str, Any]) -> Description:
+def last_known(store: Store, candidate: Candidate, query: EngineQuery) -> DescribedEngine:
     """For a forecast, which starts nothing."""
-    if kept := recall_at_any_age(store, candidate, question):
-        return kept
+    if cached := EngineCache(store, candidate, query).read_at_any_age():
+        return cached
     logger.warning(
         "This store has no description of the engine on %s yet, so nothing counts as reused there. Only a run checks "
         "its device, and the adapters' shapes.",
         candidate.place,
     )
-    return Description(
-        EngineInfo(candidate.engine or EngineOptions(name="unknown"), {"place": candidate.place}, None), None
-    )
-
-
-def _kept(store: Store, candidate: Candidate, question: dict[str, Any]) -> dict[str, Any] | None:
-    path = _path(candidate, question)
-    return dict(store.read_json(path)) if store.has(path) else None
-
-
-def _path(candidate: Candidate, question: dict[str, Any]) -> str:
-    # A server's is recalled only to read its answers, so how it would be called does not matter.
-    manners = {"concurrency", "timeout", "patience", "api_key"} if candidate.is_served and not candidate.place else None
-    options = candidate.engine and candidate.engine.model_dump(exclude=manners)
-    return f"engines/{digest(candidate.place, options, question)}.json"
-
-
-def _description(answer: dict[str, Any], *, is_remembered: bool) -> Description:
-    options = ENGINES[answer["options"]["name"]].model_validate(answer["options"])
-    facts = answer.get("facts", {})
-    engine = EngineInfo(options, answer["identity"], answer["recipe"], is_remembered=is_remembered, facts=facts)
-    return Description(engine, answer["layers"])
+    description = EngineDescription({"place": candidate.place})
+    return DescribedEngine(EngineInfo(candidate.engine or _UnknownEngine(), description, query.served))

@@ -1,4 +1,4 @@
-"""From candidates to what generates their answers, identified by content."""
+"""Resolve each candidate to a model, an adapter and an engine, and identify those by their content."""
 
 import functools
 import logging
@@ -6,11 +6,9 @@ import posixpath
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from prefect_evals.engines.select import EngineInfo, choose_engine
-from prefect_evals.engines.tensorrt_llm.adapter_checks import for_tensorrt, layers_by_convention
-from prefect_evals.engines.tensorrt_llm.prebuilt import engine_for, require_fit
+from prefect_evals.engines.info import EngineInfo
+from prefect_evals.engines.select import options_for
 from prefect_evals.engines.worker.lora import module_of
 from prefect_evals.engines.worker.protocol import WorkloadSize
 from prefect_evals.errors import InputError, within
@@ -19,10 +17,10 @@ from prefect_evals.models.files import WEIGHT_FILES, read_json
 from prefect_evals.models.lora.adapter import Adapter, AdapterFiles, check_adapter, fetch_adapter
 from prefect_evals.models.lora.layers import layers_of
 from prefect_evals.models.model import Model, resolve_model, served_model
-from prefect_evals.planning.engine_cache import Describe, Description, question_for_a_server, recall_at_any_age
+from prefect_evals.planning.engine_cache import Describe, DescribedEngine, EngineCache, EngineQuery, describe_here
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import Store
-from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.json_text import JsonObject, digest
 from prefect_evals.utils.paths import redact
 
 logger = logging.getLogger(__name__)
@@ -36,9 +34,9 @@ class ResolvedModel:
     engine: EngineInfo
     adapter: Adapter | None = None
     cache_scope: str | None = None
-    """Keeps the answers of a server with no `revision` apart from those of other runs."""
+    """Keeps the completions of a server with no `revision` apart from those of other runs."""
 
-    def on(self, cache_scope: str | None) -> "ResolvedModel":
+    def in_scope(self, cache_scope: str | None) -> "ResolvedModel":
         return replace(self, cache_scope=cache_scope) if self.model.is_unversioned else self
 
     @property
@@ -46,48 +44,54 @@ class ResolvedModel:
         return self.adapter if self.adapter and self.adapter.merge else None
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> JsonObject:
+        """All that the fingerprint hashes. Changing a name here would invalidate every store."""
         adapter = {"adapter": self.adapter.digest, "merge": self.adapter.merge} if self.adapter else {}
         return {
             "weights": self.model.digest,
             "tokenizer": self.model.tokenizer and self.model.tokenizer.digest,
             "eos_ids": self.model.eos_ids,
-            "engine": self.engine.identity,
+            "engine": self.engine.description.identity,
             **adapter,
         }
 
     @functools.cached_property
-    def key(self) -> str:
+    def fingerprint(self) -> str:
+        """Part of each request's key, and the name of the store's folder for the completions."""
         return digest(self.identity, self.cache_scope) if self.cache_scope else digest(self.identity)
 
 
-def with_adapters(workload: WorkloadSize, generators: Iterable[ResolvedModel]) -> WorkloadSize:
-    adapters = [each.adapter for each in generators if each.adapter and not each.adapter.merge]
+def with_adapters(workload: WorkloadSize, models: Iterable[ResolvedModel]) -> WorkloadSize:
+    adapters = [resolved.adapter for resolved in models if resolved.adapter and not resolved.adapter.merge]
     modules = {module_of(layer) for adapter in adapters for layer in (*(adapter.pairs or ()), *adapter.blanks)}
-    return workload._replace(rank=max((each.rank for each in adapters), default=0), modules=tuple(sorted(modules)))
+    rank = max((adapter.rank for adapter in adapters), default=0)
+    return workload._replace(rank=rank, modules=tuple(sorted(modules)))
 
 
 def resolve_models(
-    candidates: Mapping[str, Candidate], describe: Describe | None = None, store: Store | None = None
+    candidates: Mapping[str, Candidate],
+    describe: Describe | None = None,
+    store: Store | None = None,
+    cache_scope: str | None = None,
 ) -> dict[str, ResolvedModel]:
-    """Without `describe`, each runs on this host. `store` may remember a server that is down."""
-    resolver = Resolver(describe, {each.model for each in candidates.values() if each.adapter}, store)
-    generators = {}
+    """Without `describe`, each runs on this host. `store` may have the record of a server that is down."""
+    adapted_models = {candidate.model for candidate in candidates.values() if candidate.adapter}
+    resolver, models = Resolver(describe, adapted_models, store), {}
     for name, candidate in candidates.items():
         if candidate.model:
             with within(f"candidate {name!r}"):
-                generators[name] = resolver.generator(candidate)
-    return generators
+                models[name] = resolver.resolve(candidate).in_scope(cache_scope)
+    return models
 
 
-def pinned(candidate: Candidate, generator: ResolvedModel) -> Candidate:
-    """What another host needs to find the same generator, even if a branch moves meanwhile."""
-    commit = generator.adapter and generator.adapter.files.commit
+def pinned(candidate: Candidate, resolved: ResolvedModel) -> Candidate:
+    """What another host needs to resolve the same model, even if a branch moves meanwhile."""
+    commit = resolved.adapter and resolved.adapter.files.commit
     return Candidate(
         **candidate.model_dump(include={"model", "merge", "tokenizer", "context"}),
-        revision=generator.model.commit,
+        revision=resolved.model.commit,
         adapter=candidate.adapter and candidate.adapter.model_copy(update={"revision": commit}),
-        engine=generator.engine.options,
+        engine=resolved.engine.options,
     )
 
 
@@ -97,89 +101,91 @@ class Resolver:
     def __init__(
         self, describe: Describe | None = None, adapted_models: Collection[str | None] = (), store: Store | None = None
     ) -> None:
-        self._describe = describe
+        self._describe_elsewhere = describe
         self._store = store
         self._adapted_models = adapted_models
         self._fetch = functools.cache(fetch)
-        self._descriptions: dict[str, Description] = {}
+        self._described: dict[str, DescribedEngine] = {}
         self._warn = functools.cache(logger.warning)
 
-    def generator(self, candidate: Candidate) -> ResolvedModel:
-        assert candidate.model
-        place = f"adapter {redact(candidate.adapter.path)}" if candidate.adapter else ""
-        with within(place):
+    def resolve(self, candidate: Candidate) -> ResolvedModel:
+        adapter_place = f"adapter {redact(candidate.adapter.path)}" if candidate.adapter else ""
+        with within(adapter_place):
             files = fetch_adapter(candidate.adapter) if candidate.adapter else None
-        model, (engine, layers) = self._model_and_engine(candidate, files.folder if files else None)
-        if not candidate.place and engine.slots and (candidate.lanes or 1) > len(engine.slots):
-            room = f"this host has accelerators for {len(engine.slots)}"
+        find_model = self._served_model if candidate.is_served else self._local_model
+        model, described = find_model(candidate, files.folder if files else None)
+        slots = described.engine.description.slots
+        if not candidate.place and slots and (candidate.lanes or 1) > len(slots):
+            room = f"this host has accelerators for {len(slots)}"
             raise InputError(f"`lanes` is {candidate.lanes}, but {room}. Lower it, or name a `pool`")
         if not files:
-            return ResolvedModel(model, engine)
-        with within(place):
-            if candidate.merge and (model.is_openvino_export or model.is_tensorrt_engine or model.is_quantised):
-                raise InputError("it cannot be merged into exported or quantised weights. Name the original model")
-            if not model.folder or model.is_tensorrt_engine:
-                layers = layers_by_convention(model.config)
-            elif self._describe and candidate.place and not layers:  # A forecast, for a pool that was never asked.
-                return ResolvedModel(model, engine, Adapter(files, files.digest(), candidate.merge, 0, None))
-            else:
-                layers = layers or layers_of(model.folder, engine)
-            adapter = check_adapter(files, layers, merge=candidate.merge)
-            if engine.options.has_tensorrt_lora and not adapter.merge:
-                adapter = for_tensorrt(adapter, layers, model, engine)
-            if not adapter.merge and adapter.rank > (limit := engine.options.highest_rank):
-                raise InputError(f"its rank of {adapter.rank} is above the engine's {limit}. Set `merge: true`")
-        self._compare_names(files, str(candidate.tokenizer if candidate.is_served else candidate.model))
-        return ResolvedModel(model, engine, adapter)
+            return ResolvedModel(model, described.engine)
+        with within(adapter_place):
+            return ResolvedModel(model, described.engine, self._adapter(candidate, files, model, described))
 
-    def _model_and_engine(self, candidate: Candidate, adapter: Path | None) -> tuple[Model, Description]:
+    def _served_model(self, candidate: Candidate, adapter: Path | None) -> tuple[Model, DescribedEngine]:
         assert candidate.model
-        if candidate.is_served:
+        query = EngineQuery(served=candidate.model)
+        try:
             # Before any download, so that a server that is down is reported at once.
-            description = self._of_a_server(candidate)
-            model = served_model(
-                candidate.model, candidate.revision, candidate.context, self._tokenizer(candidate), adapter
-            )
-            return model, description
+            described = self._describe(candidate, query)
+        except InputError as error:
+            if not (candidate.revision and self._store):
+                raise
+            if not (cached := EngineCache(self._store, candidate, query).read_at_any_age()):
+                raise
+            described = DescribedEngine(replace(cached.engine, outage=str(error)))
+        tokenizer = self._tokenizer(candidate)
+        return served_model(candidate.model, candidate.revision, candidate.context, tokenizer, adapter), described
+
+    def _local_model(self, candidate: Candidate, adapter: Path | None) -> tuple[Model, DescribedEngine]:
+        assert candidate.model
         folder = self._fetch(candidate.model, candidate.revision, WEIGHT_FILES)
         model = resolve_model(folder, candidate.context, self._tokenizer(candidate), adapter)
-        candidate = candidate.model_copy(update={"engine": engine_for(model, candidate.engine)})
-        is_asked = self._describe and candidate.place and candidate.model in self._adapted_models
-        config = read_json(folder.path / "config.json") if is_asked and not model.is_tensorrt_engine else None
-        question = {"is_export": model.is_openvino_export or model.is_tensorrt_engine, "config": config}
-        description = self._description(candidate, question)
-        require_fit(model, description.engine)
-        return model, description
+        candidate = candidate.model_copy(update={"engine": options_for(model, candidate.engine)})
+        has_hf_config = not model.prebuilt or model.prebuilt.keeps_hf_files
+        wants_layers = has_hf_config and self._runs_elsewhere(candidate) and candidate.model in self._adapted_models
+        config = read_json(folder.path / "config.json") if wants_layers else None
+        described = self._describe(candidate, EngineQuery(is_export=bool(model.prebuilt), config=config))
+        described.engine.options.check_model(model, described.engine.description)
+        return model, described
+
+    def _adapter(self, candidate: Candidate, files: AdapterFiles, model: Model, described: DescribedEngine) -> Adapter:
+        engine = described.engine
+        if candidate.merge and (model.prebuilt or model.is_quantised):
+            raise InputError("it cannot be merged into exported or quantised weights. Name the original model")
+        layers = engine.options.adaptable_layers(model) or described.layers
+        if not layers and self._runs_elsewhere(candidate):  # A forecast, for a pool that was never asked.
+            return Adapter(files, files.digest(), candidate.merge, 0, None)
+        if not layers:
+            assert model.folder, "a server that takes adapters lists its `adaptable_layers`"
+            layers = layers_of(model.folder, engine)
+        adapter = check_adapter(files, layers, merge=candidate.merge)
+        if not adapter.merge:
+            if not engine.capabilities.adapters:
+                raise InputError(engine.capabilities.adapter_refusal)
+            if adapter.rank > (limit := engine.capabilities.max_lora_rank):
+                raise InputError(f"its rank of {adapter.rank} is above the engine's {limit}. Set `merge: true`")
+            blanks = engine.options.fit_adapter(adapter.pairs or (), adapter.rank, layers, model)
+            adapter = replace(adapter, blanks=blanks)
+        self._warn_of_another_base(files, str(candidate.tokenizer if candidate.is_served else candidate.model))
+        return adapter
+
+    def _runs_elsewhere(self, candidate: Candidate) -> bool:
+        return bool(self._describe_elsewhere and candidate.place)
 
     def _tokenizer(self, candidate: Candidate) -> Path | None:
         with within("`tokenizer`"):
             return self._fetch(candidate.tokenizer, None, ()).path if candidate.tokenizer else None
 
-    def _of_a_server(self, candidate: Candidate) -> Description:
-        question = question_for_a_server(candidate)
-        try:
-            return self._description(candidate, question)
-        except InputError as error:
-            kept = candidate.revision and self._store and recall_at_any_age(self._store, candidate, question)
-            if not kept:
-                raise
-            return Description(replace(kept.engine, trouble=str(error)), None)
+    def _describe(self, candidate: Candidate, query: EngineQuery) -> DescribedEngine:
+        elsewhere = self._describe_elsewhere if candidate.place else None
+        key = digest(repr(candidate.engine), elsewhere and candidate.place, query.model_dump())
+        if key not in self._described:
+            self._described[key] = elsewhere(candidate, query) if elsewhere else describe_here(candidate.engine, query)
+        return self._described[key]
 
-    def _description(self, candidate: Candidate, question: dict[str, Any]) -> Description:
-        describe = self._describe if candidate.place else None
-        asked = digest(repr(candidate.engine), describe and candidate.place, question)
-        if asked not in self._descriptions:
-            self._descriptions[asked] = (
-                describe(candidate, question)
-                if describe
-                else Description(
-                    choose_engine(candidate.engine, is_export=question["is_export"], served=question.get("served")),
-                    None,
-                )
-            )
-        return self._descriptions[asked]
-
-    def _compare_names(self, files: AdapterFiles, model: str) -> None:
+    def _warn_of_another_base(self, files: AdapterFiles, model: str) -> None:
         trained_on = str(files.config.get("base_model_name_or_path") or model)
         if len({posixpath.basename(redact(name).rstrip("/")).lower() for name in (trained_on, model)}) > 1:
             self._warn(redact(f"An adapter was trained on {trained_on}, and is applied to {model}. Its shapes fit."))

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
 
 from prefect_evals.dataset.prompts.continuations import Continuations
 from prefect_evals.dataset.prompts.messages import Conversation
@@ -12,19 +12,51 @@ from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.dataset.readers import Fields
 from prefect_evals.dataset.sources import Record
-from prefect_evals.engines.tensorrt_llm.prebuilt import require_context_logits
 from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.errors import InputError, RowError, within
-from prefect_evals.planning.requests import make_request, scoring_request
+from prefect_evals.planning.request_keys import make_request, scoring_request
 from prefect_evals.planning.resolve import ResolvedModel
-from prefect_evals.planning.run_db import PlannedRow
-from prefect_evals.planning.sampling_params import reasoning_fields, request_fields, resolve_settings, with_held_stops
+from prefect_evals.planning.run_records import PlannedRow
+from prefect_evals.planning.sampling_params import (
+    RequestFields,
+    reasoning_token_ids,
+    recorded_settings,
+    request_fields,
+    resolve_settings,
+    with_held_stops,
+)
 from prefect_evals.scoring.base import BenchmarkKind, Expected
-from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.utils.json_text import as_text, storable
+from prefect_evals.spec import Benchmark, Candidate, Generation
+from prefect_evals.utils.json_text import JsonObject, as_text, storable
 from prefect_evals.utils.templates import field_hint
 
 Planned = list[tuple[PlannedRow, Request | None]]
+
+
+@dataclass(frozen=True)
+class PromptSetup:
+    """How one candidate is prompted on one benchmark."""
+
+    settings: Generation | None
+    """Unless texts are scored, and none is generated."""
+    chat_template: str | None
+    tools: JsonObject | None = None
+    """What a manifest says of them."""
+    constrains_calls: bool = False
+
+    @property
+    def has_schemas(self) -> bool:
+        return self.constrains_calls or bool(self.settings and self.settings.json_schema)
+
+    def for_the_manifest(self) -> JsonObject:
+        generation = recorded_settings(self.settings) if self.settings else {}
+        tools = {"tools": self.tools} if self.tools else {}
+        return {"generation": generation, "chat_template": self.chat_template, **tools}
+
+
+def scoring_window(resolved: ResolvedModel) -> int:
+    """The most tokens of a text that can be scored at once."""
+    return max(1, (resolved.model.context or 0) - resolved.engine.capabilities.unscorable_tokens)
 
 
 class RowPlanner:
@@ -41,34 +73,33 @@ class RowPlanner:
         self._conversation = Conversation(benchmark, candidate)
         if candidate.column and self._kind != "generation":
             raise InputError("a `column` has no log-likelihoods. Leave it out of the benchmark's `candidates`")
-        self._settings = (
-            {} if candidate.column or self._kind != "generation" else resolve_settings(benchmark, candidate)
-        )
-        self._fields: dict[str, Any] = {}
-        self._generator: ResolvedModel | None = None
+        generates = self._kind == "generation" and not candidate.column
+        self._settings = resolve_settings(benchmark, candidate) if generates else Generation()
+        self._repeats = self._settings.repeats or 1
+        self._fields: RequestFields = {}
+        self._resolved: ResolvedModel | None = None
         for scorer in benchmark.all_scorers:
             with within(f"scorer {scorer.name!r}"):
-                scorer.prepare(self._settings.get("repeats", 1))
+                scorer.prepare(self._repeats)
 
-    def bind(self, generator: ResolvedModel) -> dict[str, Any]:
-        """Return what was resolved, for the manifest."""
-        self._generator, model = generator, generator.model
+    def bind(self, resolved: ResolvedModel) -> PromptSetup:
+        self._resolved, model = resolved, resolved.model
         if self._kind != "generation":
-            generator.engine.require_likelihoods()
-            require_context_logits(model)
-        elif model.context and (max_tokens := self._settings["max_tokens"] or 1) >= model.context:
+            resolved.engine.require_loglikelihoods(model)
+            self._renderer = PromptRenderer(self._benchmark, self._candidate, model)
+            is_chat, truncate = bool(self._renderer.apply_chat), bool(self._benchmark.truncate)
+            self._continuations = Continuations(model, scoring_window(resolved), is_chat=is_chat, truncate=truncate)
+            return PromptSetup(None, self._renderer.chat_template)
+        max_tokens = self._settings.max_tokens or 1
+        if model.context and max_tokens >= model.context:
             raise InputError(
                 f"`max_tokens` of {max_tokens} leaves no prompt in a context of {model.context}. Lower it."
             )
         self._renderer = PromptRenderer(self._benchmark, self._candidate, model)
-        if self._kind == "generation":
-            self._fields = request_fields(self._settings, generator)
-            self._fields |= reasoning_fields(self._candidate.reasoning, generator)
-        else:
-            window = max(1, (model.context or 0) - generator.engine.options.unscorable_tokens)
-            manner = {"is_chat": bool(self._renderer.apply_chat), "truncate": bool(self._benchmark.truncate)}
-            self._continuations = Continuations(model, window, **manner)
-        return {"generation": self._settings, "chat_template": self._renderer.chat_template}
+        self._fields = request_fields(self._settings, resolved)
+        if kept_ids := reasoning_token_ids(self._candidate.reasoning, resolved):
+            self._fields["kept_ids"] = kept_ids
+        return PromptSetup(self._settings, self._renderer.chat_template)
 
     def refuse_if_none_works(self, records: Iterable[Record]) -> None:
         """A fault that every record has is the spec's, not a row's."""
@@ -88,28 +119,28 @@ class RowPlanner:
             is_plain = len(expected.targets) < 2 and not (expected.choices or expected.calls) and expected.text is None
             row = row._replace(target=expected.target, expected=None if is_plain else _as_json(expected))
             self._check_targets(expected)
-            if not self._generator:
+            if not self._resolved:
                 return [(row._replace(output=self._stored_answer(sample.record.fields)), None)]
             if self._kind == "generation":
                 row = row._replace(prompt=self._prompt(sample))
-                return self._to_generate(row, sample, self._generator)
+                return self._to_generate(row, sample, self._resolved)
             pairs = [] if self._kind == "document" else self._pairs(sample, expected)
             row = row._replace(prompt=pairs[0][0] if pairs else expected.text)
-            return self._to_score(row, pairs, self._generator)
+            return self._to_score(row, pairs, self._resolved)
         except RowError as error:
-            return [(row._replace(error=f"{sample.record.place}: {error}"), None)] * self._settings.get("repeats", 1)
+            return [(row._replace(error=f"{sample.record.place}: {error}"), None)] * self._repeats
 
-    def _to_generate(self, row: PlannedRow, sample: Sample, generator: ResolvedModel) -> Planned:
-        encoded = self._renderer.encode(row.prompt or "", self._settings["max_tokens"])
+    def _to_generate(self, row: PlannedRow, sample: Sample, resolved: ResolvedModel) -> Planned:
+        encoded = self._renderer.encode(row.prompt or "", self._settings.max_tokens)
         row = row._replace(prompt_tokens=len(encoded.token_ids) or None, truncated=encoded.truncated)
         fields = with_held_stops(self._fields, self._candidate.reasoning, row.prompt)
-        repeats = range(self._settings.get("repeats", 1))
-        requests = [make_request(generator, encoded, fields, (self._seed, sample.id, each)) for each in repeats]
+        draws = [(self._seed, sample.id, repeat) for repeat in range(self._repeats)]
+        requests = [make_request(resolved.fingerprint, encoded, fields, draw) for draw in draws]
         return [(row._replace(key=request.key), request) for request in requests]
 
-    def _to_score(self, row: PlannedRow, pairs: list[ContextAndContinuation], generator: ResolvedModel) -> Planned:
+    def _to_score(self, row: PlannedRow, pairs: list[ContextAndContinuation], resolved: ResolvedModel) -> Planned:
         texts = [*map(self._continuations.of_pair, pairs)] or self._continuations.of_document(row.prompt or "")
-        request, truncated = scoring_request(generator, texts), any(text.truncated for text in texts)
+        request, truncated = scoring_request(resolved.fingerprint, texts), any(text.truncated for text in texts)
         tokens = len(texts[0].ids) - texts[0].scored
         return [(row._replace(key=request.key, prompt_tokens=tokens, truncated=truncated), request)]
 
@@ -119,7 +150,7 @@ class RowPlanner:
             self._stored_answer(sample.record.fields)
         elif self._kind == "document":
             return
-        elif self._generator:
+        elif self._resolved:
             self._prompt(sample)
         else:
             self._conversation.of(sample.record.fields)

@@ -9,10 +9,10 @@ from prefect_evals.results.score import CandidateScorer
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.scoring.labels import MacroF1
 from prefect_evals.spec import PLACEMENT_KEYS, without_secrets
-from prefect_evals.store.generations import steps_key, stored_probe
+from prefect_evals.store.generations import steps_key, stored_adapter_check
 from prefect_evals.store.store import FORMAT, Store
 from prefect_evals.store.versions import Manifest
-from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.json_text import JsonObject, digest
 
 # Where things lay, and how much ran at once, are recorded but are no part of a result.
 _CANDIDATE_CIRCUMSTANCES = {"model", "revision", "adapter", "tokenizer", "engine", "generation", *PLACEMENT_KEYS}
@@ -28,16 +28,16 @@ def adapter_reports(plan: Plan) -> list[dict[str, Any]]:
     store = Store(plan.store)
     return [
         {"candidate": name, "digest": adapter.digest, "commit": adapter.files.commit, "merged": adapter.merge}
-        | {"probe": stored_probe(store, generator.key)}
+        | {"probe": stored_adapter_check(store, generator.fingerprint)}
         for name, generator in plan.models.items()
         if (adapter := generator.adapter)
     ]
 
 
 def keys_used(plan: Plan) -> dict[str, list[str]]:
-    generators = {generator.key for generator in plan.models.values()}
+    generators = {generator.fingerprint for generator in plan.models.values()}
     builds = {key for name, *_ in plan.groups() for key in build_keys(plan.models[name], plan.workload(name))}
-    steps = {steps_key(key) for key in generators if plan.setups}
+    steps = {steps_key(key) for key in generators if plan.tool_configs}
     return {"generators": sorted(generators | steps), "builds": sorted(builds)}
 
 
@@ -59,8 +59,8 @@ def manifest_of(plan: Plan, candidate_scorers: list[CandidateScorer], rows_diges
         "uses": keys_used(plan),
         "scorer_sources": {
             benchmark: sources
-            for benchmark, scorers in plan.scorers.items()
-            if (sources := {scorer.metric_name: scorer.source for scorer in scorers if scorer.source})
+            for benchmark, loaded in plan.benchmarks.items()
+            if (sources := {scorer.metric_name: scorer.source for scorer in loaded.scorers if scorer.source})
         },
         "spec": without_secrets(plan.spec.model_dump(mode="json", exclude_none=True)),
         "commits": {name: generator.model.commit for name, generator in plan.models.items()},
@@ -80,17 +80,24 @@ def _resolved(plan: Plan) -> dict[str, Any]:
         candidates[name] |= {"context": generator.model.context, "date": spec.candidates[name].date.isoformat()}
     benchmarks = {
         name: benchmark.model_dump(mode="json", exclude=_BENCHMARK_CIRCUMSTANCES, exclude_none=True)
-        | {"available": plan.available[name], "candidates": plan.resolved[name]}
-        | ({"use": plan.tasks[name].identity} if name in plan.tasks else {})
-        | _code_of(plan.scorers[name])
+        | {"available": plan.benchmarks[name].available, "candidates": _setups(plan, name)}
+        | ({"use": tasks.identity} if (tasks := plan.benchmarks[name].lm_eval) else {})
+        | _code_of(plan.benchmarks[name].scorers)
         # Earlier releases gave these rows other scores by group, so this must be another version than theirs.
-        | ({"by_label": True} if benchmark.group_by and MacroF1 in map(type, plan.scorers[name]) else {})
+        | ({"by_label": True} if benchmark.group_by and MacroF1 in map(type, plan.benchmarks[name].scorers) else {})
         for name, benchmark in spec.benchmarks.items()
     }
     return spec.model_dump(include={"name", "seed", "max_failed", "drift"}, exclude_none=True) | {
         "candidates": candidates,
         "benchmarks": benchmarks,
     }
+
+
+def _setups(plan: Plan, benchmark: str) -> dict[str, JsonObject]:
+    setups = {candidate: setup for (name, candidate), setup in plan.setups.items() if name == benchmark}
+    judges = (judge for judge in plan.judges if judge.template.benchmark == benchmark)
+    setups |= {f"judge of {judge.template.judge.metric_name}": judge.setup for judge in judges}
+    return {name: setup.for_the_manifest() for name, setup in setups.items()}
 
 
 def _code_of(scorers: list[Scorer]) -> dict[str, Any]:

@@ -6,7 +6,6 @@ import json
 import socket
 from typing import Any
 
-from prefect_evals.execution.timing import PHASES
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import open_run_db
 from prefect_evals.results.compare.gate import apply_gate
@@ -16,10 +15,12 @@ from prefect_evals.results.manifest import manifest_of
 from prefect_evals.results.promote_on_pass import promote_if_passed
 from prefect_evals.results.report.stored import store_report
 from prefect_evals.results.rescore import Rescoring
-from prefect_evals.results.score import CandidateScorer, Row
+from prefect_evals.results.score import CandidateScorer
 from prefect_evals.results.text.scores import dataset_card
+from prefect_evals.scoring.row import Row
 from prefect_evals.store.runs import record_run
 from prefect_evals.store.store import Store
+from prefect_evals.store.timing import PHASES, LaneTiming
 from prefect_evals.store.versions import (
     Manifest,
     read_manifest,
@@ -38,7 +39,7 @@ def publish(
     rules: GateRules | None,
     rescoring: Rescoring | None,
     started: datetime.datetime,
-    timing: list[dict[str, Any]],
+    timing: list[LaneTiming],
     flow_run_id: str | None,
 ) -> Summary:
     """The promotion comes last, so that a run that fails or is killed has either moved no alias or left its record."""
@@ -52,7 +53,7 @@ def publish(
             "started": started.isoformat(timespec="microseconds"),
             "host": socket.gethostname(),
             "flow_run_id": flow_run_id,
-            "generators": {name: generator.key for name, generator in plan.models.items()},
+            "generators": {name: generator.fingerprint for name, generator in plan.models.items()},
             **{key: manifest[key] for key in ("spec", "commits")},
         }
         try:
@@ -71,21 +72,23 @@ def publish(
 
 
 def _publish_version(store: Store, plan: Plan) -> tuple[Manifest, Summary]:
-    candidate_scorers = [CandidateScorer(plan, *pair) for pair in plan.pairs()]
-    metrics = dict.fromkeys(scorer.metric_name for scorers in plan.scorers.values() for scorer in scorers)
+    candidate_scorers = [CandidateScorer(plan, *pair) for pair in plan.spec.pairs()]
+    metrics = dict.fromkeys(scorer.metric_name for loaded in plan.benchmarks.values() for scorer in loaded.scorers)
     rows_hash = hashlib.sha256()
 
     def hashed(row: Row) -> Row:
         # Nulls stay out, so that a new column changes no version's id.
         rows_hash.update(
-            json.dumps({column: value for column, value in row.items() if value is not None}, sort_keys=True).encode()
+            json.dumps(
+                {column: value for column, value in row.to_record().items() if value is not None}, sort_keys=True
+            ).encode()
         )
         return row
 
     with open_run_db(plan.run_db) as run_db:
         rows = (hashed(row) for candidate_scorer in candidate_scorers for row in candidate_scorer.rows(run_db))
         row_files = write_row_files(rows, row_schema(list(metrics)), plan.run_db.parent)
-        request_file = write_request_file(run_db.answered_requests(), plan.run_db.parent)
+        request_file = write_request_file(run_db.completed_requests(), plan.run_db.parent)
         counts, disputed = run_db.request_counts(), run_db.count_disputed()
     manifest = manifest_of(plan, candidate_scorers, rows_hash.hexdigest())
     is_new = store_version(store, manifest, dataset_card(manifest), row_files, request_file)

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 
 from prefect_evals.errors import InputError
 from prefect_evals.planning.plan import Plan
-from prefect_evals.planning.run_db import PlannedRow, RunDB, open_run_db
+from prefect_evals.planning.run_db import RunDB, open_run_db
+from prefect_evals.planning.run_records import PlannedRow, RowId
 from prefect_evals.results.compare.gate import Rescored
 from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.results.compare.reader import VersionReader, open_reader
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.score import SCORER_FAILED, CandidateScorer, Row
+from prefect_evals.results.score import SCORER_FAILED, CandidateScorer
 from prefect_evals.scoring.base import Scorer
+from prefect_evals.scoring.row import Row
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import Manifest, row_schema, write_row_files
@@ -60,17 +62,19 @@ class Rescoring:
     def finish(self, reader: VersionReader, manifest: Manifest) -> Rescored:
         """Call it once the judges have answered."""
         candidate_scorers = {
-            benchmark: CandidateScorer(self.plan, benchmark, name) for benchmark, name in self.plan.pairs()
+            benchmark: CandidateScorer(self.plan, benchmark, name) for benchmark, name in self.plan.spec.pairs()
         }
-        scorers = [(benchmark, scorer) for benchmark in candidate_scorers for scorer in self.plan.scorers[benchmark]]
+        scorers = [
+            (benchmark, scorer) for benchmark in candidate_scorers for scorer in self.plan.benchmarks[benchmark].scorers
+        ]
         faults: dict[str, str] = {}
 
         def rows(run_db: RunDB) -> Iterator[Row]:
             for row in (
                 row for candidate_scorer in candidate_scorers.values() for row in candidate_scorer.rows(run_db)
             ):
-                if (row["error"] or "").startswith(SCORER_FAILED):
-                    faults.setdefault(row["benchmark"], row["error"])
+                if row.error and row.error.startswith(SCORER_FAILED):
+                    faults.setdefault(row.benchmark, row.error)
                 yield row
 
         (folder := self.plan.run_db.with_name("baseline")).mkdir()
@@ -96,8 +100,8 @@ def start_rescoring(plan: Plan, rules: GateRules | None) -> Rescoring | None:
     gated = {(check.benchmark, check.metric) for check in rules.margins}
     scorers: dict[str, list[Scorer]] = {}
     hindrances = {}
-    for benchmark in (name for name in plan.scorers if name in baseline.benchmarks):
-        for scorer in (each for each in plan.scorers[benchmark] if (benchmark, each.metric_name) in gated):
+    for benchmark in (name for name in plan.benchmarks if name in baseline.benchmarks):
+        for scorer in (each for each in plan.benchmarks[benchmark].scorers if (benchmark, each.metric_name) in gated):
             if hindrance := _hindrance(plan, baseline, benchmark, scorer):
                 hindrances[benchmark, scorer.metric_name] = hindrance
             else:
@@ -118,7 +122,8 @@ def _hindrance(plan: Plan, baseline: Side, benchmark: str, scorer: Scorer) -> st
     then, now = baseline.definition(benchmark), plan.spec.benchmarks[benchmark]
     if any(then.get(key) != getattr(now, key) for key in _SCORED_TEXTS) or ("tools" in then) != bool(now.tools):
         return "it was asked in another way"
-    if scorer.reads_greedy(plan.tasks[benchmark].kind if benchmark in plan.tasks else now.kind):
+    tasks = plan.benchmarks[benchmark].lm_eval
+    if scorer.reads_greedy(tasks.kind if tasks else now.kind):
         return "its rows do not say which tokens were the likeliest"
     try:
         scorer.prepare(baseline.counts(benchmark)["repeats"])
@@ -129,11 +134,12 @@ def _hindrance(plan: Plan, baseline: Side, benchmark: str, scorer: Scorer) -> st
 
 def _restore(plan: Plan, reader: VersionReader, run_db: RunDB, baseline: Side, benchmark: str) -> None:
     name, beside = str(baseline), plan.spec.candidates_of(plan.spec.benchmarks[benchmark])[0]
+    run_db.index_sample_ids()
     for values in reader.samples(baseline, benchmark).values(_StoredRow._fields):
         repeats = list(map(_StoredRow._make, values))
         for position, target, expected in run_db.expectation(benchmark, beside, repeats[0].sample_id):
             for repeat, row in enumerate(repeats):
-                run_db.add_row(benchmark, name, position, repeat, row.planned(target, expected))
+                run_db.add_row(RowId(benchmark, name, position, repeat), row.planned(target, expected))
     run_db.fail_other_samples(benchmark, name, "the baseline has no such sample")
 
 
@@ -146,7 +152,8 @@ def _plan_for(plan: Plan, baseline: Side, scorers: dict[str, list[Scorer]]) -> P
         "drift": None,
     }
     spec = plan.spec.model_copy(update=changes)
-    judge_requests = [
-        each.of(spec, name) for each in plan.judge_requests if each.judge in scorers.get(each.benchmark, ())
-    ]
-    return replace(plan, spec=spec, scorers=scorers, judge_requests=judge_requests, drift_requests=[])
+    benchmarks = {key: replace(plan.benchmarks[key], scorers=scorers[key]) for key in scorers}
+    judges = [judge for judge in plan.judges if judge.template.judge in scorers.get(judge.template.benchmark, ())]
+    return replace(
+        plan, spec=spec, benchmarks=benchmarks, judges=[replace(judge, spec=spec) for judge in judges], drift=[]
+    )

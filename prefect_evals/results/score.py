@@ -9,20 +9,19 @@ import numpy as np
 
 from prefect_evals.errors import RowError
 from prefect_evals.planning.cases import clusters_of, output_of, samples_of
-from prefect_evals.planning.drift import beside_reference, drift_rows_name
+from prefect_evals.planning.drift import beside_reference, drift_row_id, reference_on
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import RunDB
 from prefect_evals.scoring.aggregate import Pooled
 from prefect_evals.scoring.base import UNSCORED, Case, RowScore, Scorer
-from prefect_evals.scoring.drift import DriftTally, SequenceLogProbs
+from prefect_evals.scoring.drift import DriftTally
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.labels import score_groups_of_labels
 from prefect_evals.scoring.metrics import Tally
+from prefect_evals.scoring.row import Row
 from prefect_evals.tools.calls.transcript import all_it_said
 from prefect_evals.utils.json_text import as_text, storable
 from prefect_evals.utils.time_limits import TimedOut, in_time
-
-Row = dict[str, Any]
 
 SCORER_FAILED = "the scorer of "
 """Starts the error of a row that has its answer."""
@@ -34,15 +33,17 @@ class CandidateScorer:
         self._spec, self._pair = plan.spec, (benchmark, candidate)
         self._benchmark = plan.spec.benchmarks[benchmark]
         self._scorers = [
-            each for each in plan.scorers[benchmark] if not (isinstance(each, Judge) and each.against == candidate)
+            each
+            for each in plan.benchmarks[benchmark].scorers
+            if not (isinstance(each, Judge) and each.against == candidate)
         ]
         self._names = {"benchmark": benchmark, "candidate": candidate}
-        sizes = {"available": plan.available[benchmark], "repeats": plan.settings(*self._pair).get("repeats", 1)}
+        sizes = {"available": plan.benchmarks[benchmark].available, "repeats": plan.repeats(benchmark, candidate)}
         self.tally = Tally(self._names | sizes, self._scorers)
         self._groups: dict[str, Tally] = {}
         self._time_outs: Counter[str] = Counter()
         self._pooled = [each.metric_name for each in self._scorers if isinstance(each.totals(), Pooled)]
-        self._reference = plan.reference_on(benchmark)
+        self._reference = reference_on(plan.spec, benchmark)
         self.drift = DriftTally(self._names | {"reference": self._reference}) if self._reference else None
 
     def rows(self, run_db: RunDB) -> Iterator[Row]:
@@ -51,37 +52,41 @@ class CandidateScorer:
             return
         benchmark, candidate = self._pair
         beside = beside_reference(run_db, benchmark, self._reference, candidate)
-        for row, (theirs, own) in zip(self._scored_rows(run_db), beside, strict=True):
+        for row, (reference, own) in zip(self._scored_rows(run_db), beside, strict=True):
             # A continuation or a document is the same text for all. The choices of a question are no one's text.
-            is_given = own["finish_reason"] == "scored" and row["output"] is None
-            source = benchmark if is_given else drift_rows_name(benchmark)
-            found = (run_db.odds(source, each["candidate"], each["position"], each["repeat"]) for each in (theirs, own))
+            is_given = own.row.finish_reason == "scored" and row.output is None
+            ids = [side.id if is_given else drift_row_id(side.id) for side in (reference, own)]
             outputs = (
-                all_it_said(output_of(theirs), theirs["transcript"]),
-                all_it_said(row["output"], row["transcript"]),
+                all_it_said(output_of(reference), reference.row.transcript),
+                all_it_said(row.output, row.transcript),
             )
-            yield row | {"drift": self.drift.add(outputs, *(odds and SequenceLogProbs(*odds) for odds in found))}
+            row.drift = self.drift.add(outputs, *map(run_db.logprobs, ids))
+            yield row
 
     def _scored_rows(self, run_db: RunDB) -> Iterator[Row]:
-        sizes = np.bincount(labels := clusters_of(self._spec, run_db, *self._pair))
-        for sample in samples_of(self._spec, run_db, *self._pair):
-            by_row = [self._row_scores(row, case) for row, _, case in sample]
-            by_scorer = map(_over_repeats, self._scorers, zip(*by_row, strict=True))
-            by_row = [list(row_scores) for row_scores in zip(*by_scorer, strict=True)] or by_row
-            for (row, answer, case), row_scores in zip(sample, by_row, strict=True):
-                cluster = str(label) if sizes[label := labels[case.position]] > 1 else case.position
+        labels = clusters_of(self._spec, run_db, *self._pair)
+        sizes = np.bincount(labels)
+        for repeats in samples_of(self._spec, run_db, *self._pair):
+            by_repeat = [self._row_scores(row, case) for row, _, case in repeats]
+            by_scorer = map(_over_repeats, self._scorers, zip(*by_repeat, strict=True))
+            by_repeat = [list(row_scores) for row_scores in zip(*by_scorer, strict=True)] or by_repeat
+            for (row, answer, case), row_scores in zip(repeats, by_repeat, strict=True):
+                label = labels[case.position]
+                cluster = str(label) if sizes[label] > 1 else case.position
                 for tally in (self.tally, *self._group_of(case)):
                     tally.add(row, answer, row_scores, cluster)
-                named = {
-                    each.metric_name: row_score or UNSCORED
-                    for each, row_score in zip(self._scorers, row_scores, strict=True)
-                }
-                row["scores"] = {metric: row_score.value for metric, row_score in named.items()} or None
-                extracted = {
-                    metric: row_score.extracted and storable(row_score.extracted) for metric, row_score in named.items()
-                }
-                counts = {metric: json.dumps(named[metric].part) for metric in self._pooled if named[metric].part}
-                yield row | {"extracted": extracted or None, "counts": counts or None}
+                self._fill_in(row, row_scores)
+                yield row
+
+    def _fill_in(self, row: Row, row_scores: list[RowScore | None]) -> None:
+        scores = {
+            scorer.metric_name: score or UNSCORED for scorer, score in zip(self._scorers, row_scores, strict=True)
+        }
+        row.scores = {metric: score.value for metric, score in scores.items()} or None
+        row.extracted = {
+            metric: score.extracted and storable(score.extracted) for metric, score in scores.items()
+        } or None
+        row.counts = {metric: json.dumps(scores[metric].part) for metric in self._pooled if scores[metric].part} or None
 
     def groups(self) -> list[dict[str, Any]]:
         entries = [entry for name in sorted(self._groups) for entry in self._groups[name].metrics()]
@@ -98,8 +103,8 @@ class CandidateScorer:
         return [self._groups[name]]
 
     def _row_scores(self, row: Row, case: Case) -> list[RowScore | None]:
-        row_scores = [self._row_score(scorer, row, case) for scorer in self._scorers if not row["error"]]
-        return [scorer.score_failed_row(case) for scorer in self._scorers] if row["error"] else row_scores
+        row_scores = [self._row_score(scorer, row, case) for scorer in self._scorers if not row.error]
+        return [scorer.score_failed_row(case) for scorer in self._scorers] if row.error else row_scores
 
     def _row_score(self, scorer: Scorer, row: Row, case: Case) -> RowScore | None:
         """Whatever goes wrong fails the row, with its cause."""
@@ -114,8 +119,8 @@ class CandidateScorer:
         except (Exception, SystemExit) as error:  # A user's function, or a library, can raise anything.
             self._time_outs[scorer.metric_name] += isinstance(error, TimedOut)
             cause = str(error) if isinstance(error, RowError) else f"{type(error).__name__}: {error}"
-            row["error"] = storable(f"{SCORER_FAILED}{scorer.metric_name!r}: {' '.join(cause.split())[:400]}")
-            row["finish_reason"] = "error"
+            row.error = storable(f"{SCORER_FAILED}{scorer.metric_name!r}: {' '.join(cause.split())[:400]}")
+            row.finish_reason = "error"
             return None
 
 

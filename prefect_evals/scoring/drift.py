@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from prefect_evals.engines.worker.loglikelihood import common_length
+from prefect_evals.scoring.row import RowDrift
 
 
 class SequenceLogProbs(NamedTuple):
@@ -44,7 +45,7 @@ class DriftTally:
 
     def add(
         self, outputs: tuple[str | None, str | None], theirs: SequenceLogProbs | None, own: SequenceLogProbs | None
-    ) -> dict[str, Any]:
+    ) -> RowDrift:
         """Take the reference's and the candidate's, and return the row's `drift`."""
         if own:
             self._scored += 1
@@ -53,7 +54,10 @@ class DriftTally:
         if own and theirs:
             self._shared_tokens += theirs.tokens
             self._change += own.logprob - theirs.logprob
-        return {"diverges_at": self._divergences.add(*outputs), **(own._asdict() if own else {})}
+        diverges_at = self._divergences.add(*outputs)
+        if not own:
+            return RowDrift(diverges_at=diverges_at)
+        return RowDrift(diverges_at=diverges_at, logprob=own.logprob, tokens=own.tokens, top_tokens=own.top_tokens)
 
     def entry(self) -> dict[str, Any]:
         odds = {

@@ -9,6 +9,7 @@ from prefect_evals.scoring.aggregate import Pooled
 from prefect_evals.scoring.base import RowScore, Scorer
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.labels import MacroF1, label_scores
+from prefect_evals.scoring.row import Row
 from prefect_evals.tools.calls.transcript import ending_of, faults_in
 
 CUT_OFF = ("length", "context")
@@ -74,28 +75,26 @@ class Tally:
         self._tool_faults: Counter[str] = Counter()
         self._first_error: str | None = None
 
-    def add(
-        self, row: Mapping[str, Any], answer: str | None, row_scores: Sequence[RowScore | None], cluster: Hashable
-    ) -> None:
+    def add(self, row: Row, answer: str | None, row_scores: Sequence[RowScore | None], cluster: Hashable) -> None:
         """`answer` is `None` where the reasoning has not ended."""
-        reason, has_failed = row["finish_reason"], bool(row["error"])
-        self._first_error = self._first_error or row["error"]
-        if ending := ending_of(row["transcript"]):
+        reason, has_failed = row.finish_reason, bool(row.error)
+        self._first_error = self._first_error or row.error
+        if ending := ending_of(row.transcript):
             self._endings[ending] += 1
-            self._tool_faults.update(faults_in(row["transcript"]))
-        is_text = not has_failed and row["loglikelihoods"] is None and ending != "call"
+            self._tool_faults.update(faults_in(row.transcript))
+        is_text = not has_failed and row.loglikelihoods is None and ending != "call"
         found = {
             "expected": True,
             "failed": has_failed,
             "cut_off": reason in CUT_OFF,
-            "truncated": row["truncated"],
+            "truncated": row.truncated,
             "empty": is_text and answer is not None and not answer.strip(),
             "unfinished_reasoning": is_text and answer is None,
-            "end_unknown": reason == "unknown" and row["prompt"] is not None,
+            "end_unknown": reason == "unknown" and row.prompt is not None,
         }
         self._health.update(name for name, holds in found.items() if holds)
         if found["unfinished_reasoning"]:
-            self._reasoning_ended_by[f"the stop {row['stop']!r}" if row["stop"] else reason] += 1
+            self._reasoning_ended_by[f"the stop {row.stop!r}" if row.stop else reason] += 1
         for metric, row_score in zip(self._metrics, row_scores, strict=True):
             metric.add(cluster, row_score, has_failed=has_failed)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from prefect_evals.engines.registry import ENGINES
+from prefect_evals.engines.registry import ENGINES, load_plugin
 from prefect_evals.scoring.custom import Function
 from prefect_evals.scoring.registry import SCORERS
 from prefect_evals.spec.builtin import LM_EVAL, built_in_names
@@ -53,18 +53,18 @@ class _Generator(GenerateJsonSchema):
         return False
 
 
-def schema_text(plugins: Sequence[str] = ()) -> str:
-    """`plugins` are the names of scorers that other packages bring."""
-    models: list[type[ConfigModel]] = [Spec, *ENGINES.values(), *SCORERS.values(), Function]
+def schema_text(plugins: Sequence[str] = (), engine_plugins: Sequence[str] = ()) -> str:
+    """The arguments are the names of the scorers and of the engines that other packages bring."""
+    engines = ENGINES | {name: options for name in engine_plugins if (options := load_plugin(name))}
+    models: list[type[ConfigModel]] = [Spec, *engines.values(), *SCORERS.values(), Function]
     _, found = models_json_schema(
         [(model, "validation") for model in dict.fromkeys(models)], ref_template=_REFERENCE, schema_generator=_Generator
     )
     parts = found["$defs"]
     users: list[Schema] = [{"type": "string", "pattern": ":"}, *([{"enum": sorted(plugins)}] if plugins else [])]
-    parts["EngineOptions"] = _by_name(ENGINES, [])
+    parts["EngineOptions"] = _by_name(engines, [])
     parts["Scorer"] = _by_name(SCORERS, [(name, Function) for name in users])
     parts["Tools"] = {"anyOf": [parts["Tools"], {"type": "string"}, {"type": "array", "minItems": 1}]}
-    parts["TensorRtOptions"]["properties"]["cache_quantization"]["anyOf"].append({"enum": ["fp8", "int8"]})
     _allow_overriding_a_built_in(parts)
     return json.dumps({"$schema": _DRAFT, **parts.pop("Spec"), "definitions": parts}, indent=1) + "\n"
 

@@ -14,6 +14,7 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.nodes import MappingNode
 
+from prefect_evals.engines.base import EngineOptions
 from prefect_evals.errors import InputError
 from prefect_evals.spec.benchmark import HubData
 from prefect_evals.spec.builtin import LM_EVAL
@@ -35,7 +36,6 @@ _LOCATION_KEYS = (
     "include_path",
     "system_file",
 )
-_FILES_OF_ENGINES = ("ca_file", "cert_file", "key_file", "calibration")
 _QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
 _LARGEST_FILE = 20_000_000
 _MOST_VALUES = 1_000_000
@@ -140,13 +140,14 @@ def without_secrets(content: Any, key: str = "") -> Any:
 
 def locations_in(section: ConfigModel, keys: Keys = ()) -> Iterator[tuple[str, str]]:
     """Each path, URL or Hub id in a spec or a part of one, after its dotted key."""
+    engine_keys = ("python", *section.path_keys) if isinstance(section, EngineOptions) else ()
     for name, value in section:
         parts = value.items() if name in ("candidates", "benchmarks") and isinstance(value, dict) else ()
         for key, part in parts:
             yield from locations_in(part, [*keys, name, key])
         if isinstance(value, ConfigModel):
             yield from locations_in(value, [*keys, name])
-        elif isinstance(value, str) and name in (*_LOCATION_KEYS, *_FILES_OF_ENGINES, "python"):
+        elif isinstance(value, str) and name in (*_LOCATION_KEYS, *engine_keys):
             yield _dotted([*keys, name]), value
 
 
@@ -211,9 +212,9 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
     content["store"] = spec.store and absolute(spec.store, base)
     for name, candidate in content["candidates"].items():
         model, options = candidate["model"], spec.candidates[name].engine
-        if options and options.is_server:
+        if options and options.capabilities.is_server:
             # Servers often name a model by its Hub id or its folder.
-            candidate["tokenizer"] = None if options.takes_messages else candidate["tokenizer"] or model
+            candidate["tokenizer"] = None if options.capabilities.takes_messages else candidate["tokenizer"] or model
         elif model:
             candidate["model"] = folder_or_hub_id(model, lacks_revision=not candidate["revision"])
         candidate["tokenizer"] = candidate["tokenizer"] and folder_or_hub_id(candidate["tokenizer"])
@@ -225,8 +226,8 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
                 adapter["revision"] = revision or None
         if (engine := candidate["engine"]) and "/" in (engine["python"] or ""):
             engine["python"] = absolute(engine["python"], base)
-        for key in _FILES_OF_ENGINES:
-            if engine and engine.get(key):
+        for key in options.path_keys if options else ():
+            if engine[key]:
                 engine[key] = absolute(engine[key], base)
     for benchmark in content["benchmarks"].values():
         for section in filter(None, (benchmark, benchmark["shots"])):

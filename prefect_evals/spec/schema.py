@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, SerializeAsAny, model_validator
 
-from prefect_evals.engines.registry import ENGINES, EngineOptions
+from prefect_evals.engines.base import EngineOptions
+from prefect_evals.engines.registry import ENGINES, load_plugin, plugin_names
 from prefect_evals.errors import suggest
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.spec.benchmark import Benchmark
@@ -43,6 +44,7 @@ class RayResources(ConfigModel):
     resources: dict[Text, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
 
 
+AnyEngine = Annotated[SerializeAsAny[EngineOptions], chosen_by_name("engine", ENGINES, load_plugin, plugin_names)]
 Seconds = Annotated[float, Field(gt=0, le=10**7)]
 PLACEMENT_KEYS = ("pool", "queue", "ray", "lanes")
 _LOCAL_RENDERING = {"tokenizer", "chat_template", "template_args", "date", "context"}
@@ -54,7 +56,7 @@ class Candidate(ConfigModel):
     revision: Text | None = None
     adapter: Annotated[AdapterSource | None, BeforeValidator(adapter_source)] = None
     merge: bool = False
-    engine: Annotated[SerializeAsAny[EngineOptions], chosen_by_name("engine", ENGINES)] | None = None
+    engine: AnyEngine | None = None
     tokenizer: Location | None = None
     chat_template: Text | None = None
     template_args: dict[str, JsonValue] = Field(default_factory=dict)
@@ -73,7 +75,7 @@ class Candidate(ConfigModel):
 
     @property
     def is_served(self) -> bool:
-        return bool(self.engine and self.engine.is_server)
+        return bool(self.engine and self.engine.capabilities.is_server)
 
     @property
     def place(self) -> str | None:
@@ -104,14 +106,18 @@ class Candidate(ConfigModel):
         return self
 
     @model_validator(mode="after")
+    def _engine_takes_its_adapter(self) -> Self:
+        if self.engine and self.adapter and not self.merge and not self.engine.capabilities.adapters:
+            raise ValueError(self.engine.capabilities.adapter_refusal)
+        return self
+
+    @model_validator(mode="after")
     def _suits_its_server(self) -> Self:
-        if not (self.engine and self.engine.is_server):
+        if not (self.engine and self.is_served):
             return self
         if self.merge:
             raise ValueError("a server's weights cannot be merged here. Serve the merged model, and remove `merge`")
-        if self.adapter and self.engine.name == "openai":
-            raise ValueError("this API takes no `adapter`. Have the server load it, and give its name as the `model`")
-        if self.engine.takes_messages:
+        if self.engine.capabilities.takes_messages:
             if unused := self.model_dump(include=_LOCAL_RENDERING, exclude_defaults=True):
                 raise ValueError(
                     f"with `api: chat` the server tokenizes. Remove {', '.join(unused)}, or set `api: completions`"
@@ -166,6 +172,11 @@ class Spec(ConfigModel):
         """A share of a few rows is rounded up to a whole row, so that a trial can succeed where the full run would."""
         is_rounded_up = is_limited and failed < expected and (failed - 1) / expected < self.max_failed
         return failed / expected <= self.max_failed or is_rounded_up
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each benchmark with each of its candidates."""
+        benchmarks = self.benchmarks.items()
+        return [(name, candidate) for name, benchmark in benchmarks for candidate in self.candidates_of(benchmark)]
 
     def candidates_of(self, benchmark: Benchmark) -> list[str]:
         return [name for name in self.candidates if benchmark.candidates is None or name in benchmark.candidates]

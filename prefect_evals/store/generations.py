@@ -6,13 +6,13 @@ import hashlib
 import io
 import logging
 import posixpath
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from prefect_evals.engines.worker.protocol import Completion
+from prefect_evals.engines.worker.protocol import AdapterCheck, Completion
 from prefect_evals.errors import InputError
 from prefect_evals.store.store import Store
 from prefect_evals.utils.json_text import digest
@@ -45,7 +45,7 @@ class Contents(NamedTuple):
     """In UTC, and blank in a batch of a release that did not say."""
 
 
-def store_completions(store: Store, generator: str, completions: list[Completion]) -> None:
+def store_completions(store: Store, fingerprint: str, completions: list[Completion]) -> None:
     written = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
     table = pa.Table.from_pylist(
         [completion._asdict() for completion in completions], _SCHEMA.with_metadata({"written": written})
@@ -53,23 +53,23 @@ def store_completions(store: Store, generator: str, completions: list[Completion
     content = io.BytesIO()
     pq.write_table(table, content, compression="zstd", write_page_checksum=True)
     name = _batch_name(hashlib.sha256(content.getvalue()).hexdigest())
-    with store.writing(f"generations/{generator}/{name}") as scratch:
+    with store.writing(f"generations/{fingerprint}/{name}") as scratch:
         scratch.write_bytes(content.getvalue())
 
 
-def steps_key(generator: str) -> str:
+def steps_key(fingerprint: str) -> str:
     """Under which its conversations' steps and tool results lie, so that only a lane with a loop reads them."""
-    return digest(generator, "steps")
+    return digest(fingerprint, "steps")
 
 
-def store_probe(store: Store, generator: str, outcome: dict[str, Any]) -> None:
+def store_adapter_check(store: Store, fingerprint: str, outcome: AdapterCheck) -> None:
     """Kept beside the answers, so that a run that reuses them all can still say that their adapter acted."""
-    store.write_json(f"probes/{generator}.json", outcome)
+    store.write_json(f"probes/{fingerprint}.json", outcome)
 
 
-def stored_probe(store: Store, generator: str) -> dict[str, Any] | None:
+def stored_adapter_check(store: Store, fingerprint: str) -> AdapterCheck | None:
     try:
-        return dict(store.read_json(f"probes/{generator}.json"))
+        return dict(store.read_json(f"probes/{fingerprint}.json"))
     except (FileNotFoundError, InputError):
         return None
 
@@ -81,12 +81,12 @@ def remove_damaged(store: Store, batches: list[str], probed: list[str]) -> None:
             if not is_named_for(path, store.sha256(path)):
                 store.remove(path)
                 logger.warning("Removed the damaged %s. This run's answers are stored again.", path)
-    for generator in (generator for generator in probed if stored_probe(store, generator) is None):
-        store.remove(f"probes/{generator}.json")
+    for fingerprint in (fingerprint for fingerprint in probed if stored_adapter_check(store, fingerprint) is None):
+        store.remove(f"probes/{fingerprint}.json")
 
 
-def batches_of(store: Store, generator: str) -> list[str]:
-    return [f"generations/{generator}/{name}" for name in store.names_in(f"generations/{generator}")]
+def batches_of(store: Store, fingerprint: str) -> list[str]:
+    return [f"generations/{fingerprint}/{name}" for name in store.names_in(f"generations/{fingerprint}")]
 
 
 def read_contents(store: Store, path: str) -> Contents | None:

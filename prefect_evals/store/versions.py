@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prefect_evals.errors import DamagedVersion, InputError
+from prefect_evals.scoring.row import Row
 from prefect_evals.store.store import Store, slug
 from prefect_evals.utils.json_text import digest
 
@@ -63,9 +64,9 @@ def row_groups(rows: Iterable[dict[str, Any]], schema: pa.Schema) -> Iterator[pa
         yield pa.Table.from_pylist(group, schema)
 
 
-def write_row_files(rows: Iterable[dict[str, Any]], schema: pa.Schema, folder: Path) -> list[Path]:
+def write_row_files(rows: Iterable[Row], schema: pa.Schema, folder: Path) -> list[Path]:
     files = []
-    numbered = enumerate(row_groups(rows, schema))
+    numbered = enumerate(row_groups(map(Row.to_record, rows), schema))
     for part, groups in itertools.groupby(numbered, key=lambda item: item[0] // _GROUPS_PER_FILE):
         files.append(folder / f"part-{part:05}.parquet")
         with pq.ParquetWriter(files[-1], schema, compression="zstd", write_page_checksum=True) as writer:

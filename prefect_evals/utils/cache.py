@@ -19,7 +19,7 @@ def cache_root() -> Path:
     return Path(os.environ.get("PREFECT_EVALS_CACHE") or default).expanduser().absolute()
 
 
-def cached_folder(kind: str, key: str, fill: Callable[[Path], None]) -> Path:
+def cached_folder(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
     """Return the folder for `key`, filling it first if need be. One that exists is finished."""
     folder = cache_root() / kind / key
     if not folder.exists():

@@ -61,17 +61,21 @@ def chosen_by_name(
     noun: str,
     kinds: Mapping[str, type[ConfigModel]],
     other: Callable[[str], type[ConfigModel] | None] = lambda name: None,
+    other_names: Callable[[], list[str]] = list,
 ) -> BeforeValidator:
     """Read `NAME` or `{name: NAME, options...}` as the section of that name. `other` may know further names."""
+
+    def known() -> list[str]:
+        return [*kinds, *other_names()]
 
     def choose(value: Any) -> Any:
         if isinstance(value, ConfigModel):
             return value
         options = {"name": value} if isinstance(value, str) else value
         if not isinstance(options, Mapping) or not isinstance(options.get("name"), str):
-            raise ValueError(f"give the {noun}'s name, alone or as {{name: ..., options}}. {suggest('', kinds)}")
+            raise ValueError(f"give the {noun}'s name, alone or as {{name: ..., options}}. {suggest('', known())}")
         if not (kind := kinds.get(options["name"]) or other(options["name"])):
-            raise ValueError(f"unknown {noun} {options['name']!r}. {suggest(options['name'], kinds)}")
+            raise ValueError(f"unknown {noun} {options['name']!r}. {suggest(options['name'], known())}")
         return kind.model_validate(options)
 
     return BeforeValidator(choose)

@@ -5,8 +5,12 @@ from typing import Annotated
 from pydantic import Field
 
 from prefect_evals.utils.config_model import ConfigModel, Count, JsonSchema, Text, one_or_many
+from prefect_evals.utils.json_text import JsonObject
 
 TokenId = Annotated[int, Field(ge=0)]
+
+# The others have no effect at zero, or when they are empty.
+_IDLE_AT_ONE = ("top_p", "repetition_penalty", "repeats", "beams")
 
 
 class Generation(ConfigModel):
@@ -34,3 +38,8 @@ class Generation(ConfigModel):
 
     def overridden_by(self, other: "Generation") -> "Generation":
         return self.model_copy(update=other.model_dump(exclude_none=True))
+
+    def active(self) -> JsonObject:
+        """The settings that have an effect."""
+        given = self.model_dump()
+        return {name: value for name, value in given.items() if value and not (name in _IDLE_AT_ONE and value == 1)}

@@ -10,6 +10,9 @@ from typing import Any
 
 from prefect_evals.errors import RowError
 
+JsonObject = dict[str, object]
+"""An object that is hashed, stored or passed on whole, and whose keys this code does not rely on."""
+
 DEEPEST = 200
 TOO_DEEP = f"nested deeper than the limit of {DEEPEST} levels"
 

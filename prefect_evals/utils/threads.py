@@ -2,8 +2,8 @@
 
 import contextvars
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, as_completed, wait
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -23,17 +23,23 @@ def pause(seconds: float = 0) -> None:
         raise Stopped
 
 
+def wait_for_all(threads: "Collection[Background[T]]") -> None:
+    """Raise the first error at once, so that it does not wait for another thread's work."""
+    for future in as_completed(thread.future for thread in threads):
+        future.result()
+
+
 class Background(Generic[T]):
     def __init__(self, call: Callable[[], T]) -> None:
         self._stop = threading.Event()
-        self._future: Future[T] = Future()
+        self.future: Future[T] = Future()
         threading.Thread(target=contextvars.copy_context().run, args=(self._run, call), daemon=True).start()
 
     def has_ended(self, within: float = 0) -> bool:
-        return bool(wait([self._future], within).done)
+        return bool(wait([self.future], within).done)
 
     def result(self) -> T:
-        return self._future.result()
+        return self.future.result()
 
     def ask_to_stop(self) -> None:
         self._stop.set()
@@ -45,6 +51,6 @@ class Background(Generic[T]):
     def _run(self, call: Callable[[], T]) -> None:
         _stop.set(self._stop)
         try:
-            self._future.set_result(call())
+            self.future.set_result(call())
         except BaseException as error:
-            self._future.set_exception(error)
+            self.future.set_exception(error)

@@ -38,7 +38,10 @@ ADAPTERS = {
 
 @pytest.fixture(scope="module", params=[*LOCAL, *TENSORRT, *TRITON])
 def engine(request):
-    return Subject(request.param, request.getfixturevalue)
+    subject = Subject(request.param, request.getfixturevalue)
+    if subject.is_plugin and not subject.described.capabilities.adapters:
+        pytest.skip("the engine takes no adapters")
+    return subject
 
 
 @pytest.fixture(scope="module")

@@ -11,14 +11,12 @@ from pydantic import ValidationError
 
 from prefect_evals import InputError
 from prefect_evals.engines.registry import TensorRtOptions
-from prefect_evals.engines.select import EngineInfo
 from prefect_evals.engines.tensorrt_llm import engine as tensorrt_llm_engine
-from prefect_evals.engines.tensorrt_llm.adapter_checks import for_tensorrt, layers_by_convention
+from prefect_evals.engines.tensorrt_llm.adapter_checks import layers_by_convention
 from prefect_evals.engines.vllm import engine as vllm_engine
 from prefect_evals.engines.vllm.limits import require_room
 from prefect_evals.engines.worker.protocol import LoadConfig, Request
 from prefect_evals.errors import EngineError, RowError
-from prefect_evals.models.lora.adapter import Adapter, LoraMatrices
 from prefect_evals.models.model import Model
 
 NEEDS = LoadConfig(4, 4, 8, adapters=1, rank=4, grammar_tokenizer=None, compiled="", modules=("q_proj",))
@@ -69,15 +67,14 @@ def test_what_the_pytorch_backend_would_override_is_refused(load):
 def test_a_compiled_engine_streams_no_logprobs(load, backend, logprobs, streams):
     runner = load({}, backend=backend)
     with pytest.raises(RowError, match=f"streaming={streams}"):
-        runner.wait_for(runner.answer(Request("key", [1], 4, logprobs=logprobs), None, print))
+        runner.wait_for(runner.generate(Request("key", [1], 4, logprobs=logprobs), None, print))
 
 
 def test_the_pytorch_backend_adapts_only_llamas_mlp():
     def fit(model_type, layer, backend="pytorch"):
-        adapter = Adapter(None, "", False, 4, {f"model.layers.0.{layer}": LoraMatrices("A", "B", 1)})
         model = Model(Path(), None, "", config={"model_type": model_type})
-        for_tensorrt(
-            adapter, layers_by_convention(CONFIG), model, EngineInfo(TensorRtOptions(backend=backend), {}, None)
+        TensorRtOptions(backend=backend).fit_adapter(
+            [f"model.layers.0.{layer}"], 4, layers_by_convention(CONFIG), model
         )
 
     fit("llama", "mlp.up_proj")

@@ -203,7 +203,9 @@ def test_sampling_follows_the_settings(rows, weights):
 
 @on(*EVERY_ENGINE)
 def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, results, tmp_path):
-    small = {"concurrency" if "url" in engine.options else "batch_size": 3}
+    if not engine.honours({"temperature": 1}):
+        pytest.skip("the engine does not sample")
+    small = {key: 3 for key in ("concurrency", "batch_size") if key in type(engine.described.options).model_fields}
     if engine.name == "vllm":
         small = {"args": engine.options["args"] | {"max_num_seqs": 3}}
     candidate = engine.candidate(scripted_model, **{} if "pipeline" in engine.options else small)

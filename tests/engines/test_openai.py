@@ -195,6 +195,7 @@ def test_with_a_revision_answers_are_reused_even_once_the_server_has_gone(projec
 @pytest.mark.server
 def test_keys_come_from_the_environment_or_a_block_and_show_nowhere(project, api, monkeypatch):
     from prefect.blocks.system import Secret
+
     from prefect_evals.tasks.temporary_server import on_a_server
 
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")

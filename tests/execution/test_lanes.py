@@ -68,7 +68,9 @@ class Lost:
 @pytest.mark.parametrize("losses", [3, 4])
 def test_lost_lanes_are_repaired_three_times(project, monkeypatch, status, losses):
     # Only a lost lane's silence is too long, however slow this machine is.
-    monkeypatch.setattr(supervisor, "Silence", lambda _: types.SimpleNamespace(is_too_long=lambda _: not started))
+    monkeypatch.setattr(
+        supervisor, "HeartbeatMonitor", lambda _: types.SimpleNamespace(has_stopped=lambda _: not started)
+    )
     start, lost, started = LocalLauncher.start, [Lost(status)] * losses, []
 
     def start_or_lose(*arguments):
@@ -92,8 +94,8 @@ def test_an_answer_that_the_store_loses_is_generated_again(project, monkeypatch)
 
 def test_a_lane_stops_and_saves_when_its_flow_falls_silent(project, monkeypatch):
     served = project.folder / "served"
-    silence = types.SimpleNamespace(is_too_long=lambda _: served.exists() and served.read_text().count("\n") > 2)
-    monkeypatch.setattr(lane_main, "Silence", lambda _: silence)
+    silence = types.SimpleNamespace(has_stopped=lambda _: served.exists() and served.read_text().count("\n") > 2)
+    monkeypatch.setattr(lane_main, "HeartbeatMonitor", lambda _: silence)
     project.model(delay=0.05)
     assert 0 < project.run(questions(2000))["requests"]["generated"] < 200
 

@@ -10,7 +10,8 @@ import pytest
 from prefect_evals.dataset.sources import Record
 from prefect_evals.engines.worker.environment import gpu_slots
 from prefect_evals.engines.worker.protocol import Completion, Request
-from prefect_evals.execution.job_dir import Claim, Job, JobDir, LaneReport
+from prefect_evals.execution.job import Claim, Job, LaneReport, ShardProgress
+from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.shards import post_shards, read_shard
 from prefect_evals.execution.work_queue import WorkQueue
 from prefect_evals.planning.run_db import open_run_db
@@ -60,15 +61,14 @@ def test_a_small_job_still_reaches_every_lane(tmp_path, count, lanes):
 
 def work_through(job_dir, job, lane, *, reloads=False):
     """Answer all that the lane is handed. Return the handouts, and how many came before it first had to wait."""
-    own, handed, waits = (
-        WorkQueue(job_dir, job, lane, LaneReport(tokens=1, seconds=100), reloads_adapters=reloads),
-        [],
-        [],
-    )
-    generators = {shard.generator for shard in job.shards}
-    for handout in filter(None, own.handouts(generators, lambda: waits.append(len(handed)))):
-        handed.append(handout)
-        own.save([Completion(request.key, "ok", "eos", None, [1]) for request in handout.requests], {})
+    queue = WorkQueue(job_dir, job, lane, LaneReport(tokens=1, seconds=100), reloads_adapters=reloads)
+    fingerprints, handed, waits = {shard.fingerprint for shard in job.shards}, [], []
+    batches = queue.claim_own(fingerprints)
+    while batches is not None:
+        for batch in batches:
+            handed.append(batch)
+            queue.complete([Completion(request.key, "ok", "eos", None, [1]) for request in batch.requests], {})
+        batches = queue.steal(fingerprints, lambda: waits.append(len(handed)))
     return handed, min(waits, default=len(handed))
 
 
@@ -87,8 +87,8 @@ def test_only_the_unsaved_rest_of_another_lanes_shard_is_done_again(tmp_path, mo
     # Were the patience of an hour to apply to a lane that has ended or lags, this would hang.
     monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", json.dumps({"takeover": 3600 if state else 0.05}))
     job_dir, job = post(tmp_path, {"g": numbered(8)}, lanes=2)
-    job_dir.mark(0, Claim(0, 0))
-    job_dir.write_report(0, LaneReport(finished={0: 0b0101}, **state))
+    job_dir.write_claim(0, Claim(0, 0))
+    job_dir.write_report(0, LaneReport(saved=ShardProgress(positions={0: {0, 2}}), **state))
     handed, before_waiting = work_through(job_dir, job, 1)
     assert (keys_in(handed[:before_waiting]), keys_in(handed[before_waiting:])) == (
         ["g4", "g5", "g6", "g7"],
@@ -99,15 +99,15 @@ def test_only_the_unsaved_rest_of_another_lanes_shard_is_done_again(tmp_path, mo
 def test_of_two_lanes_that_take_a_shard_at_once_the_lower_has_it(tmp_path):
     job_dir = JobDir(str(tmp_path))
     for shard, mark in [(0, Claim(0, 10)), (0, Claim(0, 2)), (1, Claim(0, 0)), (1, Claim(1, 3))]:
-        job_dir.mark(shard, mark)
-    assert job_dir.holders() == {0: Claim(0, 2), 1: Claim(1, 3)}
+        job_dir.write_claim(shard, mark)
+    assert job_dir.claims() == {0: Claim(0, 2), 1: Claim(1, 3)}
 
 
 def test_an_engine_that_reloads_goes_back_to_an_adapter_only_after_waiting(tmp_path, monkeypatch):
     monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", json.dumps({"takeover": 0.05}))
     job_dir, job = post(tmp_path, dict.fromkeys("abc", numbered(128)), lanes=2)
     handed, before_waiting = work_through(job_dir, job, 1, reloads=True)
-    loads = [name for name, _ in itertools.groupby(each.generator for each in handed[:before_waiting])]
+    loads = [name for name, _ in itertools.groupby(each.fingerprint for each in handed[:before_waiting])]
     assert (loads, len(keys_in(handed))) == (["b", "c", "a"], 3 * 128)
 
 

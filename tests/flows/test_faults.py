@@ -9,8 +9,9 @@ import pytest
 import tiny
 from deployed import LANE_WORKERS, start_lane_worker
 from namespaces import namespace_with_own
-from prefect_evals.flows import build, evaluate
 from project import questions, wait_for
+
+from prefect_evals.flows import build, evaluate
 
 pytestmark = pytest.mark.pools
 
@@ -31,8 +32,8 @@ def test_kill_an_engine_then_a_lane_then_a_worker_with_its_lane(team):
     team.wait_for_new_answers(run)
     kill_a_worker_with_its_lane(team)
     record = team.finish(run)
-    assert cluster.state(second["id"])["message"] == "It gave no sign of life."
-    assert "Repairing" in cluster.logs_of(run)
+    assert cluster.state(second["id"])["message"] == "It sent no heartbeat."
+    assert "Retrying" in cluster.logs_of(run)
     assert record["requests"] == {"generated": team.rows, "reused": 0, "failed": 0}
 
 

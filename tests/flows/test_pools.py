@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 from cluster import PREFECT
 from prefect.events import emit_event
-from prefect_evals.flows import evaluate
-from prefect_evals.tasks import check
 from project import SMOL, questions, wait_for
 
 from prefect_evals import InputError
 from prefect_evals.blocks import EvalsStore
+from prefect_evals.flows import evaluate
+from prefect_evals.tasks import check
 
 pytestmark = pytest.mark.pools
 

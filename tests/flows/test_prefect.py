@@ -12,12 +12,12 @@ import pytest
 from deciding import answers, columns
 from prefect import flow
 from prefect.settings import get_current_settings
-from prefect_evals.flows import evaluate
-from prefect_evals.tasks.temporary_server import on_a_server
 from project import questions, read_jsonl, wait_for, write_jsonl
 
-from prefect_evals.planning.plan import make_plan
+from prefect_evals.flows import evaluate
+from prefect_evals.planning.make_plan import make_plan
 from prefect_evals.spec import load_spec
+from prefect_evals.tasks.temporary_server import on_a_server
 
 pytestmark = pytest.mark.server
 

@@ -9,6 +9,9 @@ import pytest
 import tiny
 from project import QUERY, lora_pair, questions, read_jsonl, rows_of, write_jsonl
 
+from prefect_evals.engines import Capabilities
+from prefect_evals.engines.transformers.options import TransformersOptions
+
 VALUE = QUERY.replace("q_proj", "v_proj")
 WEIGHTS = "adapter/adapter_model.safetensors"
 
@@ -108,7 +111,7 @@ def test_a_half_written_file_is_refused(project):
 
 
 def test_l5_a_rank_beyond_the_engine_is_refused(project, monkeypatch):
-    monkeypatch.setattr("prefect_evals.engines.registry.TransformersOptions.highest_rank", 8)
+    monkeypatch.setattr(TransformersOptions, "capabilities", Capabilities(adapters=True, max_lora_rank=8))
     project.adapter(tensors=lora_pair(rank=48), r=48)
     assert "rank of 48 is above the engine's 8" in project.refusal(questions(1), candidate={"adapter": "adapter"})
 

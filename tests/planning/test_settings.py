@@ -8,12 +8,15 @@ import pytest
 from project import questions, read_jsonl, rows_of, write_jsonl
 
 from prefect_evals import InputError
+from prefect_evals.engines import EngineDescription
 from prefect_evals.engines.openvino.engine import resolved
 from prefect_evals.engines.registry import ENGINES, OpenVinoOptions
 from prefect_evals.engines.select import EngineInfo, choose_engine
 from prefect_evals.engines.table import settings_table
 from prefect_evals.engines.worker.protocol import LoadConfig
 from prefect_evals.errors import EngineError
+from prefect_evals.models.model import Model
+from prefect_evals.spec import Generation
 
 
 def test_the_docs_hold_the_generated_table():
@@ -51,8 +54,9 @@ def test_a_setting_that_cannot_be_honoured_is_refused(project, generation, messa
     ],
 )
 def test_limits_of_single_engines(engine, settings):
+    described = EngineInfo(ENGINES[engine["name"]].model_validate(engine), EngineDescription({}))
     with pytest.raises(InputError, match=next(iter(settings))):
-        EngineInfo(ENGINES[engine["name"]].model_validate(engine), {}, None).refuse_what_it_lacks(settings)
+        described.require_settings(Generation(**settings), Model(None, None, ""))
 
 
 @pytest.mark.parametrize(
@@ -135,10 +139,10 @@ def test_fresh_generates_anew_and_stores_no_second_answer(project):
     ],
 )
 def test_the_default_engine(monkeypatch, devices, chosen):
-    def describe(python, job, options, is_export):
+    def describe(python, job, module, options, is_prebuilt):
         if options["name"] not in devices:
             raise EngineError("not installed")
-        return {"identity": {"device": devices[options["name"]]}, "recipe": None, "slots": []}
+        return {"identity": {}, "slots": [] if devices[options["name"]].lower() == "cpu" else [[["cuda:0"], {}, {}]]}
 
     monkeypatch.setattr("prefect_evals.engines.select.run_job", describe)
-    assert choose_engine(None, is_export=False).options.name == chosen
+    assert choose_engine(None, is_prebuilt=False).options.name == chosen

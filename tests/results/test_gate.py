@@ -106,7 +106,7 @@ def test_the_baseline_follows_what_is_live(project):
 def test_an_alias_that_moved_during_the_run_is_not_overwritten(project, monkeypatch):
     first, rival = (version_of(project, answers(500, fixed=fixed), names=("new",)) for fixed in (0, 90))
     project.json("promote", first, "live")
-    monkeypatch.setattr(runs, "doubts_about_gate", lambda *_: promote_version(open_store(None), rival, "live") and [])
+    monkeypatch.setattr(runs, "gate_warnings", lambda *_: promote_version(open_store(None), rival, "live") and [])
     gate = publish(project, answers(500, fixed=5), LIVE, ("new",))[1]["gate"]
     assert (gate["verdict"], gate["promoted"], "moved during the run" in gate["reason"]) == ("pass", None, True)
     assert project.json("show", "demo@live")["version"] in rival

@@ -5,11 +5,16 @@ from collections import defaultdict
 
 import pytest
 from project import rows_of, standin_interpreter, summary_of, write_jsonl
+from ruamel.yaml import YAML
 from vllm_server import vllm_python
 
 from prefect_evals import InputError
-from prefect_evals.engines.registry import ENGINES
-from prefect_evals.engines.select import EngineInfo, choose_engine
+from prefect_evals.engines.info import EngineInfo
+from prefect_evals.engines.registry import ENGINES, load_plugin
+from prefect_evals.engines.select import choose_engine
+from prefect_evals.engines.worker.protocol import EngineDescription
+from prefect_evals.models.model import Model
+from prefect_evals.spec import Generation
 
 # Exactness is promised for float32, which on a GPU is not the default.
 _EXACT = {"dtype": "float32"}
@@ -47,7 +52,12 @@ OPENAI = [
     _engine("openai-standard", "vllm", name="openai", api="completions", dialect="standard", extra_body=_NO_PENALTY),
 ]
 EVERY_ENGINE = [*LOCAL, *TENSORRT, *TRITON, *OPENAI]
-assert {each.values[0]["name"] for each in EVERY_ENGINE} == ENGINES.keys()
+assert {engine.values[0]["name"] for engine in EVERY_ENGINE} == ENGINES.keys()
+# A local engine as a spec names it, such as a plug-in, on which the suite then runs alone.
+if _named := YAML(typ="safe").load(os.environ.get("TEST_ENGINE", "")):
+    _options = {"name": _named} if isinstance(_named, str) else _named
+    EVERY_ENGINE = LOCAL = [_engine(_options["name"], **_options)]
+    TENSORRT = TRITON = OPENAI = []
 
 
 def on(*engines):
@@ -64,6 +74,7 @@ class Subject:
 
     def __init__(self, options, fixture):
         self.name, self.options = options["name"], dict(options)
+        self.is_plugin = self.name not in ENGINES
         self.served = self.options.pop("served", "served")
         self._server = self._described = None
         if server := {"triton": "triton", "openai": "vllm_server"}.get(self.name):
@@ -96,26 +107,24 @@ class Subject:
     @property
     def described(self):
         if not self._described:
-            options = ENGINES[self.name].model_validate(self.options)
-            is_asked = options.is_server
-            self._described = (
-                choose_engine(options, is_export=False, served=self.served)
-                if is_asked
-                else EngineInfo(options, {}, None)
-            )
+            options = (ENGINES.get(self.name) or load_plugin(self.name)).model_validate(self.options)
+            if options.capabilities.is_server:
+                self._described = choose_engine(options, is_prebuilt=False, served_model=self.served)
+            else:
+                self._described = EngineInfo(options, EngineDescription({}))
         return self._described
 
     @property
     def gives_text(self):
-        return self.described.facts.get("gives_text", False)
+        return self.described.capabilities.gives_text
 
     @property
     def scores(self):
-        return self.options.get("api") == "completions" or not (self.gives_text or "pipeline" in self.options)
+        return self.described.capabilities.loglikelihoods
 
     def honours(self, settings):
         try:
-            self.described.refuse_what_it_lacks(settings)
+            self.described.require_settings(Generation(**settings), Model(None, None, ""))
         except InputError:
             return False
         return True

@@ -61,7 +61,7 @@ def run_through_a_cut(team, second, folder):
     try:
         wait_while_it_runs(team.batches)
         second.run("ip link set second down")
-        wait_while_it_runs(lambda: "gave no sign of life" in log.read_text())
+        wait_while_it_runs(lambda: "sent no heartbeat" in log.read_text())
         stored_during_the_cut = len(set(team.stored_keys()))
         second.run("ip link set second up")
         second.view_of(folder / "brake").unlink()

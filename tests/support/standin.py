@@ -133,13 +133,14 @@ class ScriptedRunner:
         return [Update(request.key, ids, None, [-0.5] * len(ids))]
 
 
-def describe(options, is_export):
+def describe(options, is_prebuilt):
     recipe = {"dtype": "float16"} if options["dtype"] == "float16" else None
     from prefect_evals.engines.worker.environment import gpu_slots
+    from prefect_evals.engines.worker.protocol import EngineDescription
 
     gpus = os.environ.get("STANDIN_GPUS", "").split()
     identity = {"name": "stand-in", "device": gpus[0] if gpus else "cpu", "dtype": options["dtype"]}
-    return {"identity": identity, "recipe": recipe, "slots": gpu_slots(gpus) if gpus else []}
+    return EngineDescription(identity, recipe, gpu_slots(gpus) if gpus else [])
 
 
 def build(options, source, out):

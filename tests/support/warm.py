@@ -14,6 +14,7 @@ from filelock import FileLock
 from project import wait_for
 
 from prefect_evals.engines.process import WorkerProcess
+from prefect_evals.engines.registry import ENGINES
 from prefect_evals.utils.processes import NO_USAGE_REPORTS
 
 TESTS = Path(__file__).parent
@@ -50,7 +51,7 @@ def _kind(python, job, engine):
         return None if job == "describe" else "torch"
     if python == os.environ.get("VLLM_PYTHON"):
         return "vllm"
-    if python != sys.executable or job == "tools":
+    if python != sys.executable or job == "tools" or engine not in (None, *ENGINES):
         return None
     if engine in ("openai", "triton"):
         return "clients"

@@ -28,7 +28,7 @@ from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.engines.worker.stop_strings import first_stop, safe_to_delegate
 from prefect_evals.engines.worker.stopping import Watcher
 from prefect_evals.errors import RowError
-from prefect_evals.planning.requests import make_request, scoring_request
+from prefect_evals.planning.request_keys import make_request, scoring_request
 from prefect_evals.results.compare.sides import split_reference
 from prefect_evals.scoring.letters import find_choice
 from prefect_evals.scoring.numbers import find_number
@@ -155,7 +155,7 @@ REQUEST = [st.sampled_from("ab"), IDS, st.integers(1, 2), SETTINGS, st.tuples(st
 def test_requests_share_a_key_only_if_they_are_the_same(one, other, changed):
     def made(generator, ids, max_tokens, fields, draw):
         prompt = SimpleNamespace(token_ids=ids, max_tokens=max_tokens, messages=None)
-        request = make_request(SimpleNamespace(key=generator), prompt, fields, draw)
+        request = make_request(generator, prompt, fields, draw)
         return request.key, (generator, dataclasses.replace(request, key=""))
 
     (key, content), (other_key, other_content) = made(*one), made(*one[:changed], other[changed], *one[changed + 1 :])
@@ -169,7 +169,7 @@ def test_requests_share_a_key_only_if_they_are_the_same(one, other, changed):
 def test_a_scoring_request_holds_its_texts_and_is_keyed_by_them(one, other):
     def made(pairs):
         texts = [SimpleNamespace(ids=prompt + scored, scored=len(scored)) for prompt, scored in pairs]
-        return scoring_request(SimpleNamespace(key="model"), texts)
+        return scoring_request("model", texts)
 
     request = made(one)
     whole = [(request.token_ids + tail, scored) for tail, scored in request.continuations]

@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect_evals.flows import lanes
 
 from prefect_evals import InputError
 from prefect_evals.dataset.sources import find_files
+from prefect_evals.flows import lanes
 from prefect_evals.models.download import fetch, fetch_file
 from prefect_evals.models.files import WEIGHT_FILES
 from prefect_evals.models.model import weights_digest

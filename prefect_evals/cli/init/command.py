@@ -57,7 +57,8 @@ def schema() -> None:
     """Print the spec's JSON Schema, for editors."""
     from importlib.metadata import entry_points
 
+    from prefect_evals.engines.registry import plugin_names
     from prefect_evals.scoring.custom import GROUP
     from prefect_evals.spec.json_schema import schema_text
 
-    print(schema_text(sorted(entry_points(group=GROUP).names)), end="")
+    print(schema_text(sorted(entry_points(group=GROUP).names), plugin_names()), end="")

@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from prefect_evals.engines.worker.environment import versions
-from prefect_evals.engines.worker.protocol import LoadConfig, Runner
+from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner, ServerFacts
 from prefect_evals.engines.worker.retry import START_SECONDS, cause_in
 from prefect_evals.errors import EngineError, suggest
 
@@ -13,7 +13,7 @@ _NEED_IDS = ("stop_token_ids", "ignore_eos", "bad_words", "logprobs", "keep_spec
 _BEYOND_THE_STANDARD = ("top_k", "min_p", "repetition_penalty", "min_tokens")
 
 
-def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
+def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
     versions("openai", "openai")
     owners = asyncio.run(_owners(options))
     # Some servers answer for any name, with whichever model they have.
@@ -28,8 +28,8 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     if dialect == "standard":
         lacks |= dict.fromkeys(_BEYOND_THE_STANDARD, "put it in the engine's `extra_body` if the server has it")
     elif options["api"] == "completions":
-        return {"identity": identity, "recipe": None, "slots": []}
-    return {"identity": identity, "recipe": None, "slots": [], "facts": {"lacks": lacks, "gives_text": True}}
+        return EngineDescription(identity)
+    return EngineDescription(identity, server=ServerFacts(lacks, gives_text=True))
 
 
 def load(options: dict[str, Any], folder: None, load_config: LoadConfig) -> Runner:

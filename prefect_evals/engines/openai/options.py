@@ -1,12 +1,15 @@
 """What a spec may say about a server with OpenAI's API."""
 
 import re
+from dataclasses import replace
 from typing import Literal
 from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, field_validator
 
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities
 from prefect_evals.engines.server_options import ServerOptions
+from prefect_evals.engines.worker.protocol import EngineDescription
 from prefect_evals.utils.secrets import read_secret
 
 # What a request or a reply is built from, which `extra_body` must not change behind a recorded setting's back.
@@ -19,6 +22,8 @@ _REMOVABLE = {"temperature", "top_p", "seed", "stop"}
 
 
 class OpenAiOptions(ServerOptions):
+    worker_module = "prefect_evals.engines.openai.engine"
+
     name: Literal["openai"] = "openai"
     api: Literal["chat", "completions"] = "chat"
     dialect: Literal["standard", "vllm"] | None = None
@@ -46,21 +51,25 @@ class OpenAiOptions(ServerOptions):
         return body
 
     @property
-    def takes_messages(self) -> bool:
-        return self.api == "chat"
+    def capabilities(self) -> Capabilities:
+        # A null in `extra_body` keeps its setting from the server. We apply stops ourselves, and sampling needs a seed.
+        withheld = self.extra_body.keys() - {"stop"} | ({"temperature"} if "seed" in self.extra_body else set())
+        return Capabilities(
+            settings=ALL_SETTINGS - {"beams"} - withheld,
+            loglikelihoods=self.api == "completions",
+            remedies={
+                "likelihoods": "set `api: completions`",
+                "adapter": "have the server load it, and give its name as the `model`",
+            },
+            # It is also sent the text's last token.
+            unscorable_tokens=2,
+            is_server=True,
+            takes_messages=self.api == "chat",
+        )
 
-    @property
-    def lacks(self) -> set[str]:
-        return {"beams"} | self.extra_body.keys() - {"stop"} | ({"temperature"} if "seed" in self.extra_body else set())
-
-    @property
-    def way_to_likelihoods(self) -> str | None:
-        return "set `api: completions`" if self.takes_messages else None
-
-    @property
-    def unscorable_tokens(self) -> int:
-        # It is also sent the text's last token.
-        return 2
+    def described_capabilities(self, description: EngineDescription) -> Capabilities:
+        is_standard = description.identity.get("dialect") == "standard"
+        return replace(super().described_capabilities(description), takes_open_schemas=not is_standard)
 
     def _read_key(self) -> str | None:
         return super()._read_key() or read_secret("env://OPENAI_API_KEY", may_be_unset=True)

@@ -73,7 +73,7 @@ class OpenAiRunner(ConcurrentRunner):
         self._gives_ids = self._is_vllm and not self._is_chat
         self._limit_name = "max_tokens"
 
-    async def completion(self, request: Request, adapter: str | None, emit: Emit) -> None:
+    async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
         reply = await self._retrier.call(lambda: self._call(lambda: self._body(request)))
         emit(self._as_ids(request, reply["choices"][0]) if self._gives_ids else self._as_text(request, reply))
 

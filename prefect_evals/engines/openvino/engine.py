@@ -5,27 +5,27 @@ from typing import Any
 
 from prefect_evals.engines.worker.checkpoints import load_checkpoint
 from prefect_evals.engines.worker.environment import versions
-from prefect_evals.engines.worker.protocol import DeviceSlot, LoadConfig, Runner
+from prefect_evals.engines.worker.protocol import DeviceSlot, EngineDescription, LoadConfig, Runner
 from prefect_evals.errors import EngineError
 
 # A 16-bit export also rounds the rotary frequencies, and is no faster on a CPU.
 _LOSSLESS = "fp32"
 
 
-def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
-    if is_export and (options["weights"] or options["symmetric"]):
+def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
+    if is_prebuilt and (options["weights"] or options["symmetric"]):
         raise EngineError("the model is already exported. Remove `weights` and `symmetric`, or name the original model")
     runtime = versions("openvino", "openvino-genai", "openvino", "tokenizers")
     del runtime["tokenizers"]
     options = resolved(options)
     recipe = None
-    if not is_export:
+    if not is_prebuilt:
         exporters = versions("openvino", "optimum-intel", "openvino", "nncf", "transformers")
         recipe = {"weights": options["weights"], "symmetric": options["symmetric"], "versions": exporters}
     shaping = {key: options[key] for key in ("name", "pipeline", "precision", "cache_precision")}
     kind, slots = _devices(options["device"])
     identity = shaping | {"device": kind, "versions": runtime, "export": recipe}
-    return {"identity": identity, "recipe": recipe, "slots": slots}
+    return EngineDescription(identity, recipe, slots)
 
 
 def resolved(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,30 @@
 """What a spec may say about OpenVINO, and what it cannot do."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from pathlib import Path
+from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from prefect_evals.engines.base import EngineOptions
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, HfConfig, ModelInfo, PrebuiltFormat
 from prefect_evals.errors import InputError
 from prefect_evals.utils.config_model import Text
+from prefect_evals.utils.generation_config import Generation
+
+
+class OpenVinoExport(PrebuiltFormat):
+    engine = "openvino"
+    noun = "an OpenVINO export"
+    weight_files = ("openvino_model.xml", "openvino_model.bin")
+    keeps_hf_files = True
+
+    def matches(self, folder: Path, config: HfConfig) -> bool:
+        return (folder / self.weight_files[0]).exists()
 
 
 class OpenVinoOptions(EngineOptions):
+    worker_module = "prefect_evals.engines.openvino.engine"
+    prebuilt_format = OpenVinoExport()
+
     name: Literal["openvino"] = "openvino"
     device: Text = "CPU"
     pipeline: Literal["batching", "stateful"] | None = None
@@ -49,27 +63,19 @@ class OpenVinoOptions(EngineOptions):
         return self.pipeline == "stateful" or self.device.startswith("NPU")
 
     @property
-    def lacks(self) -> set[str]:
+    def capabilities(self) -> Capabilities:
         # It has the two penalties, but adds them to a negative logit, which rewards the repetition.
-        lacking = {"presence_penalty", "frequency_penalty", "bad_words", "logit_bias"}
-        return lacking | ({"beams", "logprobs"} if self._is_stateful else set())
+        settings = ALL_SETTINGS - {"presence_penalty", "frequency_penalty", "bad_words", "logit_bias"}
+        return Capabilities(
+            settings=settings - {"beams", "logprobs"} if self._is_stateful else settings,
+            loglikelihoods=not self._is_stateful,
+            adapters=True,
+            remedies={"likelihoods": "use the batching pipeline, on a CPU or a GPU"},
+            unscorable_tokens=0,
+            compiles=self.device != "CPU" or self._is_stateful,
+            reloads_for_adapters=True,
+        )
 
-    @property
-    def way_to_likelihoods(self) -> str | None:
-        return "use the batching pipeline, on a CPU or a GPU" if self._is_stateful else None
-
-    @property
-    def unscorable_tokens(self) -> int:
-        return 0
-
-    @property
-    def compiles(self) -> bool:
-        return self.device != "CPU" or self._is_stateful
-
-    @property
-    def reloads_for_adapters(self) -> bool:
-        return True
-
-    def refuse_values(self, settings: Mapping[str, Any]) -> None:
-        if {"min_p", "top_p"} <= settings.keys():
+    def check_settings(self, settings: Generation, model: ModelInfo) -> None:
+        if {"min_p", "top_p"} <= settings.active().keys():
             raise InputError("the engine openvino cannot apply `min_p` before `top_p`. Remove one, or use another.")

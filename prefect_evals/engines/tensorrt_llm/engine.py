@@ -12,7 +12,7 @@ from typing import Any
 from prefect_evals.engines.tensorrt_llm.lora import MODULES
 from prefect_evals.engines.worker.checkpoints import require_every_tensor
 from prefect_evals.engines.worker.environment import gpu_slots
-from prefect_evals.engines.worker.protocol import LoadConfig, Runner
+from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner
 from prefect_evals.errors import EngineError, suggest
 
 BUILT_FOR_FILE = "built_for.json"
@@ -21,13 +21,13 @@ _STEP_TOKENS = 8192
 _ADAPTERS_IN_A_BATCH = 8
 
 
-def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
+def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
     libraries = _versions()
     import torch
 
     names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     if len(names) < (needed := options["tensor_parallel"]):
-        way_out = "Name the original model" if is_export else "Lower `tensor_parallel`, or use another engine"
+        way_out = "Name the original model" if is_prebuilt else "Lower `tensor_parallel`, or use another engine"
         raise EngineError(f"it needs {needed} CUDA devices, and torch sees {len(names)}. {way_out}")
     if options["quantization"]:
         _algorithm(options["quantization"])
@@ -39,8 +39,8 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
         "platform": f"{platform.system()} {platform.machine()}",
         "versions": libraries,
     }
-    recipe = identity if options["backend"] == "tensorrt" and not is_export else None
-    return {"identity": identity, "recipe": recipe, "slots": gpu_slots(names, each=needed)}
+    recipe = identity if options["backend"] == "tensorrt" and not is_prebuilt else None
+    return EngineDescription(identity, recipe, gpu_slots(names, each=needed))
 
 
 def build(options: dict[str, Any], source: str, out: str, **sizes: Any) -> None:

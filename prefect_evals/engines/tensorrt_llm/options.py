@@ -1,14 +1,18 @@
 """TensorRT-LLM's options, and the limits of its sampler, which Triton's backend shares."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from prefect_evals.engines.base import EngineOptions
-from prefect_evals.engines.worker.protocol import WorkloadSize
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, ModelInfo
+from prefect_evals.engines.tensorrt_llm import adapter_checks, prebuilt
+from prefect_evals.engines.worker.lora import Layers
+from prefect_evals.engines.worker.protocol import EngineDescription, WorkloadSize
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.utils.config_model import Text
+from prefect_evals.utils.generation_config import Generation
+from prefect_evals.utils.json_text import JsonObject
 
 _HIGHEST_TOP_K = 1024
 _SHAPE_THE_ODDS = {"temperature", "repetition_penalty", "presence_penalty", "frequency_penalty"}
@@ -20,12 +24,13 @@ _SHORTEST_BUILD = 2048
 _LOWEST_BUILT_RANK = 8
 
 
-def refuse_beyond_the_sampler(settings: Mapping[str, Any], *, has_raw_logprobs: bool, way_out: str) -> None:
-    if settings.get("top_k", 0) > _HIGHEST_TOP_K:
+def refuse_beyond_the_sampler(settings: Generation, *, has_raw_logprobs: bool, way_out: str) -> None:
+    if (settings.top_k or 0) > _HIGHEST_TOP_K:
         raise InputError(f"TensorRT-LLM would lower `top_k` to {_HIGHEST_TOP_K}. Lower it yourself, or remove it.")
-    if {"logprobs", "min_tokens"} <= settings.keys():
+    if settings.logprobs and settings.min_tokens:
         raise InputError("with `min_tokens`, TensorRT-LLM leaves the end token out of `logprobs`. Remove one of them.")
-    if "logprobs" in settings and not has_raw_logprobs and (shaping := _SHAPE_THE_ODDS & settings.keys()):
+    shaping = _SHAPE_THE_ODDS & settings.active().keys()
+    if settings.logprobs and shaping and not has_raw_logprobs:
         raise InputError(f"its `logprobs` would be those after `{min(shaping)}`. {way_out}, or remove one of them.")
 
 
@@ -34,13 +39,21 @@ def _rounded_up(size: int, least: int) -> int:
     return max(least, 1 << (size - 1).bit_length())
 
 
+def _allow_small_letters(schema: Any) -> None:
+    schema["anyOf"].append({"enum": ["fp8", "int8"]})
+
+
 class TensorRtOptions(EngineOptions):
+    worker_module = "prefect_evals.engines.tensorrt_llm.engine"
+    prebuilt_format = prebuilt.CompiledEngine()
+    path_keys = ("calibration",)
+
     name: Literal["tensorrt-llm"] = "tensorrt-llm"
     backend: Literal["tensorrt", "pytorch"] = "tensorrt"
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     tensor_parallel: int = Field(default=1, ge=1)
     quantization: Text | None = None
-    cache_quantization: Literal["FP8", "INT8"] | None = None
+    cache_quantization: Literal["FP8", "INT8"] | None = Field(default=None, json_schema_extra=_allow_small_letters)
     calibration: Text | None = None
     batch_size: int = Field(default=256, ge=1)
     cache_share: float = Field(default=0.8, gt=0, lt=1)
@@ -77,22 +90,52 @@ class TensorRtOptions(EngineOptions):
         )
 
     @property
-    def lacks(self) -> set[str]:
-        # On PyTorch, every request of an engine must have the same number of beams.
-        return {"json_schema"} | ({"beams"} if self.backend == "pytorch" else set())
+    def capabilities(self) -> Capabilities:
+        compiles, settings = self.backend == "tensorrt", ALL_SETTINGS - {"json_schema"}
+        return Capabilities(
+            # On PyTorch, every request of an engine must have the same number of beams.
+            settings=settings if compiles else settings - {"beams"},
+            loglikelihoods=True,
+            adapters=True,
+            compiles=compiles,
+        )
 
-    @property
-    def compiles(self) -> bool:
-        return self.backend == "tensorrt"
+    def for_model(self, model: ModelInfo) -> Self:
+        if not model.prebuilt:
+            return self
+        gpus = prebuilt.gpus_built_for(model)
+        given = self.model_dump(exclude_defaults=True, exclude={"name", "python", "cache_share"})
+        for key in given.keys() - ({"tensor_parallel"} if self.tensor_parallel == gpus else set()):
+            raise InputError(f"the model is already compiled. Remove `{key}`, or name the original model")
+        return self.model_copy(update={"tensor_parallel": gpus})
 
-    @property
-    def has_tensorrt_lora(self) -> bool:
-        return True
+    def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
+        if model.prebuilt:
+            prebuilt.require_same_platform(model, description.identity)
 
-    def refuse_values(self, settings: Mapping[str, Any]) -> None:
-        refuse_beyond_the_sampler(settings, has_raw_logprobs=self.compiles, way_out="Use `backend: tensorrt`")
+    def check_settings(self, settings: Generation, model: ModelInfo) -> None:
+        has_raw_logprobs = self.backend == "tensorrt"
+        refuse_beyond_the_sampler(settings, has_raw_logprobs=has_raw_logprobs, way_out="Use `backend: tensorrt`")
+        if model.prebuilt:
+            prebuilt.refuse_wider_beams(model, settings.beams or 1)
 
-    def build_sizes(self, workload: WorkloadSize, context: int) -> dict[str, Any]:
+    def check_scoring(self, model: ModelInfo) -> None:
+        if model.prebuilt:
+            prebuilt.require_context_logits(model)
+
+    def adaptable_layers(self, model: ModelInfo) -> Layers | None:
+        return adapter_checks.layers_by_convention(model.config) if model.prebuilt else None
+
+    def fit_adapter(self, adapted: Collection[str], rank: int, layers: Layers, model: ModelInfo) -> Layers:
+        adapter_checks.refuse_skipped_layers(adapted)
+        if self.backend == "pytorch":
+            adapter_checks.refuse_mlp_beyond_llama(adapted, model.config.get("model_type"))
+        missing = adapter_checks.missing_attention_layers(adapted, layers)
+        if model.prebuilt:
+            adapter_checks.require_room([*adapted, *missing], rank, model.config["build_config"])
+        return missing
+
+    def build_sizes(self, workload: WorkloadSize, context: int) -> JsonObject:
         return {
             "tokens": min(context, _rounded_up(workload.total_tokens, _SHORTEST_BUILD)),
             "batch_size": self.batch_size,

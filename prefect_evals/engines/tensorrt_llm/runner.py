@@ -75,7 +75,7 @@ class TensorRtRunner(ConcurrentRunner):
         self.wait_for(_aborts_under_way())
         self._llm.shutdown()
 
-    async def completion(self, request: Request, adapter: str | None, emit: Emit) -> None:
+    async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
         parameters = _parameters(request, self._load_config)
         streams = request.beams == 1 and (self._streams_logprobs or not request.logprobs)
         with _refusals_as_row_errors():

@@ -3,24 +3,20 @@
 from typing import Any
 
 from prefect_evals.engines.worker.environment import gpu_count, gpu_names, gpu_slots, versions
-from prefect_evals.engines.worker.protocol import LoadConfig, Runner
+from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner
 from prefect_evals.errors import EngineError
+from prefect_evals.utils.json_text import JsonObject
 
 
-def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
-    if is_export:
-        raise EngineError("the model is an OpenVINO export. Use `engine: openvino`, or name the original model")
+def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
     libraries = versions("transformers", "transformers", "torch")
     device, dtype = _placement(options)
     slots = []
     if device != "cpu":
         names, index = gpu_names(), device.partition(":")[2]
         device, slots = names[int(index or 0)], gpu_slots(names, only=int(index) if index else None)
-    return {
-        "identity": {"name": "transformers", "device": device, "dtype": dtype, "versions": libraries},
-        "recipe": None,
-        "slots": slots,
-    }
+    identity: JsonObject = {"name": "transformers", "device": device, "dtype": dtype, "versions": libraries}
+    return EngineDescription(identity, slots=slots)
 
 
 def load(options: dict[str, Any], folder: str, load_config: LoadConfig) -> Runner:

@@ -4,10 +4,12 @@ from typing import Literal
 
 from pydantic import Field
 
-from prefect_evals.engines.base import EngineOptions
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions
 
 
 class TransformersOptions(EngineOptions):
+    worker_module = "prefect_evals.engines.transformers.engine"
+
     name: Literal["transformers"] = "transformers"
     device: str | None = Field(default=None, pattern=r"^(cpu|cuda(:\d+)?)$")
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
@@ -15,9 +17,6 @@ class TransformersOptions(EngineOptions):
     batch_tokens: int = Field(default=8192, ge=1)
 
     @property
-    def lacks(self) -> set[str]:
-        return {"json_schema"}
-
-    @property
-    def unscorable_tokens(self) -> int:
-        return 0
+    def capabilities(self) -> Capabilities:
+        settings = ALL_SETTINGS - {"json_schema"}
+        return Capabilities(settings=settings, loglikelihoods=True, adapters=True, unscorable_tokens=0)

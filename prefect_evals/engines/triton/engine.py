@@ -4,24 +4,25 @@ import asyncio
 from typing import Any
 
 from prefect_evals.engines.worker.environment import versions
-from prefect_evals.engines.worker.protocol import LoadConfig, Runner
+from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner, ServerFacts
 from prefect_evals.engines.worker.retry import Failed
 from prefect_evals.errors import EngineError, RowError
 
 _COUNTS_THE_PROMPT = "On this Triton server, `{}` also counts the prompt's tokens, unlike on other engines."
 
 
-def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
+def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
     versions("triton", "tritonclient", "grpcio")
     model = asyncio.run(_ask(options))
-    facts = {"lacks": model.lacks(options["logits"])}
-    if not model.takes_ids:
-        facts |= {"gives_text": True, "adds_special_tokens": model.adds_special_tokens, "echoes": model.echoes}
-    if "prompt_ignore_length" not in model.inputs:
-        facts["warnings"] = {
-            name: _COUNTS_THE_PROMPT.format(name) for name in ("presence_penalty", "frequency_penalty")
-        }
-    return {"identity": options["address"] | {"logits": options["logits"]}, "recipe": None, "slots": [], "facts": facts}
+    counting_the_prompt = () if "prompt_ignore_length" in model.inputs else ("presence_penalty", "frequency_penalty")
+    facts = ServerFacts(
+        lacks=model.lacks(options["logits"]),
+        warnings={setting: _COUNTS_THE_PROMPT.format(setting) for setting in counting_the_prompt},
+        gives_text=not model.takes_ids,
+        adds_special_tokens=None if model.takes_ids else model.adds_special_tokens,
+        echoes=None if model.takes_ids else model.echoes,
+    )
+    return EngineDescription(options["address"] | {"logits": options["logits"]}, server=facts)
 
 
 def load(options: dict[str, Any], folder: None, load_config: LoadConfig) -> Runner:

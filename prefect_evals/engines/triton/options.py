@@ -1,17 +1,28 @@
 """What a spec may say about a Triton server."""
 
 import re
-from collections.abc import Mapping
-from typing import Any, Literal, Self
+from collections.abc import Collection
+from typing import Literal, Self
 
 from pydantic import field_validator, model_validator
 
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, ModelInfo
 from prefect_evals.engines.server_options import ServerOptions
+from prefect_evals.engines.tensorrt_llm.adapter_checks import (
+    layers_by_convention,
+    missing_attention_layers,
+    refuse_skipped_layers,
+)
 from prefect_evals.engines.tensorrt_llm.options import refuse_beyond_the_sampler
+from prefect_evals.engines.worker.lora import Layers
 from prefect_evals.utils.config_model import Text
+from prefect_evals.utils.generation_config import Generation
 
 
 class TritonOptions(ServerOptions):
+    worker_module = "prefect_evals.engines.triton.engine"
+    path_keys = ("ca_file", "cert_file", "key_file")
+
     name: Literal["triton"] = "triton"
     tls: bool = False
     ca_file: Text | None = None
@@ -35,12 +46,16 @@ class TritonOptions(ServerOptions):
         return self
 
     @property
-    def lacks(self) -> set[str]:
-        return {"min_p", "json_schema"}
+    def capabilities(self) -> Capabilities:
+        settings = ALL_SETTINGS - {"min_p", "json_schema"}
+        return Capabilities(settings=settings, loglikelihoods=True, adapters=True, is_server=True)
 
-    @property
-    def has_tensorrt_lora(self) -> bool:
-        return True
-
-    def refuse_values(self, settings: Mapping[str, Any]) -> None:
+    def check_settings(self, settings: Generation, model: ModelInfo) -> None:
         refuse_beyond_the_sampler(settings, has_raw_logprobs=bool(self.logits), way_out="Set `logits` on the engine")
+
+    def adaptable_layers(self, model: ModelInfo) -> Layers:
+        return layers_by_convention(model.config)
+
+    def fit_adapter(self, adapted: Collection[str], rank: int, layers: Layers, model: ModelInfo) -> Layers:
+        refuse_skipped_layers(adapted)
+        return missing_attention_layers(adapted, layers)

@@ -84,7 +84,7 @@ class TritonRunner(ConcurrentRunner):
 
         self.wait_for(wait_for_the_last_calls())
 
-    async def completion(self, request: Request, adapter: str | None, emit: Emit) -> None:
+    async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
         inputs, outputs = self._tensors.inputs(request), self._tensors.outputs(request)
         streams = isinstance(self._tensors, IdTensors) and self._tensors.streams(request)
         updates: list[Update] = []

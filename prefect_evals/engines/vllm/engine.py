@@ -8,7 +8,7 @@ from typing import Any
 
 from prefect_evals.engines.worker.checkpoints import require_every_tensor
 from prefect_evals.engines.worker.environment import gpu_count, gpu_names, gpu_slots, versions
-from prefect_evals.engines.worker.protocol import LoadConfig, Runner
+from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner
 from prefect_evals.errors import EngineError, suggest
 
 RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -26,9 +26,7 @@ _CAPACITY = {
 }
 
 
-def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
-    if is_export:
-        raise EngineError("the model is an OpenVINO export. Use `engine: openvino`, or name the original model")
+def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
     libraries = _versions()
     device, slots = "cpu", []
     if not _is_cpu_build(libraries):
@@ -44,7 +42,7 @@ def describe(options: dict[str, Any], is_export: bool) -> dict[str, Any]:
     shaping = {key: options[key] for key in ("name", "tensor_parallel", "quantization")}
     shaping["args"] = {key: value for key, value in options["args"].items() if key not in _CAPACITY}
     identity = shaping | {"device": device, "dtype": _dtype(options), "versions": libraries}
-    return {"identity": identity, "recipe": None, "slots": slots}
+    return EngineDescription(identity, slots=slots)
 
 
 def load(options: dict[str, Any], folder: str, load_config: LoadConfig) -> Runner:

@@ -1,14 +1,14 @@
 """What a spec may say about vLLM, and what it cannot do."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, JsonValue, field_validator
 
-from prefect_evals.engines.base import EngineOptions
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, ModelInfo
 from prefect_evals.engines.vllm.engine import RANKS
 from prefect_evals.errors import InputError
 from prefect_evals.utils.config_model import Text
+from prefect_evals.utils.generation_config import Generation
 
 # vLLM's arguments that the spec or the run decides, each with the way to say it.
 _NOT_PASSED_THROUGH = {
@@ -25,6 +25,8 @@ _NOT_PASSED_THROUGH = {
 
 
 class VllmOptions(EngineOptions):
+    worker_module = "prefect_evals.engines.vllm.engine"
+
     name: Literal["vllm"] = "vllm"
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     tensor_parallel: int = Field(default=1, ge=1)
@@ -39,13 +41,10 @@ class VllmOptions(EngineOptions):
         return args
 
     @property
-    def lacks(self) -> set[str]:
-        return {"beams"}
+    def capabilities(self) -> Capabilities:
+        settings = ALL_SETTINGS - {"beams"}
+        return Capabilities(settings=settings, loglikelihoods=True, adapters=True, max_lora_rank=RANKS[-1])
 
-    @property
-    def highest_rank(self) -> float:
-        return RANKS[-1]
-
-    def refuse_values(self, settings: Mapping[str, Any]) -> None:
-        if not 0.01 <= settings.get("temperature", 1) <= 2:
+    def check_settings(self, settings: Generation, model: ModelInfo) -> None:
+        if settings.temperature and not 0.01 <= settings.temperature <= 2:
             raise InputError("the engine vllm takes a `temperature` of 0, or from 0.01 to 2. Choose one of those.")

@@ -1,4 +1,4 @@
-"""The engines' side: code that runs in a child process, under any interpreter from Python 3.10 on.
+"""The process in which an engine runs, under any interpreter from Python 3.10 on.
 
-Nothing here imports Prefect, `datasets`, pydantic, or the rest of this package but `errors`.
+It needs only the engine's own libraries, so nothing here imports Prefect, pydantic, Arrow or fsspec.
 """

@@ -1,13 +1,13 @@
 """A short request that shows whether an adapter acts. It is also an engine's warm-up."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from prefect_evals.engines.worker.protocol import Request, Runner
+from prefect_evals.engines.worker.protocol import AdapterCheck, Request, Runner
 from prefect_evals.errors import EngineError
 
-PROBE_TEXT = "Then I said"
-PROBE_TOKENS = 6
+CHECK_TEXT = "Then I said"
+CHECK_TOKENS = 6
 CHANGES_NOTHING = "the adapter changes nothing: its log-probabilities are the base model's. Check that it was trained"
 PROVES_NOTHING = (
     "the engine gives no log-probabilities, and the probe's text is the base model's: the adapter may not act"
@@ -21,22 +21,22 @@ class CheckOutput(NamedTuple):
     logprobs: list[float]
 
 
-def probe_request(runner: Runner, prompt: list[int], *, generates: bool) -> Request:
+def check_request(runner: Runner, prompt: list[int], *, generates: bool) -> Request:
     """An engine that only scores need not be able to generate."""
     if generates:
-        return Request("probe", prompt, PROBE_TOKENS, logprobs=runner.gives_logprobs)
-    tail = (prompt * PROBE_TOKENS)[:PROBE_TOKENS]
-    return Request("probe", prompt, PROBE_TOKENS, continuations=[(tail, count + 1) for count in range(PROBE_TOKENS)])
+        return Request("probe", prompt, CHECK_TOKENS, logprobs=runner.gives_logprobs)
+    tail = (prompt * CHECK_TOKENS)[:CHECK_TOKENS]
+    return Request("probe", prompt, CHECK_TOKENS, continuations=[(tail, count + 1) for count in range(CHECK_TOKENS)])
 
 
-def take_reading(runner: Runner, probe: Request) -> CheckOutput:
+def run_check(runner: Runner, probe: Request) -> CheckOutput:
     """The runner must be idle: in a batch, other requests would change the rounding."""
     token_ids: list[int] = []
     logprobs: list[float] = []
     # A copy, since a runner may tell this probe's news from the last one's by identity.
     runner.add([dataclasses.replace(probe)])
     try:
-        while len(token_ids) < PROBE_TOKENS:
+        while len(token_ids) < CHECK_TOKENS:
             for update in runner.step():
                 if update.whole:
                     return CheckOutput(update.whole.text, update.whole.logprobs or update.whole.loglikelihoods or [])
@@ -44,15 +44,14 @@ def take_reading(runner: Runner, probe: Request) -> CheckOutput:
                     token_ids, logprobs = [], []
                 token_ids += update.token_ids
                 logprobs += update.logprobs or ()
-                if update.error and len(token_ids) < PROBE_TOKENS:
+                if update.error and len(token_ids) < CHECK_TOKENS:
                     raise EngineError(update.error)
     finally:
         runner.end("probe")
     return CheckOutput(token_ids, logprobs)
 
 
-def compare(base: CheckOutput, adapted: CheckOutput) -> dict[str, Any]:
-    """`acts` is null where only texts could be compared, and they are equal, which proves nothing."""
+def compare_outputs(base: CheckOutput, adapted: CheckOutput) -> AdapterCheck:
     differs = base.said != adapted.said
     if not base.logprobs or len(base.logprobs) != len(adapted.logprobs):
         return {"compared": "texts", "acts": differs or None}

@@ -32,7 +32,7 @@ class ConcurrentRunner:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
-    async def completion(self, request: Request, adapter: str | None, emit: Emit) -> None:
+    async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
         """It is cancelled when the request needs no more. A `RowError` fails that alone, and any other the engine."""
         raise NotImplementedError
 
@@ -84,7 +84,7 @@ class ConcurrentRunner:
                     for chain in chains_of(request):
                         await self.score(chain, adapter, sums)
                     return emit(sums.update())
-                await self.completion(request, adapter, emit)
+                await self.generate(request, adapter, emit)
             emit(Update(request.key, [], self.ended_early))
         except RowError as error:
             emit(Update(request.key, [], str(error)))

@@ -1,10 +1,24 @@
-"""The plain form of a LoRA adapter, which is all that engines see: a PEFT folder with one rank and a scale of 1."""
+"""A normalised LoRA adapter, which is all that engines see: a PEFT folder with one rank and a scale of 1."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    inputs: int
+    outputs: int
+    is_inner: bool = True
+    """The embeddings and the output head are not."""
+
+
+Layers = Mapping[str, LayerShape]
+"""A model's layers, by PEFT's names."""
 
 
 def key_of(layer: str, half: str) -> str:

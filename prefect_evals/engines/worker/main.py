@@ -1,22 +1,33 @@
-"""The child's jobs. Arguments come on standard input, and messages leave on what was standard output."""
+"""A worker's jobs. Its arguments come on standard input, and its messages leave on what was standard output."""
 
 import functools
 import importlib
 import json
 import os
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-from prefect_evals.engines.worker.adapter_check import probe_request
-from prefect_evals.engines.worker.checkpoints import list_layers, save_tokenizer
-from prefect_evals.engines.worker.merge import merge
-from prefect_evals.engines.worker.protocol import Closable, LoadConfig
+from prefect_evals.engines.worker.adapter_check import check_request
+from prefect_evals.engines.worker.messages import Failure, Message, Ready, Result, as_line, read_message
+from prefect_evals.engines.worker.protocol import Closable, EngineDescription, LoadConfig
 from prefect_evals.errors import EngineError
+from prefect_evals.utils.json_text import JsonObject
 
-Options = dict[str, Any]
+# By name, so that a job imports only what it needs.
+_JOBS = {
+    "describe": f"{__name__}:describe",
+    "build": f"{__name__}:build",
+    "serve": f"{__name__}:serve",
+    "save_tokenizer": "prefect_evals.engines.worker.checkpoints:save_tokenizer",
+    "list_layers": "prefect_evals.engines.worker.checkpoints:list_layers",
+    "merge": "prefect_evals.engines.worker.merge:merge",
+    "tools": "prefect_evals.tools.loop.host:host",
+}
+# These get `send` as their first argument.
+_JOBS_THAT_TALK = ("serve", "tools")
 
 
 def main(job: str) -> None:
@@ -24,63 +35,51 @@ def main(job: str) -> None:
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
 
-    def send(message: dict[str, Any]) -> None:
-        print(json.dumps(message), file=channel, flush=True)
+    def send(message: Message) -> None:
+        print(as_line(message), end="", file=channel, flush=True)
 
     try:
-        arguments = json.loads(sys.stdin.readline())
-        jobs: dict[str, Callable[..., Any]] = {
-            "describe": _describe,
-            "build": _build,
-            "save_tokenizer": save_tokenizer,
-            "list_layers": list_layers,
-            "merge": merge,
-            "serve": functools.partial(_serve, send),
-            "tools": functools.partial(_host_tools, send),
-        }
-        send({"result": jobs[job](**arguments)})
+        run = pkgutil.resolve_name(_JOBS[job])
+        if job in _JOBS_THAT_TALK:
+            run = functools.partial(run, send)
+        send(Result(run(**json.loads(sys.stdin.readline()))))
     except EngineError as error:
-        send({"failure": str(error), "lasting": True})
+        send(Failure(str(error), is_permanent=True))
     except Exception as error:
         traceback.print_exc()
-        send({"failure": f"{type(error).__name__}: {' '.join(str(error).split())[:600]}", "lasting": False})
+        send(Failure(f"{type(error).__name__}: {' '.join(str(error).split())[:600]}", is_permanent=False))
 
 
-def _engine(options: Options) -> ModuleType:
-    return importlib.import_module(f"prefect_evals.engines.{options['name'].replace('-', '_')}.engine")
+def describe(module: str, options: JsonObject, is_prebuilt: bool) -> EngineDescription:
+    description = importlib.import_module(module).describe(options, is_prebuilt)
+    if not isinstance(description, EngineDescription):
+        raise EngineError(f"{module}.describe must return an EngineDescription")
+    return description
 
 
-def _describe(options: Options, is_export: bool) -> Any:
-    return _engine(options).describe(options, is_export)
+def build(module: str, options: JsonObject, source: str, out: str, sizes: JsonObject) -> None:
+    importlib.import_module(module).build(options, source, out, **sizes)
 
 
-def _build(options: Options, source: str, out: str, **sizes: Any) -> None:
-    _engine(options).build(options, source, out, **sizes)
-
-
-def _host_tools(send: Callable[[dict[str, Any]], None], **arguments: Any) -> None:
-    from prefect_evals.tools.loop.host import host
-
-    host(send, **arguments)
-
-
-def _serve(
-    send: Callable[[dict[str, Any]], None],
-    options: Options,
+def serve(
+    send: Callable[[Message], None],
+    module: str,
+    options: JsonObject,
     folder: str | None,
     load_config: list[Any],
     adapters: list[str],
-    probe: list[int],
+    check_prompt: list[int],
     stream: bool,
 ) -> None:
     from prefect_evals.engines.worker.loop import GenerationLoop
 
-    def next_shard() -> Any:
-        send({"wants": "shard"})
-        return json.loads(sys.stdin.readline())
+    def next_command() -> Message:
+        send(Ready())
+        return read_message(sys.stdin.readline())
 
-    runner = _engine(options).load(options, folder, asked := LoadConfig(*load_config))
-    request = probe_request(runner, probe, generates=asked.generates) if probe else None
-    GenerationLoop(runner, send, request, stream).serve(adapters, next_shard)
+    config = LoadConfig(*load_config)
+    runner = importlib.import_module(module).load(options, folder, config)
+    check = check_request(runner, check_prompt, generates=config.generates) if check_prompt else None
+    GenerationLoop(runner, send, check, stream).serve(adapters, next_command)
     if isinstance(runner, Closable):
         runner.close()

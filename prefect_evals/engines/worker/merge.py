@@ -10,13 +10,13 @@ from prefect_evals.errors import EngineError
 _LARGEST_MERGING_ERROR = 0.02
 
 
-def merge(source: str, adapter: str, probe: list[int], out: str) -> None:
+def merge(source: str, adapter: str, check_prompt: list[int], out: str) -> None:
     versions("transformers", "peft", "torch")
     import torch
 
     def logprobs(model: Any) -> Any:
         with torch.no_grad():
-            return model.eval()(torch.tensor([probe])).logits.log_softmax(-1)
+            return model.eval()(torch.tensor([check_prompt])).logits.log_softmax(-1)
 
     # In 16 bits, a small update would be rounded away.
     model = load_checkpoint(source, "float32")

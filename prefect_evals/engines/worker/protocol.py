@@ -1,12 +1,12 @@
-"""What passes between a lane, its child process and the engine inside."""
+"""What the worker asks of an engine, and what the engine gives back."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, TypedDict, runtime_checkable
+
+from prefect_evals.utils.json_text import JsonObject
 
 ENDED_EARLY = "the engine ended the request early"
 """The error on a request's last update. It counts only if the tokens so far do not finish the request."""
-WARNING_MARK = "prefect-evals warns: "
-"""Starts a line of the child's log that the user should see."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +143,44 @@ class DeviceSlot(NamedTuple):
     """Names that hold for the whole host."""
     environment: dict[str, str]
     options: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ServerFacts:
+    """What a server's replies show of its capabilities. The store keeps them under these names."""
+
+    lacks: dict[str, str] = field(default_factory=dict)
+    """A remedy for each setting that it lacks, and for `likelihoods` and `adapter`."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    gives_text: bool = False
+    adds_special_tokens: bool | None = None
+    echoes: bool | None = None
+
+
+@dataclass(frozen=True)
+class EngineDescription:
+    """What `describe` finds on one host, without loading any weights."""
+
+    identity: JsonObject
+    """All that shapes an output, such as versions, precision and the kind of device. It is part of every key."""
+    recipe: JsonObject | None = None
+    """If the model must be converted first, all that shapes the result."""
+    slots: list[DeviceSlot] = field(default_factory=list)
+    """Where its lanes can run. On a CPU, there are none."""
+    server: ServerFacts = field(default_factory=ServerFacts)
+
+
+class _CheckOutcome(TypedDict):
+    compared: str
+    """`log-probabilities` or `texts`."""
+    acts: bool | None
+    """Null where only texts could be compared, and they are equal, which proves nothing."""
+
+
+class AdapterCheck(_CheckOutcome, total=False):
+    """Whether an adapter changes the model's output. Manifests keep it as the adapter's `probe`."""
+
+    difference: float
 
 
 class Runner(Protocol):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import tenacity
 
-from prefect_evals.engines.worker.protocol import WARNING_MARK
+from prefect_evals.engines.worker.messages import WARNING_PREFIX
 from prefect_evals.errors import EngineError, RowError
 from prefect_evals.utils.json_text import storable
 
@@ -53,7 +53,7 @@ class Retrier:
                 raise RowError(f"{_TRIES} tries failed, the last with: {fault}")
             if time.monotonic() >= self._quiet_until:
                 self._quiet_until = time.monotonic() + _QUIET_SECONDS
-                print(f"{WARNING_MARK}A call to the server failed, and is tried again: {fault}.", file=sys.stderr)
+                print(f"{WARNING_PREFIX}A call to the server failed, and is tried again: {fault}.", file=sys.stderr)
             return fault.retry_after + _BACK_OFF(state)
 
         retrying = tenacity.AsyncRetrying(retry=tenacity.retry_if_exception_type(Failed), wait=pause)

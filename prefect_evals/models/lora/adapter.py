@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
-from prefect_evals.engines.worker.lora import CONFIG_FILE, WEIGHTS_FILE
+from prefect_evals.engines.base import HfConfig
+from prefect_evals.engines.worker.lora import CONFIG_FILE, WEIGHTS_FILE, Layers
 from prefect_evals.errors import InputError
 from prefect_evals.models.download import fetch, fetch_file
 from prefect_evals.models.files import read_json
 from prefect_evals.models.lora.config import beyond_plain_lora, scale_of
-from prefect_evals.models.lora.layers import Layers, place
+from prefect_evals.models.lora.layers import place
 from prefect_evals.spec import AdapterSource
 from prefect_evals.utils.cache import file_digest
 from prefect_evals.utils.json_text import digest
@@ -25,7 +26,7 @@ class AdapterFiles(NamedTuple):
     scale: float | None
 
     @property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> HfConfig:
         return read_json(self.weights.with_name(CONFIG_FILE))
 
     def digest(self) -> str:
@@ -49,8 +50,8 @@ class Adapter:
     rank: int
     pairs: dict[str, LoraMatrices] | None
     """By layer. An adapter that is more than plain LoRA has none, and PEFT merges it from its own files."""
-    blanks: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """The inputs and outputs of layers that it leaves alone, but that its engine wants zeros for."""
+    blanks: Layers = field(default_factory=dict)
+    """The layers that it leaves alone, but that its engine wants zeros for."""
 
 
 def fetch_adapter(source: AdapterSource) -> AdapterFiles:

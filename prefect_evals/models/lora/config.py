@@ -2,8 +2,8 @@
 
 import math
 import re
-from typing import Any
 
+from prefect_evals.engines.base import HfConfig
 from prefect_evals.errors import InputError
 
 # Any other key that is set changes what the adapter computes, or may: PEFT adds variants in each release.
@@ -17,7 +17,7 @@ _UNDERSTOOD = {
 _HARMLESS_STARTS = (True, False, "gaussian", "eva", "orthogonal")
 
 
-def beyond_plain_lora(config: dict[str, Any]) -> list[str]:
+def beyond_plain_lora(config: HfConfig) -> list[str]:
     """The settings that only a merge can honour."""
     found = [key for key, value in config.items() if value and key not in _UNDERSTOOD]
     for key, plain in {"peft_type": ("LORA",), "bias": ("none",), "init_lora_weights": _HARMLESS_STARTS}.items():
@@ -26,7 +26,7 @@ def beyond_plain_lora(config: dict[str, Any]) -> list[str]:
     return found
 
 
-def scale_of(layer: str, rank: int, config: dict[str, Any]) -> float:
+def scale_of(layer: str, rank: int, config: HfConfig) -> float:
     def setting(key: str, patterns: str) -> float:
         named = (config.get(patterns) or {}).items()
         value = next((value for name, value in named if re.fullmatch(rf"(.*\.)?({name})", layer)), config.get(key))

@@ -4,15 +4,13 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from prefect_evals.engines.info import EngineInfo
 from prefect_evals.engines.process import run_job
-from prefect_evals.engines.select import EngineInfo
+from prefect_evals.engines.worker.lora import Layers, LayerShape
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.utils.cache import cached_folder, file_digest
-
-Layers = Mapping[str, Mapping[str, Any]]
-"""By name: `inputs`, `outputs`, and `is_inner`, which the embeddings and the output head are not."""
 
 _HALF = re.compile(r"(?P<path>.+)\.lora_(?P<embedding>embedding_)?(?P<half>[AB])(?:\.default)?(?:\.weight)?")
 # Parts of a name that trainers and wrappers add or drop.
@@ -39,7 +37,8 @@ def layers_of(model: Path, engine: EngineInfo) -> Layers:
         )
     except EngineError as error:
         raise InputError(f"transformers cannot lay the model out, to check the adapter's shapes ({error})") from None
-    return dict(json.loads((saved / "layers.json").read_text()))
+    shapes = json.loads((saved / "layers.json").read_text())
+    return {name: LayerShape(**shape) for name, shape in shapes.items()}
 
 
 def place(shapes: Mapping[str, list[int]], layers: Layers) -> Placement:
@@ -49,7 +48,7 @@ def place(shapes: Mapping[str, list[int]], layers: Layers) -> Placement:
     for key, shape in shapes.items():
         if not (match := _HALF.fullmatch(key)):
             whole = by_bare_name.get(_bare(key.removesuffix(".weight")))
-            if whole and sorted(shape) != sorted([layers[whole]["inputs"], layers[whole]["outputs"]]):
+            if whole and sorted(shape) != sorted([layers[whole].inputs, layers[whole].outputs]):
                 raise _wrong_shape(f"{key} is {shape}", whole, layers)
             others.append(key)
         elif not (layer := by_bare_name.get(_bare(match["path"]))):
@@ -60,11 +59,11 @@ def place(shapes: Mapping[str, list[int]], layers: Layers) -> Placement:
         if len(keys) < 2:
             raise InputError(f"the tensor {next(iter(keys.values()))} lacks its other half. Save the adapter again")
         down, up = shapes[keys["A"]], shapes[keys["B"]]
-        if len(down) != 2 or (down[1], up) != (layers[layer]["inputs"], [layers[layer]["outputs"], down[0]]):
+        if len(down) != 2 or (down[1], up) != (layers[layer].inputs, [layers[layer].outputs, down[0]]):
             raise _wrong_shape(f"its A is {down} and its B is {up}", layer, layers)
-        if not layers[layer]["is_inner"]:
+        if not layers[layer].is_inner:
             others += keys.values()
-    return Placement({layer: keys for layer, keys in halves.items() if layers[layer]["is_inner"]}, others)
+    return Placement({layer: keys for layer, keys in halves.items() if layers[layer].is_inner}, others)
 
 
 def _bare(name: str) -> str:
@@ -72,5 +71,5 @@ def _bare(name: str) -> str:
 
 
 def _wrong_shape(found: str, layer: str, layers: Layers) -> InputError:
-    size = "{inputs} inputs and {outputs} outputs".format(**layers[layer])
+    size = f"{layers[layer].inputs} inputs and {layers[layer].outputs} outputs"
     return InputError(f"wrong shape: {found}, but {layer} has {size}. Name the model that it was trained on")

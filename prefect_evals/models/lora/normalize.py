@@ -26,9 +26,9 @@ def write_normalized(adapter: Adapter, parent: Path) -> Path:
         spare = adapter.rank - len(down)
         plain[key_of(layer, "A")] = np.pad(down, ((0, spare), (0, 0)))
         plain[key_of(layer, "B")] = np.pad(up * np.float32(pair.scale), ((0, 0), (0, spare)))
-    for layer, (inputs, outputs) in adapter.blanks.items():
-        plain[key_of(layer, "A")] = np.zeros((adapter.rank, inputs), np.float32)
-        plain[key_of(layer, "B")] = np.zeros((outputs, adapter.rank), np.float32)
+    for layer, shape in adapter.blanks.items():
+        plain[key_of(layer, "A")] = np.zeros((adapter.rank, shape.inputs), np.float32)
+        plain[key_of(layer, "B")] = np.zeros((shape.outputs, adapter.rank), np.float32)
     layers = [*adapter.pairs, *adapter.blanks]
     folder = parent / adapter.digest
     folder.mkdir(parents=True, exist_ok=True)

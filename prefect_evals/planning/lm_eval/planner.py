@@ -39,7 +39,7 @@ class TaskPlanner(RowPlanner):
         self._check_targets(self._expected(sample))
         if self._candidate.column:
             self._stored_answer(sample.record.fields)
-        elif self._generator and self._kind != "document":
+        elif self._resolved and self._kind != "document":
             try:
                 self._arguments(sample)
             finally:

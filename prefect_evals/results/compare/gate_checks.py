@@ -86,9 +86,9 @@ def _missing(gate: Gate, namesake: str, baselines: list[tuple[str, str]], margin
 
 
 def _scored(plan: Plan, gate: Gate) -> Iterator[tuple[str, str, str]]:
-    for benchmark, candidate in plan.pairs():
+    for benchmark, candidate in plan.spec.pairs():
         if candidate != gate.baseline and candidate in (gate.candidates or [candidate]):
-            for scorer in plan.scorers[benchmark]:
+            for scorer in plan.benchmarks[benchmark].scorers:
                 if not (isinstance(scorer, Judge) and scorer.against == candidate):
                     yield benchmark, candidate, scorer.metric_name
 
@@ -133,7 +133,7 @@ def _stored_baseline(store: Store, plan: Plan, baseline: str | None) -> Side | N
 
 def _require_baseline_on(plan: Plan, baseline: str, margins: list[Check]) -> None:
     for check in margins:
-        if (check.benchmark, baseline) not in plan.pairs():
+        if (check.benchmark, baseline) not in plan.spec.pairs():
             raise InputError(
                 f"the baseline {baseline!r} is not among the `candidates` of the benchmark {check.benchmark!r}. List "
                 "it there, or give `max_drop` for the other benchmarks only, as {BENCHMARK.METRIC: 0.03}"

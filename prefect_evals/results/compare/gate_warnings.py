@@ -29,7 +29,7 @@ def _about_checks(plan: Plan, rules: GateRules) -> Iterator[str]:
         candidates = {check.benchmark: check.candidate for check, _ in checks}
         labels = {name: clusters_of(plan.spec, run_db, name, candidate) for name, candidate in candidates.items()}
     for (benchmark, _, metric, bound), about in checks:
-        (scorer,) = (scorer for scorer in plan.scorers[benchmark] if scorer.metric_name == metric)
+        (scorer,) = (scorer for scorer in plan.benchmarks[benchmark].scorers if scorer.metric_name == metric)
         count = len(np.unique(labels[benchmark]))
         noun = "samples" if count == len(labels[benchmark]) else "distinct samples"
         noun = "clusters" if plan.spec.benchmarks[benchmark].cluster else noun

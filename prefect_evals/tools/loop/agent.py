@@ -11,7 +11,7 @@ from prefect_evals.dataset.prompts.messages import Message, turn
 from prefect_evals.dataset.prompts.renderer import encode_prompt
 from prefect_evals.engines.worker.protocol import Completion, Request
 from prefect_evals.errors import PromptTooLong, RowError, suggest
-from prefect_evals.planning.requests import make_request
+from prefect_evals.planning.request_keys import make_request
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.sampling_params import with_held_stops
 from prefect_evals.tools.calls.parsers import MARKS, ParsedReply, ToolCall
@@ -29,7 +29,7 @@ _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length|pr
 
 
 class Opening(NamedTuple):
-    """What sets one conversation apart from the others of its setup."""
+    """What sets one conversation apart from the others of its benchmark and candidate."""
 
     messages: list[Message]
     tools: list[Tool]
@@ -37,7 +37,7 @@ class Opening(NamedTuple):
 
     @classmethod
     def of(cls, request: Request) -> tuple[str, "Opening"]:
-        """With the key of its setup."""
+        """With the key of its `ToolConfig`."""
         loop = json.loads(request.loop or "")
         return loop["setup"], cls(loop["messages"], [Tool(*each) for each in loop["tools"]], tuple(loop["draw"]))
 
@@ -51,19 +51,29 @@ class ConversationResult(NamedTuple):
 Talk = Generator[Request | FunctionCall, Completion, ConversationResult]
 
 
+def resume(talk: Talk, outcome: Completion | RowError | None) -> Request | FunctionCall | ConversationResult:
+    """Give a conversation the outcome of what it last needed, and return what it needs next, or its result."""
+    try:
+        if outcome is None:
+            return next(talk)
+        return talk.throw(outcome) if isinstance(outcome, RowError) else talk.send(outcome)
+    except StopIteration as end:
+        return ConversationResult(*end.value)
+
+
 class _Ending(NamedTuple):
     name: str
     output: str = ""
 
 
 class ToolLoop:
-    def __init__(self, setup: ToolConfig, generator: ResolvedModel) -> None:
-        self.setup, self._generator = setup, generator
-        tokenizer = generator.model.tokenizer
+    def __init__(self, config: ToolConfig, resolved: ResolvedModel) -> None:
+        self.config, self._resolved = config, resolved
+        tokenizer = resolved.model.tokenizer
         self._template = None
-        if setup.template and tokenizer:
-            tools = None if setup.dialect == "json" else SAMPLE_TOOLS
-            self._template = ChatTemplate(setup.template, tokenizer.special_tokens, setup, tools)
+        if config.template and tokenizer:
+            tools = None if config.dialect == "json" else SAMPLE_TOOLS
+            self._template = ChatTemplate(config.template, tokenizer.special_tokens, config, tools)
         special = tokenizer.special_texts().values() if tokenizer else ()
         marks = {*MARKS, "<tool_response>", "</tool_response>", *(text for text in special if text[:1] in "<[")}
         self._marks = re.compile("|".join(map(re.escape, sorted(marks))))
@@ -75,13 +85,13 @@ class ToolLoop:
     def request(self, opening: Opening, first_prompt: str) -> Request:
         """The whole conversation as one request. It has its first step's tokens and settings, for sizing and order."""
         first = self._step(self._protocol(opening), first_prompt, opening, 1)
-        reach = self.setup.context if self.setup.tools.max_steps > 1 else None
-        loop = json.dumps({"setup": self.setup.key, "reach": reach, **opening._asdict()})
+        reach = self.config.context if self.config.tools.max_steps > 1 else None
+        loop = json.dumps({"setup": self.config.key, "reach": reach, **opening._asdict()})
         return replace(first, key=digest(first.key, loop), loop=loop)
 
     def talk(self, key: str, opening: Opening, watch: Callable[[int, Step], None] = lambda *_: None) -> Talk:
         """Throw a `RowError` in for what could not be had. One that comes out fails the row."""
-        protocol, limits = self._protocol(opening), self.setup.tools
+        protocol, limits = self._protocol(opening), self.config.tools
         messages = protocol.opening(opening.messages)
         opened, errors, ending = len(messages), 0, None
         steps: list[Step] = []
@@ -111,30 +121,30 @@ class ToolLoop:
         return ConversationResult(_whole(key, ending, steps, completions), messages[opened:])
 
     def _protocol(self, opening: Opening) -> NativeProtocol:
-        return protocol_of(self.setup, [*self.setup.listed, *opening.tools])
+        return protocol_of(self.config, [*self.config.listed, *opening.tools])
 
     def _prompt(self, protocol: NativeProtocol, messages: list[Message]) -> str:
         if self._template:
             return storable(self._template.render(messages, tools=protocol.declared()))
-        if not self._generator.model.tokenizer:
-            return storable(as_json(messages, fold_system=self.setup.fold_system))
+        if not self._resolved.model.tokenizer:
+            return storable(as_json(messages, fold_system=self.config.fold_system))
         return storable("".join(f"{each['role'].title()}: {each['content']}\n\n" for each in messages) + "Assistant:")
 
     def _step(self, protocol: NativeProtocol, prompt: str, opening: Opening, number: int) -> Request:
-        setup, generator = self.setup, self._generator
+        config, resolved = self.config, self._resolved
         encoded = encode_prompt(
-            generator.model,
+            resolved.model,
             prompt,
-            setup.max_tokens,
+            config.max_tokens,
             is_chat=bool(self._template),
             truncate=False,
             remedy="offer fewer tools",
         )
-        declared = protocol.declared() if setup.dialect == "server" else None
+        declared = protocol.declared() if config.dialect == "server" else None
         more = {"json_schema": protocol.constraint(), "tools": declared and dumps(declared)}
-        fields = with_held_stops(setup.settings, setup.reasoning, prompt)
+        fields = with_held_stops(config.settings, config.reasoning, prompt)
         fields = fields | {name: value for name, value in more.items() if value}
-        request = make_request(generator, encoded, fields, (*opening.draw, number))
+        request = make_request(resolved.fingerprint, encoded, fields, (*opening.draw, number))
         # Apart from an equal request of a benchmark without tools, which is stored elsewhere.
         return replace(request, key=digest("step", request.key))
 
@@ -142,7 +152,7 @@ class ToolLoop:
         self, protocol: NativeProtocol, prompt: str, completion: Completion, step: Step
     ) -> tuple[ParsedReply, _Ending | None]:
         """Enter the calls in the step, each with any fault that shows before it runs."""
-        reasoning = None if self.setup.is_constrained else self.setup.reasoning
+        reasoning = None if self.config.is_constrained else self.config.reasoning
         text = reasoning.answer_in(completion.text, prompt) if reasoning else completion.text
         try:
             if text is None:
@@ -171,10 +181,10 @@ class ToolLoop:
         self, protocol: NativeProtocol, completion: Completion, step: Step
     ) -> Generator[FunctionCall, Completion, list[str]]:
         """In the order of the calls, since one may depend on what another did."""
-        limits, results = self.setup.tools, []
+        limits, results = self.config.tools, []
         for index, call in enumerate(step["calls"]):
             if "fault" not in call and (tool := protocol.tools[call["name"]]).function:
-                shaping = (self.setup.code, limits.version, limits.timeout, limits.max_result)
+                shaping = (self.config.code, limits.version, limits.timeout, limits.max_result)
                 run = FunctionCall(
                     digest(completion.key, index, tool.function, *shaping), tool.function, call["arguments"]
                 )

@@ -2,17 +2,19 @@
 
 import datetime
 import functools
-from typing import Any
 
 from pydantic import BaseModel
 
+from prefect_evals.planning.sampling_params import RequestFields
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.tools.calls.options import Tools
 from prefect_evals.tools.calls.schema import Tool
-from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.json_text import JsonObject, digest
 
 
 class ToolConfig(BaseModel):
+    """The names and the order of these fields are in every conversation's key, so even a new one would change it."""
+
     tools: Tools
     listed: list[Tool]
     code: str | None
@@ -23,14 +25,13 @@ class ToolConfig(BaseModel):
     """For `json`, with places for the tools and the schema."""
     is_constrained: bool
     template: str | None
-    template_args: dict[str, Any]
+    template_args: JsonObject
     date: datetime.date
     fold_system: bool
     reasoning: Reasoning | None
     max_tokens: int | None
     context: int | None
-    settings: dict[str, Any]
-    """As a `Request` holds them."""
+    settings: RequestFields
 
     @functools.cached_property
     def key(self) -> str:
@@ -38,8 +39,8 @@ class ToolConfig(BaseModel):
         shaping = self.tools.model_dump(include={"version", "max_steps", "max_errors", "timeout", "max_result"})
         return digest(self.model_dump_json(exclude={"tools"}), shaping)
 
-    def for_the_manifest(self) -> dict[str, Any]:
+    def for_the_manifest(self) -> JsonObject:
         native = {} if self.dialect == "json" else {"protocol": "native", "dialect": self.dialect}
         offered = [tool.declared()["function"] for tool in self.listed]
         facts = {"constrained": self.is_constrained, "system": self.system, "code": self.code, "functions": offered}
-        return {"protocol": "json"} | native | facts
+        return {"protocol": "json", **native, **facts}

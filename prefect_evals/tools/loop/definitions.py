@@ -1,6 +1,7 @@
 """A benchmark's listed tools and system prompt, read once for all its candidates."""
 
 import logging
+from typing import Any
 
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.spec.loader import read_yaml
@@ -23,11 +24,15 @@ class ToolDefinitions:
             except EngineError as error:
                 raise InputError(str(error)) from None
         self.listed = [
-            Tool(each.partition(":")[2], **described[each], function=each) if isinstance(each, str) else read_tool(each)
-            for each in tools.functions
+            _python_tool(tool, described[tool]) if isinstance(tool, str) else read_tool(tool)
+            for tool in tools.functions
         ]
         sections = _sections_in(tools.system_file) if tools.system_file else DEFAULT_SECTIONS
         self.system = "\n\n".join(f"# {heading}\n{text.strip()}" for heading, text in sections.items())
+
+
+def _python_tool(function: str, described: Any) -> Tool:
+    return Tool(function.partition(":")[2], described["description"], described["parameters"], function=function)
 
 
 def _sections_in(location: str) -> dict[str, str]:

@@ -5,12 +5,14 @@ import queue
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from prefect_evals.engines.process import WorkerProcess
 from prefect_evals.engines.worker.protocol import Completion
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.tools.calls.options import Tools
+from prefect_evals.tools.loop.host import CallTool, ToolReturned, ToolsLoaded
+from prefect_evals.utils.json_text import JsonObject
 
 _LOADING_SECONDS = 300
 # Most calls end sooner than another process would start.
@@ -22,15 +24,15 @@ class FunctionCall(NamedTuple):
 
     key: str
     function: str
-    arguments: dict[str, Any]
+    arguments: JsonObject
 
 
 class ToolExecutor:
     def __init__(self, tools: Tools, code: str | None = None) -> None:
         """Raises `EngineError` if the functions cannot be loaded, or their code has another digest than `code`."""
         self._tools, self.code = tools, code
-        self.definitions: dict[str, dict[str, Any]] = {}
-        self._children: list[WorkerProcess] = []
+        self.definitions: dict[str, JsonObject] = {}
+        self._workers: list[WorkerProcess] = []
         self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
         self._lock, self._is_closed = threading.Lock(), False
         self._threads = ThreadPoolExecutor(tools.concurrency)
@@ -43,30 +45,30 @@ class ToolExecutor:
         with self._lock:
             self._is_closed = True
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for child in list(self._children):
-            self._end(child)
+        for worker in list(self._workers):
+            self._end(worker)
 
-    def submit(self, run: FunctionCall) -> Future[Completion]:
-        return self._threads.submit(self._call, run)
+    def submit(self, call: FunctionCall) -> Future[Completion]:
+        return self._threads.submit(self._call, call)
 
-    def _call(self, run: FunctionCall) -> Completion:
+    def _call(self, call: FunctionCall) -> Completion:
         try:
-            child = self._idle.get(timeout=_PATIENCE_SECONDS)
+            worker = self._idle.get(timeout=_PATIENCE_SECONDS)
         except queue.Empty:
-            child = self._start()
-        child.send([run.function, run.arguments])
+            worker = self._start()
+        worker.send(CallTool(call.function, call.arguments))
         try:
-            reply = child.receive(timeout=self._tools.timeout)
+            reply = worker.receive(timeout=self._tools.timeout)
         except EngineCrash:
-            self._end(child)
-            return Completion(run.key, "the tool's process ended", "tool", None, None)
-        if not reply:
-            self._end(child)
+            self._end(worker)
+            return Completion(call.key, "the tool's process ended", "tool", None, None)
+        if not isinstance(reply, ToolReturned):
+            self._end(worker)
             return Completion(
-                run.key, f"the tool gave no result within {self._tools.timeout:g} s", "timeout", None, None
+                call.key, f"the tool gave no result within {self._tools.timeout:g} s", "timeout", None, None
             )
-        self._idle.put(child)
-        return Completion(run.key, reply["text"], reply["reason"], None, None)
+        self._idle.put(worker)
+        return Completion(call.key, reply.text, reply.reason, None, None)
 
     def _start(self) -> WorkerProcess:
         tools = self._tools
@@ -74,20 +76,21 @@ class ToolExecutor:
         with self._lock:
             if self._is_closed:
                 raise EngineError("the run has ended")
-            self._children.append(child := WorkerProcess(sys.executable, "tools", None, **arguments))
+            self._workers.append(worker := WorkerProcess(sys.executable, "tools", None, **arguments))
         with contextlib.ExitStack() as on_a_fault:
-            on_a_fault.callback(self._end, child)
-            if not (loaded := child.receive(timeout=_LOADING_SECONDS)):
+            on_a_fault.callback(self._end, worker)
+            loaded = worker.receive(timeout=_LOADING_SECONDS)
+            if not isinstance(loaded, ToolsLoaded):
                 raise EngineError(f"the tools did not load within {_LOADING_SECONDS} s. Do less on import")
-            if loaded["code"] != (self.code or loaded["code"]):
+            if self.code and loaded.code != self.code:
                 raise EngineError("the tools' code here is not what the flow read. Install the same, and run it again")
             on_a_fault.pop_all()
-        self.code, self.definitions = loaded["code"], loaded["definitions"]
-        return child
+        self.code, self.definitions = loaded.code, loaded.definitions
+        return worker
 
-    def _end(self, child: WorkerProcess) -> None:
+    def _end(self, worker: WorkerProcess) -> None:
         with self._lock:
-            if child in self._children:
-                self._children.remove(child)
-                child.kill_its_group()
-                child.__exit__()
+            if worker in self._workers:
+                self._workers.remove(worker)
+                worker.kill_its_group()
+                worker.__exit__()

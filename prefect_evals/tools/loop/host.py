@@ -10,13 +10,38 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from prefect_evals.engines.worker.messages import Message, read_message
 from prefect_evals.errors import EngineError
-from prefect_evals.utils.json_text import digest, storable
+from prefect_evals.utils.json_text import JsonObject, digest, storable
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+@dataclass(frozen=True)
+class ToolsLoaded(Message):
+    """The host's first message. After it, each `CallTool` gets one `ToolReturned`."""
+
+    definitions: dict[str, JsonObject]
+    """By `module:function`, its `description` and `parameters`."""
+    code: str
+    """A digest of the functions' modules."""
+
+
+@dataclass(frozen=True)
+class CallTool(Message):
+    function: str
+    arguments: JsonObject
+
+
+@dataclass(frozen=True)
+class ToolReturned(Message):
+    text: str
+    reason: str
+    """`result`, or the kind of error."""
 
 
 def capped(result: str, most: int) -> str:
@@ -28,7 +53,7 @@ def capped(result: str, most: int) -> str:
     return storable(json.dumps(shown, ensure_ascii=False))
 
 
-def host(send: Callable[[dict[str, Any]], None], names: list[str], folder: str | None, max_result: int) -> None:
+def host(send: Callable[[Message], None], names: list[str], folder: str | None, max_result: int) -> None:
     import docstring_parser  # noqa: F401  Before the user's folder could hide it.
     import pydantic
 
@@ -45,17 +70,19 @@ def host(send: Callable[[dict[str, Any]], None], names: list[str], folder: str |
             advice = "It must be a function in a module that is installed or lies beside the spec"
             raise EngineError(f"the tool {name} cannot be loaded ({_cause(error)}). {advice}") from None
         definitions[name], functions[name] = _described(name, function), pydantic.validate_call(function)
-    send({"definitions": definitions, "code": _code_digest(names, folder)})
+    send(ToolsLoaded(definitions, _code_digest(names, folder)))
     for line in calls:
-        name, arguments = json.loads(line)
+        call = read_message(line)
+        assert isinstance(call, CallTool)
+        function = functions[call.function]
         try:
-            send({"text": capped(_result_of(functions[name], arguments), max_result), "reason": "result"})
+            send(ToolReturned(capped(_result_of(function, call.arguments), max_result), "result"))
         except (Exception, SystemExit) as error:
             reason, text = "tool", _cause(error)
-            if isinstance(error, pydantic.ValidationError) and not _came_from(functions[name], error):
+            if isinstance(error, pydantic.ValidationError) and not _came_from(function, error):
                 problems = (": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())
                 reason, text = "arguments", f"the arguments are wrong: {'; '.join(problems)}"
-            send({"text": storable(text[:max_result]), "reason": reason})
+            send(ToolReturned(storable(text[:max_result]), reason))
 
 
 def _came_from(function: Callable[..., Any], error: BaseException) -> bool:
@@ -67,7 +94,7 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
-def _result_of(function: Callable[..., Any], arguments: dict[str, Any]) -> str:
+def _result_of(function: Callable[..., Any], arguments: JsonObject) -> str:
     from pydantic_core import to_jsonable_python
 
     result = function(**arguments)
@@ -83,7 +110,7 @@ def _as_a_list(value: Any) -> Any:
     return value.tolist()
 
 
-def _described(name: str, function: Any) -> dict[str, Any]:
+def _described(name: str, function: Any) -> JsonObject:
     import docstring_parser
     import pydantic
     from pydantic.json_schema import GenerateJsonSchema

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from typing import Any
+import logging
+from collections.abc import Mapping
 
 from prefect_evals.dataset.prompts.chat_template import ChatTemplate
 from prefect_evals.dataset.prompts.messages import turn, with_description
@@ -10,9 +11,9 @@ from prefect_evals.dataset.prompts.renderer import require_whole_characters
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.planning.resolve import ResolvedModel
-from prefect_evals.planning.rows import Planned, RowPlanner
-from prefect_evals.planning.run_db import PlannedRow
-from prefect_evals.planning.sampling_params import AGAINST_A_SCHEMA
+from prefect_evals.planning.rows import Planned, PromptSetup, RowPlanner
+from prefect_evals.planning.run_records import PlannedRow
+from prefect_evals.planning.sampling_params import REFUSED_WITH_A_SCHEMA, reasoning_token_ids
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.tools.calls.expected import wanted_in, without_nulls
@@ -26,51 +27,54 @@ from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS, dialect_of
 from prefect_evals.tools.loop.protocols import served_name
 from prefect_evals.utils.json_text import dumps
 
+logger = logging.getLogger(__name__)
+
 # With no template, no token ends a turn.
 _PLAIN_STOPS = ["\n\nUser:", "<tool_response>"]
 
 
 class ToolPlanner(RowPlanner):
-    def __init__(self, kit: ToolDefinitions, benchmark: Benchmark, candidate: Candidate, seed: int) -> None:
+    def __init__(self, definitions: ToolDefinitions, benchmark: Benchmark, candidate: Candidate, seed: int) -> None:
         super().__init__(benchmark, candidate, seed)
-        self._kit = kit
+        self._definitions = definitions
         self._latest: tuple[Sample, list[Tool]] | None = None
         if candidate.column:
             raise InputError("a `column` calls no tools. Leave it out of the benchmark's `candidates`")
-        for setting in sorted({"json_schema", "logprobs"} & self._settings.keys()):
+        for setting in sorted({"json_schema", "logprobs"} & self._settings.active().keys()):
             raise InputError(f"`{setting}` cannot be combined with `tools`. Remove it")
 
-    def bind(self, generator: ResolvedModel) -> dict[str, Any]:
-        resolved = super().bind(generator)
-        tokenizer, candidate = generator.model.tokenizer, self._candidate
-        template = resolved["chat_template"] if tokenizer else None
-        dialect, template = self._native(generator, template) or ("json", template)
+    def bind(self, resolved: ResolvedModel) -> PromptSetup:
+        without_tools = super().bind(resolved)
+        tokenizer, candidate = resolved.model.tokenizer, self._candidate
+        template = without_tools.chat_template if tokenizer else None
+        dialect, template = self._native(resolved, template) or ("json", template)
         settings = dict(self._fields)
         if dialect == "json" and tokenizer and not template:
-            settings["stop"] = sorted({*settings.get("stop", ()), *_PLAIN_STOPS})
-        elif dialect != "json" and (kept := _special_marks(generator)):
-            settings["kept_ids"] = sorted({*settings.get("kept_ids", ()), *kept})
-        setup = ToolConfig(
+            settings["stop"] = sorted({*(self._settings.stop or ()), *_PLAIN_STOPS})
+        elif dialect != "json" and (kept := _special_marks(resolved)):
+            settings["kept_ids"] = sorted({*reasoning_token_ids(candidate.reasoning, resolved), *kept})
+        config = ToolConfig(
             # Its URL may hold a secret, and a lane has its text.
-            tools=self._kit.tools.model_copy(update={"system_file": None}),
-            listed=self._kit.listed,
-            code=self._kit.code,
+            tools=self._definitions.tools.model_copy(update={"system_file": None}),
+            listed=self._definitions.listed,
+            code=self._definitions.code,
             dialect=dialect,
-            system=self._kit.system if dialect == "json" else None,
-            is_constrained=dialect == "json" and self._constrains(generator, template),
+            system=self._definitions.system if dialect == "json" else None,
+            is_constrained=dialect == "json" and self._constrains(resolved, template),
             template=template,
             fold_system=candidate.fold_system or (dialect == "json" and not self._takes_a_system_prompt()),
             **candidate.model_dump(include={"template_args", "date", "reasoning"}),
-            max_tokens=self._settings["max_tokens"],
-            context=generator.model.context,
+            max_tokens=self._settings.max_tokens,
+            context=resolved.model.context,
             settings=settings,
         )
-        self.loop = ToolLoop(setup, generator)
-        return resolved | {"chat_template": template or resolved["chat_template"], "tools": setup.for_the_manifest()}
+        self.loop = ToolLoop(config, resolved)
+        template = template or without_tools.chat_template
+        return PromptSetup(self._settings, template, config.for_the_manifest(), config.is_constrained)
 
-    def _native(self, generator: ResolvedModel, template: str | None) -> tuple[str, str | None] | None:
+    def _native(self, resolved: ResolvedModel, template: str | None) -> tuple[str, str | None] | None:
         """The dialect and its template, unless the protocol is `json`."""
-        tools, tokenizer = self._kit.tools, generator.model.tokenizer
+        tools, tokenizer = self._definitions.tools, resolved.model.tokenizer
         if tools.protocol == "json" or tools.system_file or tools.constrain:
             return None
         if not tokenizer:
@@ -79,7 +83,7 @@ class ToolPlanner(RowPlanner):
         if template:
             template = self._candidate.chat_template or tokenizer.tool_template or template
             dialect = dialect_of(ChatTemplate(template, tokenizer.special_tokens, self._candidate, SAMPLE_TOOLS))
-            if dialect and generator.engine.facts.get("gives_text") and _special_marks(generator):
+            if dialect and resolved.engine.capabilities.gives_text and _special_marks(resolved):
                 problem = "the server takes out the special tokens that mark a call"
             elif dialect:
                 return dialect, template
@@ -87,18 +91,18 @@ class ToolPlanner(RowPlanner):
             raise InputError(f"`protocol: native` cannot work: {problem}. Use `protocol: json`")
         return None
 
-    def _constrains(self, generator: ResolvedModel, template: str | None) -> bool:
-        asked, reasoning = self._kit.tools.constrain, self._candidate.reasoning
-        obstacle = next((f"beside `{each}`" for each in sorted({"beams", *AGAINST_A_SCHEMA} & {*self._settings})), None)
-        try:
-            generator.engine.refuse_what_it_lacks({"json_schema": {}})
-        except InputError:
-            obstacle = f"on the engine {generator.engine.options.name}"
+    def _constrains(self, resolved: ResolvedModel, template: str | None) -> bool:
+        asked, reasoning = self._definitions.tools.constrain, self._candidate.reasoning
+        capabilities = resolved.engine.capabilities
+        rivals = {"beams", *REFUSED_WITH_A_SCHEMA} & self._settings.active().keys()
+        obstacle = f"beside `{min(rivals)}`" if rivals else None
+        if not capabilities.honours("json_schema"):
+            obstacle = f"on the engine {resolved.engine.options.name}"
         if asked and obstacle:
             raise InputError(f"`constrain` cannot be honoured {obstacle}. Remove it")
         # A schema leaves no room for reasoning, and OpenAI's own API refuses an object whose keys are open.
         reasons = reasoning and reasoning.start in (template or "")
-        is_safe = not (obstacle or reasons or generator.engine.identity.get("dialect") == "standard")
+        is_safe = not (obstacle or reasons or not capabilities.takes_open_schemas)
         return is_safe if asked is None else asked
 
     def _takes_a_system_prompt(self) -> bool:
@@ -111,16 +115,16 @@ class ToolPlanner(RowPlanner):
     def _own_tools(self, sample: Sample) -> list[Tool]:
         """Read once for a sample, since checking a schema is slow."""
         if not (self._latest and self._latest[0] is sample):
-            column = self._kit.tools.column
+            column = self._definitions.tools.column
             self._latest = sample, tools_in(sample.record.fields, column) if column else []
         return self._latest[1]
 
     def _expected(self, sample: Sample) -> Expected:
         expected, fields = super()._expected(sample), sample.record.fields
-        offered = [*self._kit.listed, *self._own_tools(sample)]
+        offered = [*self._definitions.listed, *self._own_tools(sample)]
         if name := repeated_name(offered):
             raise RowError(f"two tools are named {name!r}. Rename one")
-        if not (column := self._kit.tools.expected):
+        if not (column := self._definitions.tools.expected):
             return expected
         calls = dumps(wanted_in(fields, column, offered))
         # In one spelling, since another target marks a sample as changed.
@@ -133,7 +137,7 @@ class ToolPlanner(RowPlanner):
             with_description(system, self._conversation.description(fields)) + turns,
             self._own_tools(sample),
         )
-        offered, dialect = [*self._kit.listed, *own], self.loop.setup.dialect
+        offered, dialect = [*self._definitions.listed, *own], self.loop.config.dialect
         if dialect == "json" and any(tool.name == FINAL for tool in offered):
             raise RowError(f"under `protocol: json`, {FINAL!r} is the tool that ends the loop. Rename yours")
         if dialect == "server" and (
@@ -149,12 +153,28 @@ class ToolPlanner(RowPlanner):
     def _prompt(self, sample: Sample) -> str:
         return self.loop.first_prompt(self._opening(sample))
 
-    def _to_generate(self, row: PlannedRow, sample: Sample, generator: ResolvedModel) -> Planned:
-        openings = [self._opening(sample, each) for each in range(self._settings.get("repeats", 1))]
+    def _to_generate(self, row: PlannedRow, sample: Sample, resolved: ResolvedModel) -> Planned:
+        openings = [self._opening(sample, each) for each in range(self._repeats)]
         requests = [self.loop.request(each, row.prompt or "") for each in openings]
         return [(row._replace(key=each.key, prompt_tokens=len(each.token_ids) or None), each) for each in requests]
 
 
-def _special_marks(generator: ResolvedModel) -> list[int]:
-    tokenizer = generator.model.tokenizer
+def warn_of_unlike_protocols(setups: Mapping[tuple[str, str], PromptSetup]) -> None:
+    """`setups` are by benchmark and candidate."""
+    protocols: dict[str, dict[str, str]] = {}
+    for (benchmark, candidate), setup in setups.items():
+        if setup.tools:
+            protocol = f"{setup.tools['protocol']}{', constrained' if setup.constrains_calls else ''}"
+            protocols.setdefault(benchmark, {})[candidate] = protocol
+    for benchmark, by_candidate in protocols.items():
+        if len(set(by_candidate.values())) > 1:
+            listed = "; ".join(f"{candidate}: {protocol}" for candidate, protocol in by_candidate.items())
+            advice = "To compare like with like, set `protocol` and `constrain`."
+            logger.warning(
+                "Benchmark %r: the candidates use tools in different ways (%s). %s", benchmark, listed, advice
+            )
+
+
+def _special_marks(resolved: ResolvedModel) -> list[int]:
+    tokenizer = resolved.model.tokenizer
     return [token for token, text in tokenizer.special_texts().items() if text in MARKS] if tokenizer else []

@@ -34,9 +34,9 @@ _SERVERS_NAME_LENGTH = 64
 class NativeProtocol:
     """Through the chat template."""
 
-    def __init__(self, setup: ToolConfig, tools: Sequence[Tool]) -> None:
+    def __init__(self, config: ToolConfig, tools: Sequence[Tool]) -> None:
         self.tools = {tool.name: tool for tool in tools}
-        self._setup = setup
+        self._config = config
 
     def opening(self, messages: list[Message]) -> list[Message]:
         return messages
@@ -48,7 +48,7 @@ class NativeProtocol:
         return None
 
     def read(self, text: str, completion: Completion) -> ParsedReply:
-        return NATIVE[self._setup.dialect](text, self.tools)
+        return NATIVE[self._config.dialect](text, self.tools)
 
     def is_final(self, call: ToolCall) -> bool:
         return False
@@ -66,7 +66,7 @@ class NativeProtocol:
             turn("tool", result) | {"tool_call_id": each["id"], "name": call.name}
             for each, call, result in zip(asked, reading.calls, results, strict=True)
         ]
-        if self._setup.dialect != "llama":
+        if self._config.dialect != "llama":
             return [turn("assistant", reading.text) | {"tool_calls": asked}, *replies]
         # Llama's take one call in a turn.
         pairs = zip(asked, replies, strict=True)
@@ -102,12 +102,12 @@ class ServerProtocol(NativeProtocol):
 class JsonProtocol(NativeProtocol):
     """Through a system prompt, for any model."""
 
-    def __init__(self, setup: ToolConfig, tools: Sequence[Tool]) -> None:
-        super().__init__(setup, [*tools, _FINAL_TOOL])
+    def __init__(self, config: ToolConfig, tools: Sequence[Tool]) -> None:
+        super().__init__(config, [*tools, _FINAL_TOOL])
 
     def opening(self, messages: list[Message]) -> list[Message]:
         filling = {"tools": "\n".join(dumps(tool.declared()) for tool in self.tools.values()), "schema": self._schema()}
-        system = re.sub(r"\{(tools|schema)\}", lambda place: filling[place[1]], self._setup.system or "")
+        system = re.sub(r"\{(tools|schema)\}", lambda place: filling[place[1]], self._config.system or "")
         own = [each for each in messages[:1] if each["role"] == "system"]
         return with_description(own, system) + messages[len(own) :]
 
@@ -115,7 +115,7 @@ class JsonProtocol(NativeProtocol):
         return None
 
     def constraint(self) -> str | None:
-        return self._schema() if self._setup.is_constrained else None
+        return self._schema() if self._config.is_constrained else None
 
     def read(self, text: str, completion: Completion) -> ParsedReply:
         return read_step(text, self.tools)
@@ -143,8 +143,8 @@ class JsonProtocol(NativeProtocol):
         return dumps({"type": "object", "properties": properties} | closed)
 
 
-def protocol_of(setup: ToolConfig, tools: Sequence[Tool]) -> NativeProtocol:
-    return {"json": JsonProtocol, "server": ServerProtocol}.get(setup.dialect, NativeProtocol)(setup, tools)
+def protocol_of(config: ToolConfig, tools: Sequence[Tool]) -> NativeProtocol:
+    return {"json": JsonProtocol, "server": ServerProtocol}.get(config.dialect, NativeProtocol)(config, tools)
 
 
 def served_name(name: str) -> str:

@@ -2,129 +2,136 @@
 
 import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from prefect_evals.engines.worker.protocol import Completion, Request
 from prefect_evals.errors import EngineError, RowError
-from prefect_evals.execution.job_dir import Job
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.store.store import Store
-from prefect_evals.tools.loop.agent import Opening, Talk, ToolLoop
+from prefect_evals.tools.loop.agent import ConversationResult, Opening, Talk, ToolLoop, resume
+from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.tools.loop.executor import FunctionCall, ToolExecutor
-from prefect_evals.tools.loop.step_cache import Steps
+from prefect_evals.tools.loop.step_cache import StepCache
 
 
 class _Conversation(NamedTuple):
     key: str
-    generator: str
-    setup: str
+    fingerprint: str
+    config_key: str
     talk: Talk
 
 
 class Conversations:
-    """Answers and failures of all kinds pass through it, and those of whole requests gather in two attributes."""
+    """The lane runs the steps that `next_steps` gives it. This runs the tools, and reports each conversation's end."""
 
-    def __init__(self, job: Job) -> None:
-        self._setups = job.setups
-        self._open = contextlib.ExitStack()
-        self._steps = self._open.enter_context(contextlib.closing(Steps(Store(job.store), is_fresh=job.is_fresh)))
+    def __init__(
+        self,
+        configs: Mapping[str, ToolConfig],
+        store: Store,
+        *,
+        is_fresh: bool,
+        on_end: Callable[[Completion], None],
+        on_failure: Callable[[str, str], None],
+    ) -> None:
+        self._configs = configs
+        self._on_end = on_end
+        self._on_failure = on_failure
+        self._resources = contextlib.ExitStack()
+        self._cache = self._resources.enter_context(contextlib.closing(StepCache(store, is_fresh=is_fresh)))
         self._loops: dict[tuple[str, str], ToolLoop] = {}
         self._executor = functools.cache(self._open_executor)
-        self._waiting: dict[str, list[_Conversation]] = {}  # by the key of a step or a call
-        self._makers: dict[str, str] = {}  # generators, by the key of a step or a call that is under way
-        self._unsent: list[Request] = []
+        # The rest are by the key of a step or of a call.
+        self._waiting: dict[str, list[_Conversation]] = {}
+        self._fingerprints: dict[str, str] = {}
         self._calls: dict[str, Future[Completion]] = {}
-        self._failed_steps: dict[str, str] = {}
-        self.completions: list[Completion] = []
-        self.failures: dict[str, str] = {}
+        self._errors: dict[str, str] = {}
+        self._unsent: list[Request] = []
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._open.close()
+    def close(self) -> None:
+        self._resources.close()
 
     def __len__(self) -> int:
         return sum(map(len, self._waiting.values()))
 
-    def begin(self, generator: ResolvedModel, request: Request) -> None:
-        setup, opening = Opening.of(request)
-        self._steps.load(generator.key)
-        if (setup, generator.key) not in self._loops:
-            self._loops[setup, generator.key] = ToolLoop(self._setups[setup], generator)
-        talk = self._loops[setup, generator.key].talk(request.key, opening)
-        self._advance(_Conversation(request.key, generator.key, setup, talk), None)
-
-    def take(self, completions: list[Completion], failures: Mapping[str, str]) -> None:
-        for completion in completions:
-            if generator := self._makers.pop(completion.key, None):
-                self._steps.add(generator, completion)
-                self._wake(completion.key, completion)
-            else:
-                self.completions.append(completion)
-        for key, error in failures.items():
-            if self._makers.pop(key, None):
-                self._failed_steps[key] = error
-                self._wake(key, RowError(error))
-            else:
-                self.failures[key] = error
-
-    def take_results(self, seconds: float = 0) -> None:
-        if seconds:
-            wait(self._calls.values(), seconds, FIRST_COMPLETED)
-        for key in [key for key, call in self._calls.items() if call.done()]:
-            try:
-                self.take([self._calls.pop(key).result()], {})
-            except EngineError as error:
-                self.take([], {key: str(error)})
+    def begin(self, model: ResolvedModel, request: Request) -> None:
+        config_key, opening = Opening.of(request)
+        self._cache.load(model.fingerprint)
+        if (config_key, model.fingerprint) not in self._loops:
+            self._loops[config_key, model.fingerprint] = ToolLoop(self._configs[config_key], model)
+        talk = self._loops[config_key, model.fingerprint].talk(request.key, opening)
+        self._advance(_Conversation(request.key, model.fingerprint, config_key, talk), None)
 
     def next_steps(self) -> list[Request]:
         steps, self._unsent = self._unsent, []
         return steps
 
-    def forget_finished(self) -> None:
-        self.completions, self.failures = [], {}
+    def awaits(self, key: str) -> bool:
+        return key in self._fingerprints
+
+    def complete(self, completion: Completion) -> None:
+        self._cache.add(self._fingerprints.pop(completion.key), completion)
+        self._wake(completion.key, completion)
+
+    def fail(self, key: str, error: str) -> None:
+        del self._fingerprints[key]
+        self._errors[key] = error
+        self._wake(key, RowError(error))
+
+    def take_tool_results(self, seconds: float = 0) -> None:
+        """Wait up to that long for the first."""
+        if seconds:
+            wait(self._calls.values(), seconds, FIRST_COMPLETED)
+        for key in [key for key, call in self._calls.items() if call.done()]:
+            try:
+                result = self._calls.pop(key).result()
+            except EngineError as error:
+                self.fail(key, str(error))
+            else:
+                self.complete(result)
 
     def save(self) -> None:
-        self._steps.save()
+        self._cache.save()
 
-    def engine_ended(self) -> None:
-        """They will be begun again, and find their steps so far."""
+    def forget_running(self) -> None:
+        """After a crash they are begun again, and find their steps so far in the cache."""
         self._waiting, self._unsent = {}, []
 
-    def _wake(self, key: str, news: Completion | RowError) -> None:
+    def _wake(self, key: str, outcome: Completion | RowError) -> None:
         for conversation in self._waiting.pop(key, ()):
-            self._advance(conversation, news)
+            self._advance(conversation, outcome)
 
-    def _advance(self, conversation: _Conversation, news: Completion | RowError | None) -> None:
-        talk = conversation.talk
+    def _advance(self, conversation: _Conversation, outcome: Completion | RowError | None) -> None:
+        """As far as the cache takes it."""
         try:
-            while True:
-                need = talk.throw(news) if isinstance(news, RowError) else talk.send(news) if news else next(talk)
-                error = self._failed_steps.get(need.key)
-                if not (news := RowError(error) if error else self._steps.get(need.key)):
-                    return self._ask(conversation, need)
-        except StopIteration as end:
-            self.completions.append(end.value.completion)
+            while not isinstance(needed := resume(conversation.talk, outcome), ConversationResult):
+                error = self._errors.get(needed.key)
+                outcome = RowError(error) if error else self._cache.get(needed.key)
+                if not outcome:
+                    return self._start(conversation, needed)
         except (RowError, RecursionError) as error:
-            self.failures[conversation.key] = str(error)
+            self._on_failure(conversation.key, str(error))
+        else:
+            self._on_end(needed.completion)
 
-    def _ask(self, conversation: _Conversation, need: Request | FunctionCall) -> None:
-        """Conversations that need the same get one answer."""
-        if isinstance(need, Request):
-            self._unsent += [] if need.key in self._waiting else [need]
-        elif need.key not in self._calls:
-            if isinstance(executor := self._executor(conversation.setup), str):
-                raise RowError(executor)
-            self._calls[need.key] = executor.submit(need)
-        self._makers[need.key] = conversation.generator
-        self._waiting.setdefault(need.key, []).append(conversation)
+    def _start(self, conversation: _Conversation, needed: Request | FunctionCall) -> None:
+        """Conversations that need the same share it."""
+        if isinstance(needed, Request):
+            if needed.key not in self._waiting:
+                self._unsent.append(needed)
+        elif needed.key not in self._calls:
+            executor = self._executor(conversation.config_key)
+            if isinstance(executor, EngineError):
+                raise RowError(str(executor))
+            self._calls[needed.key] = executor.submit(needed)
+        self._fingerprints[needed.key] = conversation.fingerprint
+        self._waiting.setdefault(needed.key, []).append(conversation)
 
-    def _open_executor(self, setup: str) -> ToolExecutor | str:
-        """Or why there is none."""
+    def _open_executor(self, config_key: str) -> ToolExecutor | EngineError:
+        """The error is returned, so that it is cached too."""
+        config = self._configs[config_key]
         try:
-            return self._open.enter_context(ToolExecutor(self._setups[setup].tools, self._setups[setup].code))
+            return self._resources.enter_context(ToolExecutor(config.tools, config.code))
         except EngineError as error:
-            return str(error)
+            return error

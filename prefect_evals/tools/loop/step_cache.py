@@ -9,7 +9,7 @@ from prefect_evals.store.generations import batches_of, read_batch, steps_key, s
 from prefect_evals.store.store import Store
 
 
-class Steps:
+class StepCache:
     def __init__(self, store: Store, *, is_fresh: bool) -> None:
         self._store, self._is_fresh = store, is_fresh
         self._database = sqlite3.connect("")
@@ -20,27 +20,27 @@ class Steps:
     def close(self) -> None:
         self._database.close()
 
-    def load(self, generator: str) -> None:
+    def load(self, fingerprint: str) -> None:
         """A fresh run uses none of them, but must not give the store a second answer."""
-        for path in () if generator in self._read else batches_of(self._store, steps_key(generator)):
+        for path in () if fingerprint in self._read else batches_of(self._store, steps_key(fingerprint)):
             batch = read_batch(self._store, path) or []
             found = [(each.key, None if self._is_fresh else json.dumps(each)) for each in batch]
             self._database.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?)", found)
-        self._read.add(generator)
+        self._read.add(fingerprint)
 
     def get(self, key: str) -> Completion | None:
         found = self._row(key)
         return Completion(*json.loads(found[0])) if found and found[0] else None
 
-    def add(self, generator: str, completion: Completion) -> None:
+    def add(self, fingerprint: str, completion: Completion) -> None:
         if not self._row(completion.key):
-            self._unsaved[generator].append(completion)
+            self._unsaved[fingerprint].append(completion)
         self._database.execute("INSERT OR REPLACE INTO steps VALUES (?, ?)", (completion.key, json.dumps(completion)))
 
     def save(self) -> None:
         while self._unsaved:
-            generator, completions = self._unsaved.popitem()
-            store_completions(self._store, steps_key(generator), completions)
+            fingerprint, completions = self._unsaved.popitem()
+            store_completions(self._store, steps_key(fingerprint), completions)
 
     def _row(self, key: str) -> list[str | None]:
         return list(self._database.execute("SELECT answer FROM steps WHERE key = ?", (key,)).fetchone() or ())

@@ -9,7 +9,7 @@ from prefect_evals.spec.gate import Gate
 from prefect_evals.utils.paths import filesystem, matching_paths, reaching, redact, without_query
 
 
-def with_each_match(spec: Spec) -> Spec:
+def expand_adapter_globs(spec: Spec) -> Spec:
     by_name = {}
     for name, candidate in spec.candidates.items():
         with within(f"candidate {name!r}"):
