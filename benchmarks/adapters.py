@@ -41,7 +41,10 @@ def ours(workload: Workload, engine: dict, adapters: str, *flags: object, base: 
 def against_lm_eval(workload: Workload, engine: dict) -> list[Check]:
     together = report("openvino: the base and 4 adapters", ours(workload, engine, "step-[1-4]", "--fresh", base=True))
     peer = (sys.executable, PEERS, "lm_eval_hf", workload.name, workload.folder, 1)
-    runs = [report(f"lm-eval: {Path(each).name or 'base'}", measure(*peer, each)) for each in ["", *workload.adapters]]
+    runs = [
+        report(f"lm-eval: {Path(adapter).name or 'base'}", measure(*peer, adapter))
+        for adapter in ["", *workload.adapters]
+    ]
     speed = sum(run.whole for run in runs) / together.whole
     changed = [ROWS - count_equal(runs[0].texts, run.texts) for run in runs[1:]]
     return [

@@ -59,7 +59,7 @@ def peer(folder: Path, name: str, batch_size: int) -> None:
 def contest(folder: Path, name: str, batch_sizes: list[int], repeats: int) -> list[Check]:
     command = (sys.executable, __file__, folder, "--peer", name, "--batch-sizes")
     tried = [report(f"{name}: lm-eval, batch {size}", measure(*command, size)) for size in batch_sizes]
-    best, checks = min(tried, key=lambda each: each.generate), []
+    best, checks = min(tried, key=lambda measured: measured.generate), []
     for engine, goal in zip(ENGINES, (CONTESTS[name][1], ON_OPENVINO, 0), strict=True):
         run = (COMMAND, "run", write_spec(folder, name, engine), "--fresh", "--json")
         ours = median([measure(*run) for _ in range(repeats)], "generate")

@@ -15,7 +15,7 @@ QUESTIONS = [f"What do {2 + index // 6} packs of {GOODS[index % 6]} cost?" for i
 
 
 def write_spec(folder: Path) -> Path:
-    (folder / "data.jsonl").write_text("".join(json.dumps({"prompt": each}) + "\n" for each in QUESTIONS))
+    (folder / "data.jsonl").write_text("".join(json.dumps({"prompt": question}) + "\n" for question in QUESTIONS))
     tools = {"functions": ["shop:price", "shop:stock", "shop:multiply"], "max_steps": 5}
     tools |= {"folder": str(SHOP), "system_file": str(SHOP / "system.yaml")}
     candidate = {"model": MODEL, "adapter": str(SHOP / "adapter"), "engine": "openvino"}
@@ -48,7 +48,7 @@ def main() -> int:
         ours = report("together", measure(COMMAND, "run", spec, "--fresh", "--json"))
         single = report("one after another", measure(sys.executable, __file__, spec))
         transcripts = pq.read_table(Path(ours.result["uri"], "rows"))["transcript"].to_pylist()
-    steps = sum(len(json.loads(each)["steps"]) for each in transcripts)
+    steps = sum(len(json.loads(transcript)["steps"]) for transcript in transcripts)
     # A lane's time for generation leaves out its waits for tools, which the other side's includes.
     seconds = ours.generate + sum(lane["tool_wait_seconds"] for lane in ours.result["timing"])
     speed, equal = single.generate / seconds, count_equal(transcripts, single.texts)

@@ -56,7 +56,7 @@ def contest(folder: Path, place: str, stores: list[str], seeds: itertools.count)
         run = measure(COMMAND, "run", spec, "--store", store, "--json")
         wholes[index].append(run.whole)
         flows[index].append(run.result["seconds"]["total"])
-    (empty, crowded), (empty_flow, crowded_flow) = (map(statistics.median, each) for each in (wholes, flows))
+    (empty, crowded), (empty_flow, crowded_flow) = (map(statistics.median, seconds) for seconds in (wholes, flows))
     in_flow = f"in the flow, {crowded_flow:.1f} s against {empty_flow:.1f} s"
     return f"{place}: {crowded:.1f} s against {empty:.1f} s ({in_flow})", crowded <= 1.2 * empty
 
@@ -76,7 +76,7 @@ def main() -> int:
             (folder / "s3").mkdir()
             server = stack.enter_context(Seaweed(folder / "s3"))
             os.environ.update(server.environment)
-            bucket, places["S3"] = server.bucket(), [f"s3://evals/{each.name}" for each in stores]
+            bucket, places["S3"] = server.bucket(), [f"s3://evals/{store.name}" for store in stores]
             for store, url in zip(stores, places["S3"], strict=True):
                 bucket.put(str(store), url, recursive=True, batch_size=8)
         return verdict([contest(folder, place, urls, seeds) for place, urls in places.items()])

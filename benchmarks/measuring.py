@@ -54,7 +54,7 @@ def measure(*command: object) -> Measurement:
         while process.returncode is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 root = psutil.Process(process.pid)
-                peak = max(peak, sum(each.memory_info().rss for each in (root, *root.children(recursive=True))))
+                peak = max(peak, sum(process.memory_info().rss for process in (root, *root.children(recursive=True))))
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=0.2)
         whole = time.perf_counter() - start
@@ -81,7 +81,7 @@ def clean_slate() -> Iterator[Path]:
 
 
 def median(measurements: list[Measurement], by: str) -> Measurement:
-    return sorted(measurements, key=lambda each: getattr(each, by))[len(measurements) // 2]
+    return sorted(measurements, key=lambda measured: getattr(measured, by))[len(measurements) // 2]
 
 
 def report(label: str, measurement: Measurement) -> Measurement:

@@ -35,7 +35,7 @@ def against(workload: Workload, ours: Measurement, contest: Contest, python: str
         report(f"{workload.name}: {contest.peer}, batch {size}", measure(*command, size))
         for size in contest.batch_sizes[: None if sweep else 1]
     ]
-    best = min(tried, key=lambda each: each.generate)
+    best = min(tried, key=lambda measured: measured.generate)
     ratios = {"generate": best.generate / ours.generate, "whole": best.whole / ours.whole}
     equal, rows = count_equal(ours.texts, best.texts), len(ours.texts)
     speed = "{generate:.2f} times as fast as {peer} (whole command: {whole:.2f})".format(peer=contest.peer, **ratios)

@@ -23,8 +23,8 @@ def commands(folder: Path, rows: int) -> dict[str, Measurement]:
     found["compare"] = measure(COMMAND, "compare", "stored", name, *store, "--json")
     if (pairs := found["compare"].result["comparisons"][0]["n"]) != rows:
         raise SystemExit(f"Of {rows} rows, {pairs} were compared.")
-    for label, each in found.items():
-        print(f"| {label}, {rows} rows | | {each.whole:.1f} | {each.peak_gb:.2f} |", flush=True)
+    for label, measured in found.items():
+        print(f"| {label}, {rows} rows | | {measured.whole:.1f} | {measured.peak_gb:.2f} |", flush=True)
     print(f"| within that run: {found['run'].result['seconds']} | | | |", flush=True)
     return found
 

@@ -3,6 +3,7 @@ import functools
 import http.server
 import logging
 import os
+import runpy
 import shutil
 import tempfile
 import threading
@@ -29,6 +30,9 @@ os.environ.update(
     # At the low priority that Ray gives them, its workers take minutes to start beside another suite.
     RAY_worker_niceness="0",
 )
+_STARTUP = os.path.join(os.path.dirname(__file__), "support", "startup")
+runpy.run_path(f"{_STARTUP}/sitecustomize.py")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), _STARTUP]))
 # Otherwise each of a thousand child processes would compile our modules.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Without this folder, lm-eval's IFEval tries a download.

@@ -23,9 +23,9 @@ DEPLOYMENTS = Path(__file__).parents[1] / "deployments/prefect.yaml"
 
 
 def arguments(name, function):
-    for position, each in enumerate(inspect.signature(getattr(function, "fn", function)).parameters.values()):
-        place = "" if each.kind is each.KEYWORD_ONLY else f" at {position}"
-        yield f"{name}({each.name}{place}{', required' if each.default is each.empty else ''})"
+    for position, parameter in enumerate(inspect.signature(getattr(function, "fn", function)).parameters.values()):
+        place = "" if parameter.kind is parameter.KEYWORD_ONLY else f" at {position}"
+        yield f"{name}({parameter.name}{place}{', required' if parameter.default is parameter.empty else ''})"
 
 
 def python_names():
@@ -47,19 +47,19 @@ def python_names():
 def commands():
     for name in (name for name in app if not name.startswith("-")):
         yield f"command {name}"
-        for each in app[name].assemble_argument_collection(default_parameter=app.default_parameter):
-            if not each.children:
-                required = ", required" if each.required else ""
-                yield from (f"command {name} {flag}{required}" for flag in each.names if flag.startswith("-"))
-                if each.index is not None:
-                    yield f"command {name} {each.field_info.name.upper()} at {each.index}{required}"
+        for argument in app[name].assemble_argument_collection(default_parameter=app.default_parameter):
+            if not argument.children:
+                required = ", required" if argument.required else ""
+                yield from (f"command {name} {flag}{required}" for flag in argument.names if flag.startswith("-"))
+                if argument.index is not None:
+                    yield f"command {name} {argument.field_info.name.upper()} at {argument.index}{required}"
 
 
 def within(annotation):
     yield annotation
     if typing.get_origin(annotation) is not typing.Literal:
-        for each in typing.get_args(annotation):
-            yield from within(each)
+        for inner in typing.get_args(annotation):
+            yield from within(inner)
 
 
 def keys(prefix, section):

@@ -1,1 +1,1 @@
-"""From missing requests to stored answers: shards, the lanes that work through them, and their supervision."""
+"""From missing requests to stored completions: shards, the lanes that work through them, and their supervision."""

@@ -15,7 +15,9 @@ from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.timeouts import Timeouts, current_timeouts
 
-RELEASE = version("prefect-evals")
+# Raise it with any change to these classes or to the job directory. A worker refuses a job of another format.
+_JOB_FORMAT = 2
+RELEASE = f"{version('prefect-evals')} (job format {_JOB_FORMAT})"
 
 JobKind = Literal["describe", "build", "compile", "generate"]
 

@@ -26,7 +26,8 @@ def do_job(
     flow_has_ended: Callable[[], bool] = lambda: False,
 ) -> int:
     """Return how many requests it finished. A lane beside the flow gets its `models`; others find their own."""
-    if not (posted := job_dir.posted()) or not isinstance(job_dir.flow_heartbeat(), int):
+    posted = job_dir.posted()
+    if not posted or not isinstance(job_dir.flow_heartbeat(), int):
         logger.info("There is no open job at %s.", job_dir.files)
         return 0
     if posted["release"] != RELEASE:
@@ -50,17 +51,22 @@ def do_job(
 def _report_while_wanted(
     job_dir: JobDir, job: Job, lane: int, report: LaneReport, work: Background[None], flow_has_ended: Callable[[], bool]
 ) -> None:
-    flow_monitor, written, beaten = HeartbeatMonitor(job.timeouts), report.model_copy(), time.monotonic()
+    flow_monitor = HeartbeatMonitor(job.timeouts)
+    written = report.model_copy()
+    last_beat = time.monotonic()
     while not work.has_ended(min(job_dir.tick, job.timeouts.heartbeat)):
         pause()
+        is_due = time.monotonic() - last_beat >= job.timeouts.heartbeat
+        if is_due:
+            report.heartbeat += 1
+            last_beat = time.monotonic()
         flow_beat = job_dir.flow_heartbeat()
-        if is_due := time.monotonic() - beaten >= job.timeouts.heartbeat:
-            report.heartbeat, beaten = report.heartbeat + 1, time.monotonic()
         if not isinstance(flow_beat, int) or flow_monitor.has_stopped(flow_beat) or (is_due and flow_has_ended()):
             logger.debug("The flow has ended, or needs no more from this lane.")
             return
         if report != written:
-            job_dir.write_report(lane, written := report.model_copy())
+            written = report.model_copy()
+            job_dir.write_report(lane, written)
     work.result()
 
 
@@ -69,9 +75,11 @@ def _work(job_dir: JobDir, job: Job, lane: int, models: dict[str, ResolvedModel]
         for name, candidate in job.candidates.items():
             with _or_give_up(name, report):
                 report.engine = EngineRecord.of(*describe_here(candidate.engine, job.query))
-    elif not (models := models or _as_planned(job, report)):
         return
-    elif job.kind == "compile":
+    models = models or _as_planned(job, report)
+    if not models:
+        return
+    if job.kind == "compile":
         report.build = prebuild(models, Store(job.store), job.workload)
     else:
         Lane(job_dir, job, lane, models, report).run()

@@ -69,7 +69,7 @@ class _ThreadRun:
     def status(self) -> LaneStatus:
         if not self._thread.has_ended():
             return LaneStatus(is_running=True)
-        # Its fault, such as a full disk, is the flow's own.
+        # Its error, such as a full disk, is the flow's own.
         self._thread.result()
         return LaneStatus(has_ended=True)
 

@@ -31,7 +31,8 @@ class JobOutcome:
     """Why no lane started."""
 
     def gave_up(self, candidate: str) -> str | None:
-        return next(filter(None, (report.gave_up.get(candidate) for report in self.reports.values())), None)
+        causes = [report.gave_up[candidate] for report in self.reports.values() if candidate in report.gave_up]
+        return causes[0] if causes else None
 
 
 def supervise(
@@ -137,7 +138,8 @@ class _Supervisor:
         self._unserved_since = self._unserved_since or time.monotonic()
         waited, limit = time.monotonic() - self._unserved_since, self._launcher.wait_seconds
         obstacle = statuses[0].trouble
-        if waited >= min(limit, _USUAL_START_SECONDS if any(status.is_starting for status in statuses) else 0):
+        quiet_for = _USUAL_START_SECONDS if any(status.is_starting for status in statuses) else 0
+        if waited >= min(limit, quiet_for):
             self._warn(f"Waiting up to {limit:g} seconds (`max_wait`) for {self._launcher.name}: {obstacle}.")
         if waited >= limit:
             cause = f"no lane started on {self._launcher.name} in {limit:g} seconds: {obstacle}"

@@ -1,1 +1,1 @@
-"""From a spec to rows and requests, and which of those the store cannot answer yet."""
+"""From a spec to rows and requests, and which of those the store has no completion for."""

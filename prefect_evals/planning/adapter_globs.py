@@ -15,11 +15,11 @@ def expand_adapter_globs(spec: Spec) -> Spec:
         with within(f"candidate {name!r}"):
             by_name[name] = _matches(name, candidate)
     names = [name for found in by_name.values() for name in found]
-    for repeated in [name for name in names if names.count(name) > 1]:
-        raise InputError(f"A glob of adapters makes the candidate {repeated!r}, which exists already. Rename one.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"A glob of adapters makes the candidate {repeated[0]!r}, which exists already. Rename one.")
 
     def with_matches(section: Benchmark | Gate) -> Benchmark | Gate:
-        listed = section.candidates and [each for one in section.candidates for each in by_name[one]]
+        listed = section.candidates and [match for name in section.candidates for match in by_name[name]]
         return section.model_copy(update={"candidates": listed})
 
     benchmarks = {name: with_matches(benchmark) for name, benchmark in spec.benchmarks.items()}

@@ -1,4 +1,4 @@
-"""A server with no `revision` may have other weights tomorrow, so its answers belong to one cache scope.
+"""A server with no `revision` may have other weights tomorrow, so its completions belong to one cache scope.
 
 That is a run, together with those that soon resume it.
 """
@@ -32,9 +32,9 @@ class CacheScope(NamedTuple):
 
 
 def find_cache_scope(store: Store, spec: Spec, limit: int | None, *, fresh: bool) -> CacheScope | None:
-    if not any(each.is_served and not each.revision for each in spec.candidates.values()):
+    if not any(candidate.is_served and not candidate.revision for candidate in spec.candidates.values()):
         return None
-    # What shapes an engine's answers is in their keys, and the rest is what one would mend before resuming.
+    # What shapes an engine's outputs is in their keys, and the rest is what one would mend before resuming.
     mendable = {"candidates": {"__all__": {"engine", *PLACEMENT_KEYS}}, "store": True, "max_wait": True}
     mendable |= {"engine_timeout": True, "scorer_timeout": True}
     reading = {"encoding": True, "sheet": True}

@@ -102,14 +102,14 @@ class RowPlanner:
         return PromptSetup(self._settings, self._renderer.chat_template)
 
     def refuse_if_none_works(self, records: Iterable[Record]) -> None:
-        """A fault that every record has is the spec's, not a row's."""
-        first_fault = None
+        """An error that every record has is the spec's, not a row's."""
+        first_error = None
         for position, record in enumerate(records):
             try:
                 return self._try(Sample("", record, [], position))
             except RowError as error:
-                first_fault = first_fault or f"no record can be used. {record.place}: {error}"
-        raise InputError(first_fault)
+                first_error = first_error or f"no record can be used. {record.place}: {error}"
+        raise InputError(first_error)
 
     def plan(self, sample: Sample) -> Planned:
         """A row for each repeat."""

@@ -88,7 +88,8 @@ def test_two_hosts_that_build_at_once_do_no_harm(project, spec, move_to):
             wait_for(lambda: builds_begun(project) == 2)
         finally:
             (project.folder / "model/stall").unlink()
-    assert (first.returncode, second.returncode) == (0, 0)
+    assert first.returncode == 0
+    assert second.returncode == 0
     move_to("third")
     assert state_of(spec) == "fetched"
 

@@ -21,8 +21,11 @@ def test_the_stores_disk(project, monkeypatch, folder, generated_again):
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full)
         status, output, log = project.cli("run", spec)
-    assert (status, output, "No space left" in log) == (3, "", True)
-    assert (project.cli("show", "demo")[0], project.cli("verify")[0]) == (2, 0)
+    assert status == 3
+    assert output == ""
+    assert "No space left" in log
+    assert project.cli("show", "demo")[0] == 2
+    assert project.cli("verify")[0] == 0
     assert list(project.store.rglob("*.partial")) == []
     assert project.json("run", spec)["requests"]["generated"] == generated_again
 
@@ -30,4 +33,5 @@ def test_the_stores_disk(project, monkeypatch, folder, generated_again):
 def test_the_scratch_disk(project, monkeypatch):
     monkeypatch.setattr(run_db, "_TABLES", f"PRAGMA max_page_count = 20; {run_db._TABLES}")
     status, _, log = project.cli("run", project.spec(questions(2000)))
-    assert (status, "No space left for the run's working files" in log) == (3, True)
+    assert status == 3
+    assert "No space left for the run's working files" in log

@@ -31,7 +31,9 @@ def test_the_result_does_not_depend_on_the_number_of_lanes(project):
     one = project.run(questions(100), top={"candidates": candidates, "store": "one"}, **sampled)
     spread = {name: candidate | {"lanes": 3} for name, candidate in candidates.items()}
     three = project.run(top={"candidates": spread, "store": "three"}, **sampled)
-    assert (three["version"], three["requests"], len(three["timing"])) == (one["version"], one["requests"], 3)
+    assert three["version"] == one["version"]
+    assert three["requests"] == one["requests"]
+    assert len(three["timing"]) == 3
     assert not (project.folder / "three" / "work").exists()
 
 
@@ -51,7 +53,8 @@ def test_a_slow_lane_does_not_hold_the_run_back(project):
     (project.model() / "laggard").write_text("3600")
     first = project.run(questions(200), candidate={"lanes": 2})
     assert first["requests"] == {"generated": 200, "reused": 0, "failed": 0}
-    assert (project.run()["version"], len(project.engine_pids)) == (first["version"], 2)
+    assert project.run()["version"] == first["version"]
+    assert len(project.engine_pids) == 2
 
 
 class Lost:
@@ -87,9 +90,10 @@ def test_lost_lanes_are_repaired_three_times(project, monkeypatch, status, losse
 def test_an_answer_that_the_store_loses_is_generated_again(project, monkeypatch):
     store_completions, calls = work_queue.store_completions, []
     monkeypatch.setattr(
-        work_queue, "store_completions", lambda *each: store_completions(*each) if calls else calls.append(1)
+        work_queue, "store_completions", lambda *arguments: store_completions(*arguments) if calls else calls.append(1)
     )
-    assert (project.run(questions(2))["complete"], len(project.engine_pids)) == (True, 2)
+    assert project.run(questions(2))["complete"] is True
+    assert len(project.engine_pids) == 2
 
 
 def test_a_lane_stops_and_saves_when_its_flow_falls_silent(project, monkeypatch):
@@ -127,10 +131,12 @@ POOLED = {"candidate": {"pool": "gpu"}}
 
 def test_a_pool_is_described_again_only_when_it_may_have_changed(project, pool, monkeypatch):
     status, _, log = project.cli("check", project.spec(questions(2), **POOLED))
-    assert (status, "no description of the engine on the pool 'gpu' yet" in log) == (0, True)
+    assert status == 0
+    assert "no description of the engine on the pool 'gpu' yet" in log
     version = project.run(**POOLED)["version"]
     assert project.json("check", "spec.yaml")["requests"] == {"generate": 0, "reuse": 2, "fail": 0}
-    assert (project.run(**POOLED)["version"], project.run()["version"]) == (version, version)
+    assert project.run(**POOLED)["version"] == version
+    assert project.run()["version"] == version
     assert pool.titles == ["describe the engine", "generate tiny"]
     pool.stamp = "image 2"
     project.run(**POOLED)
@@ -156,7 +162,8 @@ def test_an_engine_that_changed_on_the_pool_never_answers_under_the_old_keys(pro
 def test_a_worker_that_differs_from_the_described_one_gives_no_answer(project, pool, monkeypatch):
     pool.before = lambda title: monkeypatch.setenv("STANDIN_GPUS", title.split()[0])
     (row,) = project.rows(questions(1), **POOLED)
-    assert ("a pool or a queue of its own" in row["error"], project.engine_pids) == (True, [])
+    assert "a pool or a queue of its own" in row["error"]
+    assert project.engine_pids == []
 
 
 @pytest.mark.parametrize("cause", ["its adapter changed", "there is no folder"])
@@ -172,21 +179,24 @@ def test_an_adapter_that_changes_or_goes_before_its_lane_starts_fails_alone(proj
 
     pool.before = train_on
     base, tuned = project.rows(questions(1), top={"candidates": candidates})
-    assert (base["output"], cause in tuned["error"]) == ("ok", True)
+    assert base["output"] == "ok"
+    assert cause in tuned["error"]
     assert pool.titles.count("describe the engine") == 1
 
 
 def test_a_fresh_run_on_a_pool_gives_the_store_no_second_answer(project, pool):
     project.run(questions(1), **POOLED)
     summary = summary_of(project.spec(questions(3), **POOLED), fresh=True, hooks=project.hooks)
-    assert (summary["requests"]["generated"], [row["output"] for row in rows_of(summary)]) == (3, ["ok"] * 3)
+    assert summary["requests"]["generated"] == 3
+    assert [row["output"] for row in rows_of(summary)] == ["ok"] * 3
     assert pq.read_table(next((project.store / "generations").iterdir())).num_rows == 3
 
 
 def test_a_pool_builds_for_itself(project, pool):
     spec = project.spec(questions(1), candidate={"pool": "gpu", "engine": project.engine | {"dtype": "float16"}})
     (built,) = run_build(*preflight(spec, None, None), project.hooks)["builds"]
-    assert (Path(built["uri"], "build.json").exists(), pool.titles) == (True, ["describe the engine", "compile tiny"])
+    assert Path(built["uri"], "build.json").exists()
+    assert pool.titles == ["describe the engine", "compile tiny"]
 
 
 def test_a_pool_that_lacks_the_engine_is_refused(project, pool):
@@ -207,12 +217,14 @@ def test_a_pool_that_lacks_the_engine_is_refused(project, pool):
 )
 def test_a_wrong_placement_is_refused(project, candidate, message):
     log = project.refusal(questions(1), candidate=candidate)
-    assert (message in log, "hunter2" in log) == (True, False)
+    assert message in log
+    assert "hunter2" not in log
 
 
 def test_a_pool_needs_a_server(project):
     status, _, log = project.cli("run", project.spec(questions(1), **POOLED))
-    assert (status, "Set PREFECT_API_URL" in log) == (2, True)
+    assert status == 2
+    assert "Set PREFECT_API_URL" in log
     assert "The pool 'gpu' was not checked" in project.cli("check", "spec.yaml")[1]
     assert project.cli("deploy", "--pool", "control")[0] == 2
 

@@ -40,17 +40,21 @@ def test_lanes_get_equal_tokens_and_every_request_once(tmp_path):
     weights, keys = Counter(), []
     for index, shard in enumerate(job.shards):
         requests = read_shard(job_dir, index)
-        keys += [each.key for each in requests]
-        weights[shard.owner] += sum(len(each.unpack().token_ids) + 10 for each in requests)
+        keys += [request.key for request in requests]
+        weights[shard.owner] += sum(len(request.unpack().token_ids) + 10 for request in requests)
     assert keys == [f"g{index}" for index in range(4000)]
-    assert (len(weights), max(weights.values()) / min(weights.values()) < 1.15) == (4, True)
+    assert len(weights) == 4
+    assert max(weights.values()) / min(weights.values()) < 1.15
 
 
 def test_no_cut_parts_a_shared_prefix(tmp_path):
     prompts = [[subject] * 64 + [row] for row in range(7) for subject in range(100)]
     job_dir, job = post(tmp_path, {"g": prompts}, lanes=3)
-    subjects = [{each.unpack().token_ids[0] for each in read_shard(job_dir, index)} for index in range(len(job.shards))]
-    assert (len(subjects) > 12, sum(map(len, subjects))) == (True, 100)
+    subjects = [
+        {request.unpack().token_ids[0] for request in read_shard(job_dir, index)} for index in range(len(job.shards))
+    ]
+    assert len(subjects) > 12
+    assert sum(map(len, subjects)) == 100
 
 
 @pytest.mark.parametrize(("count", "lanes"), [(2, 2), (3, 3), (9, 4), (65, 2)])
@@ -79,7 +83,8 @@ def keys_in(handouts):
 def test_the_shards_of_lanes_that_never_come_are_taken_at_once(tmp_path):
     job_dir, job = post(tmp_path, {"g": numbered(500)}, lanes=3)
     handed, before_waiting = work_through(job_dir, job, 1)
-    assert (keys_in(handed), before_waiting) == (sorted(f"g{index}" for index in range(500)), len(handed))
+    assert keys_in(handed) == sorted(f"g{index}" for index in range(500))
+    assert before_waiting == len(handed)
 
 
 @pytest.mark.parametrize("state", [{}, {"ended": True}, {"tokens": 10, "seconds": 3600}])
@@ -90,10 +95,8 @@ def test_only_the_unsaved_rest_of_another_lanes_shard_is_done_again(tmp_path, mo
     job_dir.write_claim(0, Claim(0, 0))
     job_dir.write_report(0, LaneReport(saved=ShardProgress(positions={0: {0, 2}}), **state))
     handed, before_waiting = work_through(job_dir, job, 1)
-    assert (keys_in(handed[:before_waiting]), keys_in(handed[before_waiting:])) == (
-        ["g4", "g5", "g6", "g7"],
-        ["g1", "g3"],
-    )
+    assert keys_in(handed[:before_waiting]) == ["g4", "g5", "g6", "g7"]
+    assert keys_in(handed[before_waiting:]) == ["g1", "g3"]
 
 
 def test_of_two_lanes_that_take_a_shard_at_once_the_lower_has_it(tmp_path):
@@ -107,8 +110,9 @@ def test_an_engine_that_reloads_goes_back_to_an_adapter_only_after_waiting(tmp_p
     monkeypatch.setenv("PREFECT_EVALS_TIMEOUTS", json.dumps({"takeover": 0.05}))
     job_dir, job = post(tmp_path, dict.fromkeys("abc", numbered(128)), lanes=2)
     handed, before_waiting = work_through(job_dir, job, 1, reloads=True)
-    loads = [name for name, _ in itertools.groupby(each.fingerprint for each in handed[:before_waiting])]
-    assert (loads, len(keys_in(handed))) == (["b", "c", "a"], 3 * 128)
+    loads = [name for name, _ in itertools.groupby(batch.fingerprint for batch in handed[:before_waiting])]
+    assert loads == ["b", "c", "a"]
+    assert len(keys_in(handed)) == 3 * 128
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,8 @@ def test_a_scorer_in_main_keeps_its_state_and_the_caller_its_alarm(project, monk
         signal.raise_signal(signal.SIGALRM)
     finally:
         signal.signal(signal.SIGALRM, handler)
-    assert (seen, len(rung)) == (["question 0", "question 1"], 1)
+    assert seen == ["question 0", "question 1"]
+    assert len(rung) == 1
 
 
 def test_an_engine_that_hangs_is_started_again_and_the_row_fails_with_the_cause(project):
@@ -77,4 +78,6 @@ def test_running_out_of_memory_is_one_line_and_never_the_gates_status(project, m
     if error != "MemoryError":
         monkeypatch.setattr("prefect_evals.pipeline.stages.make_plan", lambda *_, **__: exec(f"raise {error}"))
     status, _, log = project.cli("run", project.spec(questions(1), top=STORED, scorers=["own:score"]))
-    assert (status, words in log.splitlines()[-1], "Traceback" in log) == (3, True, False)
+    assert status == 3
+    assert words in log.splitlines()[-1]
+    assert "Traceback" not in log

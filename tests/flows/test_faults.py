@@ -9,7 +9,7 @@ import pytest
 import tiny
 from deployed import LANE_WORKERS, start_lane_worker
 from namespaces import namespace_with_own
-from project import questions, wait_for
+from project import questions, summary_of, wait_for
 
 from prefect_evals.flows import build, evaluate
 
@@ -26,7 +26,7 @@ def test_kill_an_engine_then_a_lane_then_a_worker_with_its_lane(team):
     cluster, run = team.cluster, team.start_slow_run()
     team.engines()[0].kill()
     team.wait(run, lambda: len(team.project.engine_pids) == 3)
-    first, second = cluster.lanes_of(run)[1:]
+    first, second = cluster.lanes_of(run)
     team.process_of(first["id"]).kill()
     assert cluster.final_state(first["id"])["type"] == "CRASHED"
     team.wait_for_new_answers(run)
@@ -49,9 +49,12 @@ def test_the_lanes_stop_with_the_flow_and_the_next_run_does_the_rest(team, end):
         cluster.start_worker("control", "control")
     team.require_no_process(run)
     stored = len(team.stored_keys())
-    assert (0 < stored < team.rows, team.records()) == (True, [])
-    team.brake.unlink()
-    assert team.finish(team.start())["requests"] == {"generated": team.rows - stored, "reused": stored, "failed": 0}
+    assert 0 < stored < team.rows
+    assert team.records() == []
+    if end == "kill":
+        team.brake.unlink()
+    resumed = team.finish(team.start()) if end == "kill" else team.finish_here()
+    assert resumed["requests"] == {"generated": team.rows - stored, "reused": stored, "failed": 0}
     assert len(team.stored_keys()) == team.rows
 
 
@@ -102,8 +105,7 @@ def test_the_disk_is_full(team, small_disk):
     assert not list(Path(team.store).glob("versions/*/*/manifest.json"))
     (small_disk / "ballast").unlink()
     stored = len(team.stored_keys())
-    team.brake.unlink()
-    assert team.finish(team.start())["requests"]["reused"] == stored > 0
+    assert team.finish_here()["requests"]["reused"] == stored > 0
 
 
 def test_the_automation_marks_a_lane_that_died_with_its_flow(team):
@@ -114,7 +116,7 @@ def test_the_automation_marks_a_lane_that_died_with_its_flow(team):
     cluster.kill("control")
     kill_a_worker_with_its_lane(team)
     cluster.start_worker("control", "control")
-    assert cluster.final_state(cluster.lanes_of(run)[1]["id"])["message"] == "It sent no heartbeat."
+    assert cluster.final_state(cluster.lanes_of(run)[0]["id"])["message"] == "It sent no heartbeat."
     assert cluster.state(run)["type"] == "RUNNING"  # It is no lane.
     automation.delete()
 
@@ -138,24 +140,27 @@ def test_one_run_mixes_pools_and_notices_a_changed_engine(team):
     cluster.start_worker("accelerated", "accelerated", STANDIN_GPUS="new")
     requests, kinds = devices(5)
     cluster.kill("accelerated")
-    assert (requests["generated"] >= 5, requests["failed"], kinds) == (True, 0, ["new", "cpu"])
+    assert requests["generated"] >= 5
+    assert requests["failed"] == 0
+    assert kinds == ["new", "cpu"]
 
 
 def test_a_store_that_the_workers_do_not_see_is_refused(team):
     spec = team.project.spec(questions(1), candidate={"pool": "cpu"})
     status, _, log = team.project.cli("run", spec, "--store", "memory://only-here")
-    assert (status, "does not see the store" in log) == (2, True), log
+    assert status == 2, log
+    assert "does not see the store" in log
 
 
 def test_openvino_builds_on_the_pool_and_two_lanes_answer_as_one(team):
     model = str(tiny.save_random_llama(team.project.folder / "llama"))
 
-    def spec(lanes):
+    def spec(lanes, pool="cpu"):
         candidates = {
             "llama": {
                 "model": model,
                 "engine": {"name": "openvino", "cache_precision": "f32"},
-                "pool": "cpu",
+                "pool": pool,
                 "lanes": lanes,
             }
         }
@@ -163,10 +168,12 @@ def test_openvino_builds_on_the_pool_and_two_lanes_answer_as_one(team):
 
     run = team.cluster.start_run("build/build", spec=str(spec(2)), store=team.store)
     assert team.cluster.final_state(run, 600)["type"] == "COMPLETED"
-    assert [each["name"] for each in team.cluster.lanes_of(run)] == ["describe the engine", "compile llama"]
-    assert build(spec(2), store=team.store)["builds"][0]["state"] == "cached"
+    assert [lane["name"] for lane in team.cluster.lanes_of(run)] == ["describe the engine", "compile llama"]
+    assert build(spec(1, pool=None), store=team.store)["builds"][0]["state"] == "cached"
     state = evaluate(spec(2), store=team.store, return_state=True)
     two, lanes = state.result(), team.cluster.lanes_of(str(state.state_details.flow_run_id))
-    one = evaluate(spec(1), store=team.store, fresh=True)
-    assert (two["version"], two["requests"], len(lanes) >= 2) == (one["version"], one["requests"], True)
+    one = summary_of(spec(1, pool=None), team.store, fresh=True)
+    assert two["version"] == one["version"]
+    assert two["requests"] == one["requests"]
+    assert len(lanes) >= 2
     wait_for(lambda: not team.files.find(f"{team.store}/work"), 30)

@@ -30,7 +30,8 @@ def compose(passwords):
 @pytest.mark.parametrize("missing", PASSWORDS)
 def test_compose_has_no_default_password(missing):
     done = compose(PASSWORDS | {missing: ""})
-    assert (done.returncode != 0, missing in done.stderr) == (True, True)
+    assert done.returncode != 0
+    assert missing in done.stderr
 
 
 def test_compose_asks_for_credentials_and_opens_loopback_only():
@@ -72,7 +73,8 @@ def test_a_kubernetes_job_asks_for_its_accelerators(name, resource):
 
     manifest = rendered(KubernetesWorkerJobConfiguration, f"kubernetes-{name}", accelerators=2).job_manifest
     (container,) = manifest["spec"]["template"]["spec"]["containers"]
-    assert (container["resources"]["limits"][resource], container["args"][0]) == (2, "prefect")
+    assert container["resources"]["limits"][resource] == 2
+    assert container["args"][0] == "prefect"
     assert container["envFrom"] == [{"secretRef": {"name": "prefect-evals"}}]
     assert re.fullmatch("[a-z0-9-]+", manifest["metadata"]["generateName"])
 
@@ -85,5 +87,7 @@ def test_a_docker_container_gets_its_accelerators():
         HostConfig("1.45", **rendered(DockerWorkerJobConfiguration, f"docker-{name}").container_create_kwargs)
         for name in ("nvidia", "intel-npu")
     )
-    assert (gpu["DeviceRequests"][0]["Driver"], gpu["ShmSize"]) == ("nvidia", 16 * 2**30)
-    assert (npu["Devices"][0]["PathOnHost"], npu["GroupAdd"]) == ("/dev/accel/accel0", ["992"])
+    assert gpu["DeviceRequests"][0]["Driver"] == "nvidia"
+    assert gpu["ShmSize"] == 16 * 2**30
+    assert npu["Devices"][0]["PathOnHost"] == "/dev/accel/accel0"
+    assert npu["GroupAdd"] == ["992"]

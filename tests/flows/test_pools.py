@@ -22,7 +22,10 @@ ROOT = Path(__file__).parents[2]
 
 def deployments(cluster):
     names = {flow["id"]: flow["name"] for flow in cluster.post("/flows/filter")}
-    return {f"{names[each['flow_id']]}/{each['name']}": each for each in cluster.post("/deployments/filter")}
+    return {
+        f"{names[deployment['flow_id']]}/{deployment['name']}": deployment
+        for deployment in cluster.post("/deployments/filter")
+    }
 
 
 def runs_of(cluster, deployment, *states):
@@ -54,7 +57,8 @@ def test_a_real_model_by_command_and_then_by_schedule(team):
     scheduled = team.records()[1]
     assert cluster.get(f"/flow_runs/{scheduled['flow_run_id']}")["auto_scheduled"]
     cluster.request("DELETE", f"/deployments/{deployments(cluster)['evaluate/tickets']['id']}")
-    assert (scheduled["version"], scheduled["requests"]["generated"]) == (first["version"], 0)
+    assert scheduled["version"] == first["version"]
+    assert scheduled["requests"]["generated"] == 0
     assert cluster.lanes_of(scheduled["flow_run_id"]) == []
     assert len(team.files.ls(f"{team.store}/versions/tickets")) == 1
     assert team.files.find(f"{team.store}/work") == []
@@ -78,11 +82,14 @@ def test_deploy_again_keeps_what_the_team_added(team):
     for flags in (["--cron", "0 3 1 1 *"], []):
         assert f"{spec}  0 3 1 1 * (Europe/Berlin), paused" in team.project.cli(*command[:-2], *flags)[1]
     after = deployments(cluster)
-    assert {name: each["id"] for name, each in after.items()} == {name: each["id"] for name, each in before.items()}
+    assert {name: deployment["id"] for name, deployment in after.items()} == {
+        name: deployment["id"] for name, deployment in before.items()
+    }
     (schedule,) = after[name]["schedules"]
     assert [schedule["schedule"][key] for key in ("cron", "timezone")] == ["0 3 1 1 *", "Europe/Berlin"]
-    assert (schedule["active"], after[name]["job_variables"]) == (False, {"env": {"A": "1"}})
-    assert [each[name]["global_concurrency_limit"]["limit"] for each in (before, after)] == [1, 2]
+    assert schedule["active"] is False
+    assert after[name]["job_variables"] == {"env": {"A": "1"}}
+    assert [listed[name]["global_concurrency_limit"]["limit"] for listed in (before, after)] == [1, 2]
     assert after[name]["parameters"] == {"spec": str(spec), "store": team.store, "limit": 5}
 
 
@@ -128,7 +135,9 @@ def test_deploy_refuses(team, flags, message):
     team.project.spec(questions(1), candidate={"pool": "cpus"})
     before = deployments(team.cluster).keys()
     status, _, log = team.project.cli("deploy", *flags)
-    assert (status, message in log, "hunter2" in log) == (2, True, False), log
+    assert status == 2, log
+    assert message in log
+    assert "hunter2" not in log
     assert deployments(team.cluster).keys() == before
 
 
@@ -196,7 +205,9 @@ def test_a_pool_with_no_worker_gets_a_notice_and_a_bounded_wait(team):
     status, _, log = team.project.cli(
         "run", team.project.spec(questions(1), candidate={"pool": "idle"}, top={"max_wait": 3})
     )
-    assert (status, "Waiting up to 3 seconds" in log, "it has no live worker. See to it" in log) == (2, True, True), log
+    assert status == 2, log
+    assert "Waiting up to 3 seconds" in log
+    assert "it has no live worker. See to it" in log
     assert len(runs_of(team.cluster, deployments(team.cluster)["lane/idle"], "CANCELLED")) == 1
 
 
@@ -217,7 +228,8 @@ def test_a_block_brings_the_credentials_and_shows_them_nowhere(team, seaweed, mo
     finally:
         files.clear_instance_cache()
     summary, run = state.result(), str(state.state_details.flow_run_id)
-    assert (summary["rows"][0]["candidate"], summary["uri"].startswith(team.store)) == ("tiny/step-2", True)
+    assert summary["rows"][0]["candidate"] == "tiny/step-2"
+    assert summary["uri"].startswith(team.store)
     shown = [team.cluster.get(f"/flow_runs/{run}"), team.cluster.logs_of(run), files.cat(files.find(team.store))]
     assert secret not in repr(shown)
 

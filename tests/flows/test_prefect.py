@@ -71,7 +71,8 @@ def test_the_verdict_is_an_artifact_and_an_event(project):
         return [event["payload"] for event in events if event["payload"]["uri"] == summary["uri"]]
 
     wait_for(payloads, every=0.5)
-    assert (payloads()[0]["reason"], payloads()[0]["report"]) == (summary["gate"]["reason"], summary["report"])
+    assert payloads()[0]["reason"] == summary["gate"]["reason"]
+    assert payloads()[0]["report"] == summary["report"]
 
 
 def test_p4_distinct_names_get_distinct_keys(project):
@@ -96,7 +97,8 @@ def test_p4_a_failed_artifact_loses_no_result(project, monkeypatch):
 def test_p1_many_rows_are_three_task_runs_and_one_load(project):
     rows = 5000
     summary = run_flow(project, questions(rows), chat=False)
-    assert (summary["requests"]["generated"], summary["metrics"][0]["value"]) == (rows, 1)
+    assert summary["requests"]["generated"] == rows
+    assert summary["metrics"][0]["value"] == 1
     assert len(project.engine_pids) == 1
     only_ours = {"flow_runs": {"id": {"any_": [flow_run_of(project)]}}}
     wait_for(lambda: ask_prefect("/task_runs/count", **only_ours) >= 3, seconds=90)
@@ -156,9 +158,14 @@ def test_events_and_the_asset(project):
     assert evaluate(project.spec(top=top, prompt="{{ nothing }}"), return_state=True).is_failed()
     wait_for(lambda: len(events_of("announced", "prefect-evals.run.failed")) == 2, every=1)
     first, second = (event["payload"] for event in events_of("announced", "prefect-evals.run.failed"))
-    assert (first["version"], "INCOMPLETE" in first["error"], "nothing" in second["error"]) == (incomplete, True, True)
+    assert first["version"] == incomplete
+    assert "INCOMPLETE" in first["error"]
+    assert "nothing" in second["error"]
     published = [event["payload"] for event in events_of("announced", "prefect-evals.version.published")]
-    assert [(each["version"], each["complete"]) for each in published] == [(version, True), (incomplete, False)]
+    assert [(payload["version"], payload["complete"]) for payload in published] == [
+        (version, True),
+        (incomplete, False),
+    ]
     assets = events_of("announced", "prefect.asset.materialization.succeeded")
     assert all("a_store___more/versions/announced" in event["resource"]["prefect.resource.id"] for event in assets)
     assert [event["payload"]["version"] for event in assets] == [version, version, incomplete]

@@ -36,13 +36,17 @@ def test_a_lane_on_each_gpu_and_repair_after_both_are_killed(project, monkeypatc
             killed.result()
     finally:
         ray.shutdown()
-    assert (summary["complete"], [row["output"] for row in rows_of(summary)]) == (True, ["ok"] * 400)
+    assert summary["complete"] is True
+    assert [row["output"] for row in rows_of(summary)] == ["ok"] * 400
     assert sorted(read_jsonl(project.folder / "loads")[:2]) == ["0", "1"]
     assert all(has_ended(psutil.Process(pid)) for pid in project.engine_pids if psutil.pid_exists(pid))
 
 
 def test_a_ray_of_our_own_refuses_what_it_lacks_and_ends_with_the_run(project):
     status, _, log = project.cli("run", project.spec(questions(1), candidate={"ray": {"gpus": 99}}))
-    assert (status, "no node has these resources" in log) == (2, True)
+    assert status == 2
+    assert "no node has these resources" in log
     family = psutil.Process(os.getpid()).children(recursive=True)
-    assert [each for each in family if not has_ended(each) and each.name() in ("raylet", "gcs_server")] == []
+    assert [
+        process for process in family if not has_ended(process) and process.name() in ("raylet", "gcs_server")
+    ] == []

@@ -34,14 +34,19 @@ def test_choices_by_position_by_text_and_from_a_table(project):
     project.model(likely=["blue"])
     first = project.run(QUIZ, **CHOICES)
     row = rows_of(first)[0]
-    assert (row["prompt"], row["output"], row["target"], row["finish_reason"]) == ("Sky?", "blue", "blue", "scored")
-    assert (row["loglikelihoods"], values(first)) == (pytest.approx([-4, -0.5]), {"acc": 0.5, "acc_norm": 0.5})
+    assert row["prompt"] == "Sky?"
+    assert row["output"] == "blue"
+    assert row["target"] == "blue"
+    assert row["finish_reason"] == "scored"
+    assert row["loglikelihoods"] == pytest.approx([-4, -0.5])
+    assert values(first) == {"acc": 0.5, "acc_norm": 0.5}
     (project.folder / "quiz.csv").write_text('q,options,a\nSky?,"[""red"", ""blue""]",blue\n')
     table = project.run(
         **CHOICES | {"data": "quiz.csv", "target": "{{ a }}", "target_index": None, "scorers": "probability"}
     )
     assert values(table) == pytest.approx({"probability": 1 / (1 + math.exp(-3.5))})
-    assert (table["requests"]["reused"], len(project.engine_pids)) == (1, 1)
+    assert table["requests"]["reused"] == 1
+    assert len(project.engine_pids) == 1
 
 
 def test_a_wrong_row_fails_alone(project):
@@ -87,9 +92,14 @@ def test_a_users_keys_are_laid_over_a_built_ins_and_survive_a_round_trip():
     keys = {"use": "gsm8k", "shots": 2, "generation": {"max_tokens": 9}, "data": {"revision": "v1"}, "truncate": None}
     spec = validate({"name": "it", "candidates": {"it": {"column": "a"}}, "benchmarks": {"it": keys}})
     found = spec.benchmarks["it"]
-    assert (found.shots.count, found.shots.pick, found.version, found.truncate) == (2, "lm-eval", "1", None)
-    assert (found.generation.max_tokens, found.generation.stop[0]) == (9, "Question:")
-    assert (found.data.hub, found.data.revision) == ("openai/gsm8k", "v1")
+    assert found.shots.count == 2
+    assert found.shots.pick == "lm-eval"
+    assert found.version == "1"
+    assert found.truncate is None
+    assert found.generation.max_tokens == 9
+    assert found.generation.stop[0] == "Question:"
+    assert found.data.hub == "openai/gsm8k"
+    assert found.data.revision == "v1"
     assert validate(spec.model_dump()) == spec
 
 
@@ -103,11 +113,12 @@ def test_a_teams_own_lm_eval_task_by_file_or_by_name(project):
     assert values(by_file) == pytest.approx({"acc": 0.5, "brier_score": wrong**2 + (1 - wrong) ** 2})
     assert [entry["higher_is_better"] for entry in by_file["metrics"]] == [True, False]
     by_name = project.run(**BARE, data=None, use="lm-eval:colours", include_path="tasks")
-    assert (by_name["version"], by_name["requests"]["reused"]) == (by_file["version"], 2)
+    assert by_name["version"] == by_file["version"]
+    assert by_name["requests"]["reused"] == 2
     (tasks / "more.yaml").write_text(TASK.format(name="shades"))
     (tasks / "all.yaml").write_text("group: both\ntask: [colours, shades]\n")
     group = project.run(**BARE, data=None, use="lm-eval:both", include_path="tasks")
-    assert {(each["group"], each["n"]) for each in group["groups"]} == {("colours", 2), ("shades", 2)}
+    assert {(entry["group"], entry["n"]) for entry in group["groups"]} == {("colours", 2), ("shades", 2)}
 
 
 def test_a_list_in_a_tables_cell_is_never_read_as_characters(project):

@@ -12,13 +12,15 @@ def test_texts_and_odds_need_no_targets_and_are_reused(project):
     top = {"candidates": candidates | {"a": {"column": "a"}}, "drift": {"reference": "model"}}
     summary = project.run(questions(4), top=top, target=None, scorers=None)
     keys = ("equal_outputs", "diverges_at", "scored", "top_token_agreement", "logprob_change")
-    found = [[each[key] for key in keys] for each in summary["drift"]]
+    found = [[entry[key] for key in keys] for entry in summary["drift"]]
     assert found == [[4, None, 4, 1, 0], [1, 8, 4, 0, pytest.approx(-0.9)], [0, 0, 0, None, None]]
     assert [row["drift"]["diverges_at"] for row in rows_of(summary)[4:8]] == [None, 8, 8, 8]
     assert summary["speeds"] == {lane["candidates"][0]: lane["tokens_per_second"] for lane in summary["timing"][:2]}
     loads = project.engine_pids
     again = project.run(top=top, target=None, scorers=None)
-    assert (again["version"], project.engine_pids, again["speeds"]) == (summary["version"], loads, summary["speeds"])
+    assert again["version"] == summary["version"]
+    assert project.engine_pids == loads
+    assert again["speeds"] == summary["speeds"]
     assert "1 of 4" in project.cli("show", "demo")[1]
 
 
@@ -46,7 +48,5 @@ def test_an_adapters_drift_is_what_torch_computes(tmp_path):
         model = PeftModel.from_pretrained(model, adapter) if row["candidate"] == "tuned" else model
         odds = model(ids[None]).logits[0, start - 1 : -1].log_softmax(-1).detach()
         assert row["drift"]["logprob"] == pytest.approx(float(odds.gather(1, ids[start:, None]).sum()), abs=0.001)
-        assert (row["drift"]["tokens"], row["drift"]["top_tokens"]) == (
-            len(odds),
-            (odds.argmax(1) == ids[start:]).sum(),
-        )
+        assert row["drift"]["tokens"] == len(odds)
+        assert row["drift"]["top_tokens"] == (odds.argmax(1) == ids[start:]).sum()

@@ -17,7 +17,8 @@ def requests(generated, reused, failed=0):
 
 def test_a_second_run_generates_nothing_and_loads_no_engine(project):
     first, second = project.run(questions(4)), project.run()
-    assert (first["requests"], second["requests"]) == (requests(4, 0), requests(0, 4))
+    assert first["requests"] == requests(4, 0)
+    assert second["requests"] == requests(0, 4)
     assert first["version"] == second["version"]
     assert len(project.engine_pids) == 1
     assert len(list(project.store.glob("runs/demo/*.json"))) == 2
@@ -53,9 +54,11 @@ def test_c1_scorers_names_and_places_reuse_the_answers(project):
     first = project.run(questions(2))
     shutil.copytree(project.folder / "model", project.folder / "copy")
     moved = project.run(candidate={"model": "copy", "engine": project.engine | {"batch_size": 1}})
-    assert (moved["requests"], moved["version"]) == (requests(0, 2), first["version"])
+    assert moved["requests"] == requests(0, 2)
+    assert moved["version"] == first["version"]
     rescored = project.run(scorers=["contains"], top={"name": "another", "seed": 9})
-    assert (rescored["requests"], rescored["metrics"][0]["metric"]) == (requests(0, 2), "contains")
+    assert rescored["requests"] == requests(0, 2)
+    assert rescored["metrics"][0]["metric"] == "contains"
 
 
 def test_the_engines_precision_and_the_end_tokens_are_in_the_key(project):
@@ -71,7 +74,8 @@ def test_c2_overwritten_weights_are_generated_afresh(project):
     first = project.run(questions(1))
     project.model(replies={"": "no"}, padding=padding)
     second = project.run()
-    assert (rows_of(second)[0]["output"], second["requests"]) == ("no", requests(1, 0))
+    assert rows_of(second)[0]["output"] == "no"
+    assert second["requests"] == requests(1, 0)
     assert first["version"] != second["version"]
 
 
@@ -106,11 +110,13 @@ def test_r1_a_failed_row_counts_as_wrong_and_is_retried(project):
     (metric,) = summary["metrics"]
     assert [metric[key] for key in ("value", "n", "expected", "scored", "failed")] == [0.6, 5, 5, 4, 1]
     assert metric["stderr"] == pytest.approx((0.3 / 5) ** 0.5)
-    assert (summary["complete"], summary["requests"]) == (False, requests(4, 0, 1))
+    assert summary["complete"] is False
+    assert summary["requests"] == requests(4, 0, 1)
     assert project.run(top={"max_failed": 0.2})["complete"]
     (model / "refuse").unlink()
     summary = project.run()
-    assert (summary["complete"], summary["requests"]) == (True, requests(1, 4))
+    assert summary["complete"] is True
+    assert summary["requests"] == requests(1, 4)
 
 
 def test_r2_a_limited_run_is_shown_as_partial_and_then_completed(project):
@@ -124,21 +130,26 @@ def test_r2_a_limited_run_is_shown_as_partial_and_then_completed(project):
 def test_a_crashed_engine_is_started_again(project):
     (project.folder / "model" / "crash").write_text("2")
     summary = project.run(questions(5))
-    assert (summary["complete"], summary["requests"], len(project.engine_pids)) == (True, requests(5, 0), 2)
+    assert summary["complete"] is True
+    assert summary["requests"] == requests(5, 0)
+    assert len(project.engine_pids) == 2
 
 
 def test_an_engine_that_always_crashes_fails_its_own_candidate_only(project):
     (project.model("broken", replies={}) / "crash").write_text("0")
     candidates = {name: {"model": name, "engine": project.engine} for name in ("broken", "model")}
     summary = project.run(questions(2), top={"candidates": candidates})
-    assert (summary["complete"], summary["requests"]) == (False, requests(2, 0, 2))
+    assert summary["complete"] is False
+    assert summary["requests"] == requests(2, 0, 2)
     assert "killed by signal 9" in rows_of(summary)[0]["error"]
 
 
 @pytest.mark.parametrize(("count", "fatal"), [(1, [0]), (600, [300]), (40, [3, 4, 30])])
 def test_a_request_that_keeps_crashing_the_engine_fails_alone(project, count, fatal):
     (project.folder / "model" / "fatal").write_text("boom")
-    records = [each | {"q": each["q"] + " boom" * (index in fatal)} for index, each in enumerate(questions(count))]
+    records = [
+        record | {"q": record["q"] + " boom" * (index in fatal)} for index, record in enumerate(questions(count))
+    ]
     summary = project.run(records)
     errors = {index: row["error"] for index, row in enumerate(rows_of(summary)) if row["error"]}
     assert list(errors) == fatal
@@ -165,4 +176,5 @@ def test_a_damaged_batch_is_generated_again(project):
     (batch,) = project.store.glob("generations/*/*.parquet")
     batch.write_bytes(batch.read_bytes()[:-20])
     summary = project.run()
-    assert (summary["requests"], summary["version"]) == (requests(2, 0), version)
+    assert summary["requests"] == requests(2, 0)
+    assert summary["version"] == version

@@ -76,7 +76,9 @@ def test_an_npu_gets_symmetric_int4_and_shapes_from_the_requests():
     from prefect_evals.engines.openvino.pipeline import device_properties
 
     options = resolved(OpenVinoOptions(device="NPU").model_dump())
-    assert (options["pipeline"], options["weights"], options["symmetric"]) == ("stateful", "int4", True)
+    assert options["pipeline"] == "stateful"
+    assert options["weights"] == "int4"
+    assert options["symmetric"] is True
     needs = LoadConfig(1100, 300, 1400, 0, 0, None, "")
     assert device_properties(options, needs) == {"MAX_PROMPT_LEN": 1280, "MIN_RESPONSE_LEN": 512}
 
@@ -93,7 +95,8 @@ def test_g2_each_repeat_has_its_own_seed_and_more_repeats_reuse_the_first(projec
 
 def test_logprobs_are_stored_and_reused(project):
     runs = [project.run(questions(1), generation={"logprobs": True}) for _ in range(2)]
-    assert (runs[0]["version"], runs[1]["requests"]["reused"]) == (runs[1]["version"], 1)
+    assert runs[0]["version"] == runs[1]["version"]
+    assert runs[1]["requests"]["reused"] == 1
     assert rows_of(runs[1])[0]["logprobs"] == [-0.5] * 3
 
 
@@ -113,7 +116,9 @@ def test_timing_is_recorded_with_the_warm_up_apart(project):
     (lane,) = summary["timing"]
     seconds = summary["seconds"]
     # Only lower bounds and sums, which hold on a machine of any speed.
-    assert seconds["warm_up"] > 0.25 and seconds["generate"] > 0.25 and seconds["load"] > 0
+    assert seconds["warm_up"] > 0.25
+    assert seconds["generate"] > 0.25
+    assert seconds["load"] > 0
     assert sum(lane["seconds"].values()) <= seconds["total"]
     assert lane["output_tokens"] == 9
     assert lane["tokens_per_second"] == pytest.approx(9 / seconds["generate"], abs=0.2)

@@ -74,6 +74,9 @@ class Cluster:
             "PREFECT_SERVER_API_AUTH_STRING": self.auth,
             "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "5",
             "PREFECT_UI_ENABLED": "0",
+            # Nothing here pauses a run or asks whether one is late, and each service polls the database.
+            "PREFECT_SERVER_SERVICES_LATE_RUNS_ENABLED": "0",
+            "PREFECT_SERVER_SERVICES_PAUSE_EXPIRATIONS_ENABLED": "0",
         }
         command = [*PREFECT, "server", "start", "--host", self._host, "--port", str(self._port)]
         wait_for_port(self._start("server", command, settings), self._port, self.folder / "server.log", host=self._host)

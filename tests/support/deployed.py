@@ -8,7 +8,11 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from cluster import FINAL, Cluster
-from project import has_ended, questions, wait_for
+from project import has_ended, questions, summary_of, wait_for
+
+from prefect_evals.planning.engine_cache import EngineCache, EngineQuery, EngineRecord, describe_here
+from prefect_evals.spec import load_spec
+from prefect_evals.store.store import Store
 
 LANE_WORKERS = ("first", "second")
 # The silence still outlasts a pause on a machine that runs several suites.
@@ -62,8 +66,17 @@ class Team:
         self.project.model(delay=0.001)
         self.brake.touch()
         self.rows = rows
-        self.project.spec(questions(rows), candidate={"pool": "cpu", "lanes": lanes})
+        self._describe_ahead(self.project.spec(questions(rows), candidate={"pool": "cpu", "lanes": lanes}))
         return self.start_again(lanes)
+
+    def _describe_ahead(self, spec):
+        """As an earlier run would have. Asking the pool costs one more flow run, and other tests do."""
+        from prefect_evals.tasks.pool_launcher import PoolLauncher
+
+        candidate, store = load_spec(spec).candidates["tiny"], Store(self.store)
+        record = EngineRecord.of(*describe_here(candidate.engine, EngineQuery()))
+        store.prepare_for_writing()
+        EngineCache(store, candidate, EngineQuery()).write(record, PoolLauncher(candidate, self.store, 1).stamp)
 
     def start_again(self, lanes=2):
         loads = len(self.project.engine_pids)
@@ -101,16 +114,15 @@ class Team:
 
     def engines(self):
         started = self.project.engine_pids
-        return [each for name in LANE_WORKERS for each in self.cluster.family(name) if each.pid in started]
+        return [process for name in LANE_WORKERS for process in self.cluster.family(name) if process.pid in started]
 
     def process_of(self, run):
         """The one that runs the flow, which is the innermost that knows the run's id and is no engine or watchdog."""
-        family = [each for name in ("control", *LANE_WORKERS) for each in self.cluster.family(name)]
-        own = [each for each in family if each.environ().get("PREFECT__FLOW_RUN_ID") == run]
+        family = [process for name in ("control", *LANE_WORKERS) for process in self.cluster.family(name)]
+        own = [process for process in family if process.environ().get("PREFECT__FLOW_RUN_ID") == run]
+        commands = {process: " ".join(process.cmdline()) for process in own}
         return [
-            each
-            for each in own
-            if "prefect" in " ".join(each.cmdline()) and "launch.py" not in " ".join(each.cmdline())
+            process for process, command in commands.items() if "prefect" in command and "launch.py" not in command
         ][-1]
 
     def require_no_process(self, *runs):
@@ -119,7 +131,7 @@ class Team:
         assert all(map(has_ended, engines))
         for run in runs:
             wait_for(
-                lambda run=run: all(each["state_type"] in FINAL for each in self.cluster.lanes_of(run)), 60, every=1
+                lambda run=run: all(lane["state_type"] in FINAL for lane in self.cluster.lanes_of(run)), 60, every=1
             )
 
     def finish(self, run):
@@ -127,10 +139,21 @@ class Team:
         before = self.batches()
         self.brake.unlink(missing_ok=True)
         assert self.cluster.final_state(run)["type"] == "COMPLETED", self.cluster.logs_of(run)
-        (record,) = (each for each in self.records() if each["flow_run_id"] == run)
+        (record,) = (record for record in self.records() if record["flow_run_id"] == run)
+        self._require_whole(record, before)
+        self.require_no_process(run)
+        return record
+
+    def finish_here(self):
+        """The same, by a new run in this process and on no pool."""
+        before = self.batches()
+        self.brake.unlink()
+        summary = summary_of(self.project.spec(), self.store)
+        self._require_whole(summary, before)
+        return summary
+
+    def _require_whole(self, record, before):
         rows = [(json.loads(row["input"]), row["output"]) for row in self.rows_of(record)]
         assert rows == [(question, "ok") for question in questions(self.rows)]
         assert self.batches() >= before
         assert self.project.json("verify", "--store", self.store)["damaged"] == []
-        self.require_no_process(run)
-        return record

@@ -87,7 +87,7 @@ def theirs(setting, name, chat):
     model = their_model(setting.model_for(name))
     model._max_length = CONTEXTS[name]
     result, rows, metrics = lm_eval_peer.evaluate(model, tasks, chat=chat), defaultdict(list), defaultdict(float)
-    for task in (each["task"] for each in tasks):
+    for task in (config["task"] for config in tasks):
         for row in result["samples"][task]:
             rows[row["filter"]].append(row)
         for key, value in result["results"][task].items():
@@ -115,7 +115,8 @@ def compare(metrics, rows, their_metrics, their_rows, tolerance):
     largest, ties = 0.0, 0
     for filter_name, wanted_rows in their_rows.items():
         for row, wanted in zip(rows, wanted_rows, strict=True):
-            assert (row["error"], row["prompt"]) == (None, wanted["arguments"][0][0])
+            assert row["error"] is None
+            assert row["prompt"] == wanted["arguments"][0][0]
             responses = [response for (response,) in wanted["resps"]]
             if isinstance(responses[0], str):
                 assert row["output"] == responses[0]
@@ -131,7 +132,8 @@ def compare(metrics, rows, their_metrics, their_rows, tolerance):
                     value[0] if isinstance(value, tuple) else sum(value) / len(value) if type(value) is list else value
                 )
                 if not math.isclose(score, value, abs_tol=tolerance):
-                    assert not isinstance(responses[0], str) and is_near_tie(wanted, metric, tolerance), (row, wanted)
+                    assert not isinstance(responses[0], str), (row, wanted)
+                    assert is_near_tie(wanted, metric, tolerance)
                     ties += 1
     assert largest <= tolerance
     assert metrics.keys() == {our_name(metric, metrics) for metric in their_metrics}

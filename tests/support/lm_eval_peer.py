@@ -29,7 +29,9 @@ def local_task(name, rows, pool, shots=None):
     config = load_yaml(definition(name))
     splits = dict.fromkeys(("train", "dev", "validation", "test"), pool or rows)
     splits[config.get("test_split") or config["validation_split"]] = rows
-    config["custom_dataset"] = lambda **_: {split: datasets.Dataset.from_list(each) for split, each in splits.items()}
+    config["custom_dataset"] = lambda **_: {
+        split: datasets.Dataset.from_list(records) for split, records in splits.items()
+    }
     return config | ({} if shots is None else {"num_fewshot": shots})
 
 
@@ -42,7 +44,7 @@ def local_tasks(name, rows, pool, shots=None):
         return [record for record in records if record["subject"] == subject]
 
     subjects = dict.fromkeys(row["subject"] for row in rows)
-    return [local_task(f"mmlu_{each}", of(each, rows), of(each, pool), shots) for each in subjects]
+    return [local_task(f"mmlu_{subject}", of(subject, rows), of(subject, pool), shots) for subject in subjects]
 
 
 def evaluate(model, tasks, *, chat=False):

@@ -162,5 +162,7 @@ class Project:
     def refusal(self, *arguments, **keys):
         """The message for a spec that must be refused before any engine loads."""
         status, output, log = self.cli("check", self.spec(*arguments, **keys))
-        assert (status, output, self.engine_pids) == (2, "", [])
+        assert status == 2
+        assert output == ""
+        assert self.engine_pids == []
         return log

@@ -57,7 +57,9 @@ def _own_rows(n, thing):
 def own_data():
     """By built-in, the rows to evaluate and those for shots."""
     rows = [_own_rows(n, thing) for n, thing in enumerate(THINGS * 2)]
-    data = {name: ([each[name] for each in rows[:4]], [each[name] for each in rows[4:]]) for name in rows[0]}
+    data = {
+        name: ([by_name[name] for by_name in rows[:4]], [by_name[name] for by_name in rows[4:]]) for name in rows[0]
+    }
     data["mmlu"][0].sort(key=lambda row: SUBJECTS.index(row["subject"]))
     return data
 
@@ -103,7 +105,9 @@ def public_data(folder, count):
         row for row in _lines(folder / "ifeval/input_data.jsonl") if not NEED_NLTK & set(row["instruction_id_list"])
     ]
     # Asked to count a sign, its checker counts a random letter, so no two runs agree.
-    checkable = [row for row in checkable if all((each.get("letter") or "a").isalpha() for each in row["kwargs"])]
+    checkable = [
+        row for row in checkable if all((arguments.get("letter") or "a").isalpha() for arguments in row["kwargs"])
+    ]
     rows = {name: arc_rows(folder, name) for name in ("arc_easy", "arc_challenge")}
     rows |= {"hellaswag": hellaswag_rows(folder), "ifeval": checkable}
     rows |= dict.fromkeys(("truthfulqa_mc1", "truthfulqa_mc2"), truthful)

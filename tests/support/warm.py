@@ -4,17 +4,21 @@ Importing torch or the exporter takes ten times as long as the work on a tiny mo
 in a process of its own. Commands that tests start as processes, and the manual's examples, start theirs as users do.
 """
 
+import json
 import os
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import standin
 from filelock import FileLock
 from project import wait_for
 
-from prefect_evals.engines.process import WorkerProcess
+from prefect_evals.engines import select
+from prefect_evals.engines.process import WorkerProcess, run_job
 from prefect_evals.engines.registry import ENGINES
+from prefect_evals.engines.worker.messages import as_line
 from prefect_evals.utils.processes import NO_USAGE_REPORTS
 
 TESTS = Path(__file__).parent
@@ -44,6 +48,14 @@ def warm_up_children(patch, folder, owner):
         start(child, python, job, *environment, **arguments)
 
     patch.setattr(WorkerProcess, "__init__", start_warm)
+    patch.setattr(select, "run_job", _describe_the_standin_here)
+
+
+def _describe_the_standin_here(python, job, **arguments):
+    """It reads only the environment, and hundreds of runs would each start a process for that."""
+    if not (python.endswith("python-standin") and os.path.exists(python)):
+        return run_job(python, job, **arguments)
+    return json.loads(as_line(standin.describe(arguments["options"], arguments["is_prebuilt"])))
 
 
 def _kind(python, job, engine):

@@ -1,0 +1,10 @@
+"""Runs at the start of each Python process that the tests start, since conftest.py puts this folder on their path.
+
+Importing Prefect or torch makes many objects and no garbage. Looking for some takes a third of the import's time.
+"""
+
+import atexit
+import gc
+
+gc.set_threshold(100_000, 20, 20)
+atexit.register(gc.freeze)
