@@ -3,15 +3,22 @@
 import base64
 import hashlib
 import json
+import math
 from collections import Counter
 from decimal import Decimal
 from json.encoder import encode_basestring
-from typing import Any
+from typing import Any, Literal
 
 from prefect_evals.errors import RowError
 
 JsonObject = dict[str, object]
 """An object that is hashed, stored or passed on whole, and whose keys this code does not rely on."""
+
+# Users and models write these. We do not choose their keys, so they can have no stricter type.
+Fields = dict[str, Any]  # One record of a dataset.
+RawConfig = dict[str, Any]  # A spec, or a section of one, as plain data.
+SchemaObject = dict[str, Any]  # A JSON schema.
+Arguments = dict[str, Any]  # Of a call to a tool.
 
 DEEPEST = 200
 TOO_DEEP = f"nested deeper than the limit of {DEEPEST} levels"
@@ -31,7 +38,7 @@ class SpelledFloat(float):
         return self.spelling
 
 
-def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> JsonObject:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         repeated = next(name for name, count in Counter(name for name, _ in pairs).items() if count > 1)
@@ -39,7 +46,25 @@ def _object_with_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-loads = json.JSONDecoder(parse_float=SpelledFloat, object_pairs_hook=_object_with_unique_keys).decode
+def _finite(spelling: str) -> float:
+    number = float(spelling)
+    if not math.isfinite(number):
+        raise ValueError(f"{spelling} is no number in JSON")
+    return number
+
+
+def decoder(
+    *, floats: Literal["plain", "spelled", "finite"] = "plain", allow_nan: bool = True, allow_repeated_keys: bool = True
+) -> json.JSONDecoder:
+    """`spelled` keeps 1.50 as it is, and `finite` rejects 1e999. `allow_nan` also covers the word Infinity."""
+    return json.JSONDecoder(
+        parse_float={"plain": float, "spelled": SpelledFloat, "finite": _finite}[floats],
+        parse_constant=None if allow_nan else _finite,
+        object_pairs_hook=None if allow_repeated_keys else _object_with_unique_keys,
+    )
+
+
+loads = decoder(floats="spelled", allow_repeated_keys=False).decode
 _encode_plain = json.JSONEncoder(ensure_ascii=False).encode
 _encode_canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
@@ -49,8 +74,9 @@ def is_too_deep(value: Any) -> bool:
     level = [value] if type(value) in (dict, list) else []
     for _ in range(DEEPEST):
         inner = []
-        for each in level:
-            for item in each.values() if type(each) is dict else each:
+        for container in level:
+            items = container.values() if type(container) is dict else container
+            for item in items:
                 if type(item) is dict or type(item) is list:
                     inner.append(item)
         if not (level := inner):

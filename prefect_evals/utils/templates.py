@@ -2,18 +2,17 @@
 
 import math
 import re
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, UndefinedError, meta, nodes
 from pydantic import AfterValidator, TypeAdapter, WrapValidator
 
 from prefect_evals.errors import InputError, RowError, suggest
-from prefect_evals.utils.json_text import as_text, dumps, from_cell
-from prefect_evals.utils.template_limits import Excess, MeteredSandbox
+from prefect_evals.utils.json_text import Fields, as_text, dumps, from_cell
+from prefect_evals.utils.template_limits import LimitedSandbox, LimitExceeded
 from prefect_evals.utils.time_limits import TimedOut, substitute
 
-_MOST_EXCESSES = 5
+_MOST_OVERRUNS = 5
 _WHOLE_RECORD = "record"
 _RESERVED = {"true", "false", "none", "not", "and", "or", "in", "is", "if", "else", "self"}
 
@@ -48,7 +47,7 @@ def _from_json(value: Any) -> Any:
     return from_cell(value) if isinstance(_defined(value), str) else value
 
 
-class _Sandbox(MeteredSandbox):
+class _Sandbox(LimitedSandbox):
     def __init__(self, *, one_value: bool = False) -> None:
         finalize = _printed_alone if one_value else _printed
         super().__init__(undefined=StrictUndefined, keep_trailing_newline=True, finalize=finalize)
@@ -70,7 +69,7 @@ class _Sandbox(MeteredSandbox):
 
 def check_syntax(source: str) -> str:
     try:
-        _Sandbox().metered(source)
+        _Sandbox().load(source)
     except TemplateSyntaxError as error:
         hint = 'A field is written {{ name }}, or {{ record["a name"] }}'
         raise ValueError(f"not a valid template: {str(error.message).rstrip('.')}. {hint}") from None
@@ -84,7 +83,7 @@ _ONE, _LIST = TypeAdapter[str](TemplateText), TypeAdapter[list[str]](list[Templa
 
 
 def _one_or_a_list(value: Any, _: Any) -> str | list[str]:
-    """A union would report a fault once for each of its members."""
+    """A union would report an error once for each of its members."""
     if value == []:
         raise ValueError("the list is empty. Fill it in")
     return _LIST.validate_python(value) if isinstance(value, list) else _ONE.validate_python(value)
@@ -112,14 +111,16 @@ def reading(field: str) -> str:
     return printing(variable(field))
 
 
-def field_hint(name: str, fields: Mapping[str, Any]) -> str:
+def field_hint(name: str, fields: Fields) -> str:
     """Why a record may lack this field."""
-    if any(name.lower() == each.lower() for each in fields):
+    if any(name.lower() == field.lower() for field in fields):
         return f"{suggest(name, fields)} Letter case counts."
     cells = (cell for value in fields.values() if isinstance(value, str) for cell in re.split("[,;\t]", value[:2000]))
     if any(cell.strip(' "').lower() == name.lower() for cell in cells):
         return "This row looks like the header. Remove the title above the header."
-    return suggest(name, fields) + " If that is a title above the header, remove it." * (len(fields) == 1)
+    if len(fields) == 1:
+        return f"{suggest(name, fields)} If that is a title above the header, remove it."
+    return suggest(name, fields)
 
 
 class Template:
@@ -130,8 +131,8 @@ class Template:
         self._source = source
         self._names = meta.find_undeclared_variables(tree)
         self._subscripts = _constant_subscripts(tree)
-        self._template = sandbox.metered(source)
-        self._excesses = 0
+        self._template = sandbox.load(source)
+        self._overruns = 0
         self.is_constant = not self._names
         self.plain_text = " ".join(node.data for node in tree.find_all(nodes.TemplateData))
 
@@ -139,14 +140,14 @@ class Template:
     def field_names(self) -> set[str]:
         return {name for name in self._names | (self._subscripts or set()) if isinstance(name, str)} - {_WHOLE_RECORD}
 
-    def fields_read(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+    def fields_read(self, fields: Fields) -> Fields:
         names = self._names | (set(fields) if self._subscripts is None else self._subscripts)
         return {name: fields[name] for name in sorted(names) if name in fields}
 
-    def fields_missing(self, fields: Mapping[str, Any]) -> list[str]:
+    def fields_missing(self, fields: Fields) -> list[str]:
         return sorted(self.field_names - fields.keys())
 
-    def values(self, fields: Mapping[str, Any]) -> str | list[str]:
+    def values(self, fields: Fields) -> str | list[str]:
         """With `one_value`: its text, or the items of a list that is all it prints."""
         try:
             return self.render(fields)
@@ -154,11 +155,11 @@ class Template:
             listed = getattr(error.__context__, "values", None)
             if not isinstance(listed, list) or self.plain_text.strip() or self._source.count("{{") > 1:
                 raise
-        if any(each is None or isinstance(each, list | dict | Undefined) for each in listed):
+        if any(item is None or isinstance(item, list | dict | Undefined) for item in listed):
             raise RowError(f"`{self._key}`: its list holds a null, a list or an object. Make each item text")
-        return [as_text(each) for each in listed]
+        return [as_text(item) for item in listed]
 
-    def render(self, fields: Mapping[str, Any]) -> str:
+    def render(self, fields: Fields) -> str:
         self._sandbox.printed = self._sandbox.turns = 0
         try:
             if self.is_constant:
@@ -168,16 +169,17 @@ class Template:
             name = next((name for name in self.fields_missing(fields) if repr(name) in str(error)), None)
             problem = f"the record has no field {name!r}. {field_hint(name, fields)}" if name else str(error)
             raise RowError(f"`{self._key}`: {problem}") from None
-        except (Excess, TimedOut) as error:
+        except (LimitExceeded, TimedOut) as error:
             # Reaching a limit takes time, which must not be spent on every row.
-            self._excesses += 1
-            raise (RowError if self._excesses < _MOST_EXCESSES else InputError)(f"`{self._key}`: {error}") from None
+            self._overruns += 1
+            error_type = RowError if self._overruns < _MOST_OVERRUNS else InputError
+            raise error_type(f"`{self._key}`: {error}") from None
         except MemoryError:
             raise
         except Exception as error:  # A template is a small program, and can raise anything.
             raise RowError(f"`{self._key}`: {error}") from None
 
-    def _refuse_bare_field_name(self, fields: Mapping[str, Any]) -> None:
+    def _refuse_bare_field_name(self, fields: Fields) -> None:
         for name in fields:
             if name and (self._source == name or f"{{{name}}}" in self.plain_text):
                 raise RowError(f"it names the field {name!r} but does not read it. Write {reading(name)}")

@@ -54,7 +54,8 @@ def test_a_prompt_of_a_million_tokens_passes(tmp_path):
 @pytest.mark.parametrize("suffix", ["jsonl", "json"])
 def test_nesting_in_a_record(tmp_path, suffix):
     def read(depth):
-        (path := tmp_path / f"d.{suffix}").write_text('{"q": ' * depth + "1" + "}" * depth)
+        path = tmp_path / f"d.{suffix}"
+        path.write_text('{"q": ' * depth + "1" + "}" * depth)
         return dumps(next(read_records(str(path))).fields)
 
     assert read(200).count("{") == 200
@@ -106,6 +107,7 @@ def test_ordinary_aliases_pass(tmp_path):
         "{{ q | batch(10**10, 'x') | list }}",
         "{{ 1 | round(10**9, 'ceil') }}",
         "{{ q.ljust(10**10) }}",
+        "{% for a in [1] %}{{ '{:{width}}'.format(1, width=10**10) }}{% endfor %}",
         "{{ (q * 1000).join(q) }}",
         "{{ '%9999999999d' % 1 }}",
         "{{ '%*d' | format(10**10, 1) }}",
