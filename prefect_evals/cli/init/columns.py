@@ -32,8 +32,8 @@ def as_list(value: Any) -> list[str] | None:
     if isinstance(value, str) and value.lstrip().startswith("["):
         with contextlib.suppress(RowError):
             value = from_cell(value)
-    is_flat = isinstance(value, list) and not any(isinstance(each, list | dict | None) for each in value)
-    return [as_text(each) for each in value] if is_flat else None
+    is_flat = isinstance(value, list) and not any(isinstance(item, list | dict | None) for item in value)
+    return [as_text(item) for item in value] if is_flat else None
 
 
 def is_blank(value: Any) -> bool:
@@ -85,7 +85,7 @@ class Columns:
 
     def unique_id(self) -> str | None:
         for name in sorted(self.names, key=lambda name: plain(name) != "id"):
-            ids = {as_text(each) for each in self.values(name) if not is_blank(each)}
+            ids = {as_text(value) for value in self.values(name) if not is_blank(value)}
             if _ID.fullmatch(plain(name)) and len(ids) == len(self.records):
                 return name
         return None
@@ -95,7 +95,8 @@ class Columns:
         usable = 0
         for fields in self.records:
             with contextlib.suppress(RowError):
-                usable += bool(own_messages(fields))
+                own_messages(fields)
+                usable += 1
         name = next((name for name in PROMPT_FIELDS if not all(map(is_blank, self.values(name)))), None)
         return name if 2 * usable > len(self.records) and name not in taken else None
 

@@ -43,11 +43,11 @@ def init(
     set_up_logs(verbose)
     if not (source := file or data) or (file and data):
         raise InputError("Name one data file, as in: prefect-evals init tickets.csv --model MODEL")
-    from prefect_evals.cli.init.draft import Wishes, write_spec
+    from prefect_evals.cli.init.draft import InitFlags, write_spec
 
     with without_spec_places():
-        wishes = Wishes(source, model, name, prompt_column or [], target_column, encoding, sheet)
-        choices = write_spec(wishes, output, force=force)
+        flags = InitFlags(source, model, name, prompt_column or [], target_column, encoding, sheet)
+        choices = write_spec(flags, output, force=force)
     path = shlex.quote(f"./{output}" if output.startswith("-") else output)
     print(f"Wrote {output}.", *(f"  {visible_line(line)}" for line in choices), sep="\n")
     print(f"Next, see a prompt and then run it:\n  prefect-evals check {path}\n  prefect-evals run {path}")

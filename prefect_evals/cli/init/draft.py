@@ -6,11 +6,11 @@ import os
 import posixpath
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prefect_evals.cli.init.columns import Columns, as_list, is_blank
+from prefect_evals.cli.init.comments import Commented, as_read, as_yaml
 from prefect_evals.cli.init.scorers import Scoring, Unclear, of_choices, of_text, require_clear
-from prefect_evals.cli.init.yaml_text import Commented, as_yaml, without_comments
 from prefect_evals.dataset.headers import Named
 from prefect_evals.dataset.prompts.messages import Conversation
 from prefect_evals.dataset.prompts.targets import Expectations
@@ -18,7 +18,7 @@ from prefect_evals.dataset.sources import read_records
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.spec import Spec, validate
 from prefect_evals.spec.json_schema import SCHEMA_FILE
-from prefect_evals.utils.json_text import as_text
+from prefect_evals.utils.json_text import RawConfig, as_text
 from prefect_evals.utils.paths import absolute, is_url, redact, require_writable, whole_file, without_query
 from prefect_evals.utils.templates import literal, reading
 
@@ -26,7 +26,7 @@ MOST_RECORDS = 2000
 _HOW_TO_SCORE = "To score it, run init with --target-column NAME --force, or add `target` and `scorers` here."
 
 
-class Wishes(NamedTuple):
+class InitFlags(NamedTuple):
     data: str
     model: str
     name: str | None
@@ -36,31 +36,31 @@ class Wishes(NamedTuple):
     sheet: str | None
 
 
-def write_spec(wishes: Wishes, output: str, *, force: bool) -> list[str]:
+def write_spec(flags: InitFlags, output: str, *, force: bool) -> list[str]:
     """Return what was chosen, in words."""
     path = _free_path(output, force=force)
-    stem = _word(posixpath.basename(without_query(wishes.data).rstrip("/")).partition(".")[0], "data")
-    label = _word(posixpath.basename(without_query(wishes.model).rstrip("/")), "model")
-    how = {key: value for key, value in {"encoding": wishes.encoding, "sheet": wishes.sheet}.items() if value}
-    candidate, benchmark = {"model": wishes.model}, {"data": wishes.data} | how
-    content = {"name": wishes.name or stem, "candidates": {label: candidate}, "benchmarks": {stem: benchmark}}
+    stem = _word(posixpath.basename(without_query(flags.data).rstrip("/")).partition(".")[0], "data")
+    label = _word(posixpath.basename(without_query(flags.model).rstrip("/")), "model")
+    how = {key: value for key, value in {"encoding": flags.encoding, "sheet": flags.sheet}.items() if value}
+    candidate, benchmark = {"model": flags.model}, {"data": flags.data} | how
+    content = {"name": flags.name or stem, "candidates": {label: candidate}, "benchmarks": {stem: benchmark}}
     given = validate(content, place=lambda keys: f"--{keys[-1] if keys else 'name'}")
     candidate |= _model(str(given.candidates[label].model), path)
-    data = absolute(wishes.data)
-    named = Named(frozenset(filter(None, [*wishes.prompt_columns, wishes.target_column])))
-    read = itertools.islice(read_records(data, wishes.encoding, wishes.sheet, named), MOST_RECORDS + 1)
+    data = absolute(flags.data)
+    named = Named(frozenset(filter(None, [*flags.prompt_columns, flags.target_column])))
+    read = itertools.islice(read_records(data, flags.encoding, flags.sheet, named), MOST_RECORDS + 1)
     records = [record.fields for record in read]
     columns = Columns(records[:MOST_RECORDS])
-    keys = _id(columns, is_whole=len(records) <= MOST_RECORDS) | _task(columns, wishes)
+    keys = _id(columns, is_whole=len(records) <= MOST_RECORDS) | _task(columns, flags)
     benchmark |= {"data": _seen_from(path, data), **keys}
-    tolerance = _tolerance(validate(without_comments(content), path), columns)
+    tolerance = _tolerance(validate(as_read(content), path), columns)
     text = as_yaml({"name": content["name"]} | tolerance | content)
     with whole_file(path) as scratch:
         scratch.write_text(f"# yaml-language-server: $schema={SCHEMA_FILE.as_uri()}\n{text}", encoding="utf-8")
     said = [value.comment for value in (keys | tolerance).values() if isinstance(value, Commented)]
     if len(records) > MOST_RECORDS:
         said.append(f"These choices rest on the first {MOST_RECORDS:,} records. `check` reads them all.")
-    if any(is_url(each) and redact(each) != each for each in (data, wishes.model)):
+    if any(is_url(location) and redact(location) != location for location in (data, flags.model)):
         said.append("The spec holds a URL with its login or query. If that is a secret, do not share the file.")
     return said
 
@@ -93,12 +93,12 @@ def _model(model: str, spec: str) -> dict[str, str]:
         # The dot keeps it from ever being read as a Hub id.
         seen = _seen_from(spec, model)
         return {"model": seen if seen.startswith(("/", "./", "../")) else f"./{seen}"}
-    # Beside a folder of its owner's name, only a revision marks a Hub id.
+    # Beside a folder of its owner's name, only a revision shows a Hub id.
     is_shadowed = not is_url(model) and "/" in model and Path(spec).with_name(model.partition("/")[0]).is_dir()
     return {"model": model} | ({"revision": "main"} if is_shadowed else {})
 
 
-def _id(columns: Columns, *, is_whole: bool) -> dict[str, Any]:
+def _id(columns: Columns, *, is_whole: bool) -> RawConfig:
     if not (name := columns.unique_id()):
         return {}
     if is_whole:
@@ -106,9 +106,9 @@ def _id(columns: Columns, *, is_whole: bool) -> dict[str, Any]:
     return {"id": Commented(None, f"If {name!r} is unique in all the data, name it as the `id`.")}
 
 
-def _task(columns: Columns, wishes: Wishes) -> dict[str, Any]:
+def _task(columns: Columns, flags: InitFlags) -> RawConfig:
     """The keys that say what is asked, and how it is scored."""
-    asked, named = wishes.prompt_columns, wishes.target_column
+    asked, named = flags.prompt_columns, flags.target_column
     if not asked:
         columns.refuse_a_title()
     for name in asked:
@@ -126,7 +126,7 @@ def _task(columns: Columns, wishes: Wishes) -> dict[str, Any]:
         scoring = _scoring(columns, targets, asked, options, choices, is_named=named is not None)
         keys = dict(scoring.keys)
         first = next(iter(keys))
-        scorers = " and ".join(each if isinstance(each, str) else each["name"] for each in keys["scorers"])
+        scorers = " and ".join(scorer if isinstance(scorer, str) else scorer["name"] for scorer in keys["scorers"])
         keys[first] = Commented(keys[first], f"The target is {targets[0]!r}: {scoring.reason}. Scored by {scorers}.")
     except Unclear as reason:
         scoring = Scoring("", {} if choices else {"generation": {"max_tokens": 512}})
@@ -136,7 +136,7 @@ def _task(columns: Columns, wishes: Wishes) -> dict[str, Any]:
         template += "\nAnswer:"
         listed = [reading(name) for name in options]
         comment = f"The choices are in {', '.join(map(repr, options))}. The likeliest is the model's answer."
-        keys = {"choices": Commented(listed if listed[1:] else listed[0], comment)} | keys
+        keys = {"choices": Commented(listed if len(listed) > 1 else listed[0], comment)} | keys
         keys = keys if own else {"chat": False} | keys
     elif request := scoring.request:
         template += "\n\n" + (literal(request) if "{" in request else request)
@@ -184,22 +184,22 @@ def _scoring(
         raise Unclear(f"{targets[0]!r} {reason}") from None
 
 
-def _tolerance(spec: Spec, columns: Columns) -> dict[str, Any]:
+def _tolerance(spec: Spec, columns: Columns) -> RawConfig:
     """Try the spec on the records, and let it be complete without the few that cannot work."""
     (benchmark,), (candidate,) = spec.benchmarks.values(), spec.candidates.values()
     conversation, expectations = Conversation(benchmark, candidate), Expectations(benchmark)
-    faults = []
+    errors = []
     for number, fields in enumerate(columns.records, 1):
         try:
             expectations.of(fields)
             if not any(turn["content"].strip() for turn in conversation.turns(fields)):
                 raise RowError("the prompt is blank")
         except RowError as error:
-            faults.append(f"record {number}: {str(error).rstrip('.')}")
-    if not faults:
+            errors.append(f"record {number}: {str(error).rstrip('.')}")
+    if not errors:
         return {}
-    count = f"{len(faults)} of {len(columns.records)} records will fail, such as {faults[0]}"
-    if 2 * len(faults) > len(columns.records):
-        raise InputError(f"{count}. Mend the data, or name other columns with --prompt-column and --target-column.")
-    share = math.ceil(100 * len(faults) / len(columns.records)) / 100
+    count = f"{len(errors)} of {len(columns.records)} records will fail, such as {errors[0]}"
+    if 2 * len(errors) > len(columns.records):
+        raise InputError(f"{count}. Fix the data, or name other columns with --prompt-column and --target-column.")
+    share = math.ceil(100 * len(errors) / len(columns.records)) / 100
     return {"max_failed": Commented(share, f"{count}. They score 0: mend them, and remove `max_failed`.")}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from prefect_evals.cli.init.columns import Columns, as_list, is_blank, plain
-from prefect_evals.utils.json_text import as_text
+from prefect_evals.utils.json_text import RawConfig, as_text
 from prefect_evals.utils.templates import printing, variable
 
 _NUMBER = re.compile(r"(?s:.*####\s*)?-?[$€£]?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
@@ -22,7 +22,7 @@ class Unclear(Exception):
 
 class Scoring(NamedTuple):
     reason: str
-    keys: dict[str, Any]
+    keys: RawConfig
     """A benchmark's."""
     request: str = ""
     """What the prompt adds, so that an answer has the form that is scored."""
@@ -43,20 +43,19 @@ def of_text(columns: Columns, target: str, prompts: Sequence[str], *, is_named: 
         keys = {"target": printing(expression), "generation": {"max_tokens": max_tokens}, "scorers": [scorer]}
         return Scoring(reason, keys, request)
 
-    values, expression = [each for each in columns.values(target) if not is_blank(each)], variable(target)
-    lists = [as_list(each) for each in values]
+    values, expression = [value for value in columns.values(target) if not is_blank(value)], variable(target)
+    lists = [as_list(value) for value in values]
     if all(lists):
         if "label" in plain(target) and not is_named:
             raise Unclear("holds lists, of which one or all may be wanted")
         expression += " | fromjson"
-    elif any(isinstance(each, list | dict) for each in values):
+    elif any(isinstance(value, list | dict) for value in values):
         raise Unclear("holds objects, or lists in some records only")
-    accepted = [text for each in lists for text in each or ()] if all(lists) else values
-    texts = [as_text(each).strip() for each in accepted]
-    # Each in its commonest spelling.
-    distinct = sorted(
-        {text.casefold().removesuffix("."): text for text, _ in reversed(Counter(texts).most_common())}.values()
-    )
+    accepted = [text for listed in lists for text in listed or ()] if all(lists) else values
+    texts = [as_text(value).strip() for value in accepted]
+    # The commonest spelling of each comes last, and so wins.
+    spellings = {text.casefold().removesuffix("."): text for text, _ in reversed(Counter(texts).most_common())}
+    distinct = sorted(spellings.values())
     are_labels = 1 < len(distinct) <= _MOST_LABELS and ("label" in plain(target) or 2 * len(distinct) <= len(texts))
     if all(map(_NUMBER.fullmatch, texts)):
         is_sum = "answer" in plain(target) and not (are_labels and set(distinct) == {"0", "1"})
