@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from prefect_evals.errors import InputError
+from prefect_evals.utils.json_text import RawConfig
 
 if TYPE_CHECKING:
     from prefect_evals.spec import Spec
@@ -37,12 +38,12 @@ class ModelFlags:
 
     Args:
         model: A folder, Hub id or URL; or a server's name for its model.
-        revision: A branch, tag or commit of a Hub model; or your name for a server's weights.
+        revision: A branch, tag or commit of a Hub model; or a label that you choose for a server's weights.
         adapter: A LoRA adapter, as PATH or NAME=PATH: a PEFT folder, a .safetensors file, a URL, or a Hub ID@REVISION.
         adapter_scale: The adapter's lora_alpha / r, in place of its adapter_config.json's.
         merge: Merge the adapter into the weights first.
         tokenizer: Another folder, Hub id or URL for the tokenizer.
-        context: The most tokens in a prompt and its answer. Default: the model's.
+        context: The most tokens in a prompt and its output. Default: the model's.
         engine: `openvino`, `transformers`, `vllm`, `tensorrt-llm`, `triton` or `openai`. Default: the best installed.
         engine_option: KEY=VALUE for the engine that --engine names; repeatable. A nested one is such as args.KEY=VALUE.
         system: The system prompt, unless a record has its own.
@@ -51,7 +52,7 @@ class ModelFlags:
         truncate: `left` cuts the start of a prompt that does not fit.
         tools: A function that the model may call, as MODULE:FUNCTION, or a tool's schema as JSON; repeatable.
         tool_protocol: `native` or `json`. Default: native if the chat template has tools.
-        tools_version: Your word for what the tools read. With another, stored results are not reused.
+        tools_version: A label that you choose for what the tools read. Changing it invalidates cached results.
         max_steps: The most steps in a conversation with tools. Default: 50.
     """
 
@@ -73,16 +74,16 @@ class ModelFlags:
     tools_version: str | None = None
     max_steps: int | None = None
 
-    def candidate(self) -> dict[str, Any]:
+    def candidate(self) -> RawConfig:
         """The keys that were given, but for the adapter's."""
         from prefect_evals.utils.templates import literal
 
         keys = {key: getattr(self, key) for key in ("model", "revision", "tokenizer", "context", "fold_system")}
         return _given(keys | {"engine": self._engine(), "system": self.system and literal(self.system)})
 
-    def benchmark(self, tools: dict[str, Any] | None = None) -> dict[str, Any]:
+    def benchmark(self, tools: RawConfig | None = None) -> RawConfig:
         """`tools` are a spec's, which the flags override."""
-        functions = self.tools and [_json_or_text(each) for each in self.tools]
+        functions = self.tools and [_json_or_text(text) for text in self.tools]
         keys = {"protocol": self.tool_protocol, "version": self.tools_version, "max_steps": self.max_steps}
         given = _given({"functions": functions} | keys)
         if given and not (tools or functions):
@@ -91,7 +92,7 @@ class ModelFlags:
             )
         return _given({"chat": self.chat, "truncate": self.truncate, "tools": (tools or {}) | given or None})
 
-    def adapters(self) -> dict[str, dict[str, Any]]:
+    def adapters(self) -> dict[str, RawConfig]:
         """By name, a candidate's keys for each adapter. One that has no name goes by its path."""
         from prefect_evals.utils.paths import redact
 
@@ -108,8 +109,8 @@ class ModelFlags:
             found[name] = _given({"adapter": {"path": path, "scale": self.adapter_scale}, "merge": self.merge})
         return found
 
-    def _engine(self) -> dict[str, Any] | None:
-        options: dict[str, Any] = {}
+    def _engine(self) -> RawConfig | None:
+        options: RawConfig = {}
         for key, value in _pairs("--engine-option", self.engine_option).items():
             if "." in key:
                 group, name = key.split(".", 1)
@@ -129,10 +130,10 @@ class SettingFlags:
     r"""The generation settings.
 
     Args:
-        max_tokens: The most tokens in an answer. Default: 512, or what the context leaves.
+        max_tokens: The most tokens in an output. Default: 512, or what the context leaves.
         min_tokens: Allow no end token before this many.
-        stop: End an answer before this text; repeatable. `\n`, `\r`, `\t` and `\\` are understood.
-        stop_token_ids: End an answer before this token; repeatable.
+        stop: End the output before this text; repeatable. `\n`, `\r`, `\t` and `\\` are understood.
+        stop_token_ids: End the output before this token; repeatable.
         ignore_eos: Go on past the model's end tokens.
         temperature: Sample at this temperature. Default: greedy.
         top_p: Sample from the likeliest tokens that add up to this probability.
@@ -140,15 +141,16 @@ class SettingFlags:
         min_p: Sample from the tokens that have this share of the likeliest one's probability.
         seed: The seed for sampling. Default: 0.
         beams: Search with this many beams.
-        repetition_penalty: Above 1, discourage tokens that are in the prompt or the answer.
-        presence_penalty: Take this from the logit of a token that is in the answer.
-        frequency_penalty: Take this from a token's logit for each time that it is in the answer.
+        repetition_penalty: Above 1, discourage tokens that are in the prompt or the output.
+        presence_penalty: Take this from the logit of a token that is in the output.
+        frequency_penalty: Take this from a token's logit for each time that it is in the output.
         bad_words: Never generate this word; repeatable.
         logit_bias: ID=BIAS adds to a token's logit; repeatable.
-        json_schema: A JSON schema, as text, that the answer must follow.
-        keep_special_tokens: Keep special tokens, but for the end token, in the answer.
+        json_schema: A JSON schema, as text, that the output must follow.
+        keep_special_tokens: Keep special tokens, but for the end token, in the output.
     """
 
+    # `Generation` validates these. They are repeated here so that `--help` need not import pydantic.
     max_tokens: int | None = None
     min_tokens: int | None = None
     stop: Repeatable = None
@@ -168,7 +170,7 @@ class SettingFlags:
     json_schema: str | None = None
     keep_special_tokens: bool | None = None
 
-    def generation(self) -> dict[str, Any]:
+    def generation(self) -> RawConfig:
         stops = [re.sub(r"\\([nrt\\])", lambda escape: _ESCAPES[escape[1]], text) for text in self.stop or ()]
         read = {
             "stop": stops or None,
@@ -178,7 +180,7 @@ class SettingFlags:
         return _given(vars(self) | read | {"seed": None})
 
 
-def spec_from_flags(content: dict[str, Any]) -> "Spec":
+def spec_from_flags(content: RawConfig) -> "Spec":
     from prefect_evals.spec import validate
 
     return validate(_given(content), place=_flag)
@@ -196,17 +198,18 @@ def without_spec_places() -> Iterator[None]:
         raise InputError(message) from None
 
 
-def _given(keys: dict[str, Any]) -> dict[str, Any]:
+def _given(keys: RawConfig) -> RawConfig:
     return {key: value for key, value in keys.items() if value is not None}
 
 
 def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
-    for malformed in [text for text in texts or () if "=" not in text]:
-        raise InputError(f"{flag} {malformed} has no value. Write it as KEY=VALUE.")
+    for text in texts or ():
+        if "=" not in text:
+            raise InputError(f"{flag} {text} has no value. Write it as KEY=VALUE.")
     return dict(text.split("=", 1) for text in texts or ())
 
 
-def _schema(text: str) -> dict[str, Any]:
+def _schema(text: str) -> RawConfig:
     if not isinstance(schema := _json_or_text(text), dict):
         raise InputError('--json-schema takes a JSON object as text. For a file, write "$(cat schema.json)".')
     return schema

@@ -81,11 +81,12 @@ def _below_any_title(file: File) -> Callable[[], Iterator[str]]:
         for separator in ",;\t":
             yield from (cell.strip().strip('"') for cell in line[:_LONGEST_HEADER].split(separator))
 
-    named, title = file.named, 0
-    has_its_header = not (named.fields or named.alternatives) or named.are_in(
-        cells_in(header := _header_line(file.lines()))
-    )
-    if not (has_its_header or header.lower().startswith("sep=")):
+    named = file.named
+    if not (named.fields or named.alternatives):
+        return file.lines
+    header = _header_line(file.lines())
+    title = 0
+    if not (named.are_in(cells_in(header)) or header.lower().startswith("sep=")):
         first = itertools.islice(file.lines(), MOST_TITLE_LINES)
         if title := named.header_among([list(cells_in(line)) for line in first]):
             note_a_title(f"{file.name}, line {title + 1}")

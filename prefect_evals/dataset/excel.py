@@ -37,7 +37,7 @@ class _Workbook:
         sheet = self._chosen_sheet()
         place = f"{self._file.name}, sheet {sheet.title!r}"
         written = self._written_rows(sheet.title)
-        formulas: tuple[int, tuple[Any, ...]] = (0, ())
+        written_number = 0
         for number, row in self._numbered(sheet):
             for cell in row:
                 if cell.data_type == "e":
@@ -46,9 +46,9 @@ class _Workbook:
                         "that is the text that you mean, type an apostrophe before it."
                     )
                 if self._may_lack_its_value(cell):
-                    while formulas[0] < number:
-                        formulas = next(written)
-                    if formulas[1][cell.column - 1].data_type == "f":
+                    while written_number < number:
+                        written_number, written_row = next(written)
+                    if written_row[cell.column - 1].data_type == "f":
                         raise InputError(
                             f"{place}, cell {cell.coordinate}: its formula has no saved value. Open the workbook in "
                             "a spreadsheet, recalculate it and save it."

@@ -28,7 +28,8 @@ def text_of(cell: Any) -> str:
             return _time(value, _pattern(cell))
         case datetime.timedelta():
             minutes, seconds = divmod(abs(round(value.total_seconds())), 60)
-            return f"{'-' * (value.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+            sign = "-" if value.days < 0 else ""
+            return f"{sign}{minutes // 60}:{minutes % 60:02}:{seconds:02}"
     return str(value)
 
 
@@ -45,11 +46,13 @@ def _time(time: datetime.time, pattern: str) -> str:
 def _number(value: float, pattern: str) -> str:
     # A spreadsheet shows 15 digits, which makes 0.1 + 0.2 read 0.3.
     number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
-    percent = "%" * ("%" in pattern)
-    whole, _, fraction = format(abs(number).scaleb(2 * len(percent)), "f").partition(".")
+    percent = "%" if "%" in pattern else ""
+    whole, _, fraction = format(abs(number).scaleb(2 if percent else 0), "f").partition(".")
+    shape = _DIGITS.search(pattern)
     if re.fullmatch("0+([- ]0+)+", pattern) and not fraction and len(whole) <= pattern.count("0"):  # Such as 00000-0000
         digits = iter(whole.zfill(pattern.count("0")))
-        whole = "".join(next(digits) if each == "0" else each for each in pattern)
-    elif (shape := _DIGITS.search(pattern)) and not re.search("e[+-]|/", pattern):
+        whole = "".join(next(digits) if symbol == "0" else symbol for symbol in pattern)
+    elif shape and not re.search("e[+-]|/", pattern):
         whole, fraction = whole.zfill(shape[1].count("0")), fraction.ljust(len(shape[2] or ""), "0")
-    return f"{'-' * (number < 0)}{whole}{'.' * bool(fraction)}{fraction}{percent}"
+    sign = "-" if number < 0 else ""
+    return f"{sign}{whole}.{fraction}{percent}" if fraction else f"{sign}{whole}{percent}"

@@ -4,13 +4,12 @@ import functools
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from prefect_evals.dataset.headers import Named
 from prefect_evals.errors import InputError
-from prefect_evals.utils.json_text import storable
+from prefect_evals.utils.json_text import Fields, storable
 
-Fields = dict[str, Any]
 Records = Iterator[tuple[str, Fields]]
 """Each record's place in the file, and its fields."""
 
@@ -44,8 +43,8 @@ class File(NamedTuple):
         with self._text("") as text:
             while length > 0 and (part := text.read(min(length, 2**20))):
                 if "\0" in part or (not part.isascii() and storable(part) != part):
-                    good = next(index for index, each in enumerate(part) if each == "\0" or storable(each) != each)
-                    number = 1 + sum(each.count("\n") for each in (*parts, part[:good]))
+                    good = next(index for index, char in enumerate(part) if char == "\0" or storable(char) != char)
+                    number = 1 + sum(earlier.count("\n") for earlier in (*parts, part[:good]))
                     raise self._undecodable(f"{self.name}, line {number}", part)
                 parts.append(part if parts else part.removeprefix("\ufeff"))
                 length -= len(parts[-1])
@@ -61,7 +60,7 @@ class File(NamedTuple):
             raise self._undecodable(self.name) from None
 
     def _undecodable(self, place: str, text: str = "") -> InputError:
-        stray = " Or remove its NUL character, if that is a stray one." * ("\0" in text)
+        stray = " Or remove its NUL character, if that is a stray one." if "\0" in text else ""
         return InputError(
             f"{place}: not {self.encoding or 'UTF-8'} text. Set `encoding` to the file's own, such as cp1252 or "
             f"utf-16, or save it as UTF-8.{stray}"

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from prefect_evals.utils.json_text import Fields
 
 logger = logging.getLogger(__name__)
 
@@ -35,17 +37,17 @@ class Respeller:
         self._named = named
         self._noted: set[str] = set()
 
-    def respelled(self, place: str, fields: dict[str, Any]) -> dict[str, Any]:
+    def respelled(self, place: str, fields: Fields) -> Fields:
         named = self._named
         lacking = named.fields - fields.keys()
         if named.alternatives and named.alternatives.isdisjoint(fields):
             lacking |= named.alternatives
         spellings = {}
         for name in lacking:
-            # A second spelling, in the record or in the spec, leaves a doubt.
-            alike = {each for each in (*fields, *named.fields) if each.casefold() == name.casefold()} - {name}
-            if len(alike) == 1 and (own := alike.pop()) in fields and own not in named.fields:
-                spellings[own] = name
+            # A second spelling, in the record or in the spec, makes it ambiguous.
+            alike = {other for other in (*fields, *named.fields) if other.casefold() == name.casefold()} - {name}
+            if len(alike) == 1 and alike.isdisjoint(named.fields):
+                spellings[alike.pop()] = name
         for own in sorted(spellings.keys() - self._noted):
             logger.warning("%s: the field %r is read as %r, which the spec names.", place, own, spellings[own])
             self._noted.add(own)

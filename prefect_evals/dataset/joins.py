@@ -27,8 +27,8 @@ def with_expected(
         for place, fields in read_records(file, encoding, sheet):
             if column not in fields:
                 known = known or {
-                    as_text(each.get(id_column)): each.get(column)
-                    for _, each in read_records(posixpath.join(parent, folder, name), encoding, sheet)
+                    as_text(other.get(id_column)): other.get(column)
+                    for _, other in read_records(posixpath.join(parent, folder, name), encoding, sheet)
                 }
                 fields[column] = known.get(as_text(fields.get(id_column)))
             yield Record(place, fields)

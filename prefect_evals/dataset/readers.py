@@ -69,9 +69,10 @@ def read_json(file: File) -> Records:
                 "whole. Write it as .jsonl, an object a line."
             )
     content = _parse_json(text, file.name, 1, "The file must hold a list of objects: correct it there.")
-    for number, value in enumerate(content if is_list else [content], 1):
+    values = content if is_list else [content]
+    for number, value in enumerate(values, 1):
         place, fields = _record(value, f"{file.name}, record {number}", may_be_deep=True)
-        if is_long and sum(len(str(each)) for each in fields.values()) > LARGEST_RECORD:
+        if is_long and sum(len(str(field)) for field in fields.values()) > LARGEST_RECORD:
             raise too_large(place)
         yield place, fields
 

@@ -63,7 +63,7 @@ def describe_source(source: str | HubData) -> str:
 
 
 @contextmanager
-def _explaining_faults(source: str | HubData) -> Iterator[None]:
+def _explaining_errors(source: str | HubData) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
@@ -79,11 +79,14 @@ def _explaining_faults(source: str | HubData) -> Iterator[None]:
 def read_records(
     source: str | HubData, encoding: str | None = None, sheet: str | None = None, named: Named | None = None
 ) -> Iterator[Record]:
-    """Yield every record in order. A source with none is refused."""
-    empty, respeller = True, Respeller(named := named or Named())
-    with _explaining_faults(source):
+    """Yield every record in order. A source with none is rejected."""
+    named = named or Named()
+    respeller = Respeller(named)
+    empty = True
+    with _explaining_errors(source):
         keys = encoding, sheet, named
-        for place, fields in _read_hub(source, *keys) if isinstance(source, HubData) else _read_files(source, *keys):
+        records = _read_hub(source, *keys) if isinstance(source, HubData) else _read_files(source, *keys)
+        for place, fields in records:
             empty = False
             yield Record(place, respeller.respelled(place, fields))
     if empty:
@@ -96,7 +99,7 @@ def require_data(source: str | HubData | None) -> None:
 
 
 def find_files(pattern: str) -> list[str]:
-    with _explaining_faults(pattern):
+    with _explaining_errors(pattern):
         if files := matching_files(pattern):
             return files
     raise InputError(f"Found no data at {redact(pattern)}. Check the path: in a spec, it starts at the spec's folder.")

@@ -1,4 +1,4 @@
-"""What a scorer is: its options in a spec, a mark for each row, and a way to sum those up."""
+"""What a scorer is: its options in a spec, a score for each row, and a way to sum those up."""
 
 import importlib
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from prefect_evals.errors import InputError
 from prefect_evals.scoring.aggregate import Mean, Totals
 from prefect_evals.utils.config_model import ConfigModel, Text
-from prefect_evals.utils.json_text import dumps, loads
+from prefect_evals.utils.json_text import Fields, dumps, loads
 
 BenchmarkKind = Literal["generation", "choices", "continuation", "document"]
 
@@ -63,7 +63,7 @@ class Case:
     transcript: str | None = None
 
     @cached_property
-    def fields(self) -> dict[str, Any]:
+    def fields(self) -> Fields:
         return dict(loads(self.input))
 
 
@@ -135,7 +135,7 @@ class Scorer(ConfigModel):
         return False
 
     def reads_greedy(self, kind: BenchmarkKind) -> bool:
-        """That is the one part of an answer that a version's rows do not hold."""
+        """That is the one part of a completion that a version's rows do not hold."""
         return False
 
     def prepare(self, repeats: int) -> None:
@@ -153,9 +153,8 @@ class Scorer(ConfigModel):
 
     def score_row(self, case: Case) -> RowScore:
         """A `RowError` fails the row."""
-        return RowScore(
-            *max((self.score(case.answer, each) for each in case.expected.targets), key=lambda score: score[0])
-        )
+        scores = (self.score(case.answer, target) for target in case.expected.targets)
+        return RowScore(*max(scores, key=lambda score: score[0]))
 
     def score_failed_row(self, case: Case) -> RowScore | None:
         """`None` where no value is the worst, so that the metric cannot be given."""

@@ -1,20 +1,16 @@
 """A user's own scorer: `module:function`, or an entry point."""
 
 import ast
-import contextlib
 import inspect
 import json
 import math
 import numbers
-import pkgutil
-import runpy
-import sys
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, JsonValue, field_validator
 
@@ -22,6 +18,7 @@ from prefect_evals.errors import InputError, RowError
 from prefect_evals.scoring.base import NO_ANSWER, UNSCORED, Case, Expected, Range, RowScore, Scorer
 from prefect_evals.utils.config_model import Location
 from prefect_evals.utils.json_text import as_text, digest
+from prefect_evals.utils.user_code import load_function
 
 GROUP = "prefect_evals.scorers"
 
@@ -32,6 +29,7 @@ class Function(Scorer):
     lower_is_better: bool | None = None
     range: tuple[float, float] | None = None
     kinds = ("generation", "choices")
+    needs_target: ClassVar[bool] = False
 
     @field_validator("range")
     @classmethod
@@ -60,25 +58,9 @@ class Function(Scorer):
     def metric_name(self) -> str:
         return self.metric or self.name.rpartition(":")[2]
 
-    @property
-    def needs_target(self) -> bool:
-        return False
-
     @cached_property
     def _function(self) -> Callable[..., Any]:
-        module, _, name = self.name.rpartition(":")
-        with _importing_from(self.folder):
-            if not module:
-                found = entry_points(group=GROUP)[name].load()
-            elif self.folder and (file := Path(self.folder, *module.split(".")).with_suffix(".py")).is_file():
-                # Not imported, so that a long-lived process sees an edit, and two specs' files stay apart.
-                defined = runpy.run_path(str(file), run_name=f"{GROUP}.{module}")
-                if (found := defined.get(name)) is None:
-                    raise LookupError(f"{file.name} has no {name!r}")
-            else:
-                found = pkgutil.resolve_name(self.name)
-        function: Callable[..., Any] = found
-        return function
+        return load_function(self.name, self.folder, group=GROUP)
 
     @cached_property
     def code(self) -> str | None:
@@ -111,13 +93,12 @@ class Function(Scorer):
 
     def score_row(self, case: Case) -> RowScore:
         targets: list[Any] = [*case.expected.targets] or [None]
-        row_scores = [row_score for target in targets if (row_score := self._row_score(case, target))]
+        by_target = (self._row_score(case, target) for target in targets)
+        row_scores = [row_score for row_score in by_target if row_score]
+        if not row_scores:
+            return self.score_failed_row(case) or UNSCORED
         best = min if self.lower_is_better else max
-        return (
-            best(row_scores, key=lambda row_score: row_score.value or 0)
-            if row_scores
-            else self.score_failed_row(case) or UNSCORED
-        )
+        return best(row_scores, key=lambda row_score: row_score.value or 0)
 
     def score_failed_row(self, case: Case) -> RowScore | None:
         if self.range:
@@ -137,21 +118,10 @@ class Function(Scorer):
         row_score = RowScore(float(value), None if extracted is None else as_text(extracted))
         return None if row_score == RowScore(*NO_ANSWER) else row_score
 
-    def _keywords(self, case: Case) -> dict[str, Any]:
+    def _keywords(self, case: Case) -> dict[str, JsonValue]:
         texts = {"record": case.input, "transcript": case.transcript or "null"}
         return self.options | {name: json.loads(texts[name]) for name in self._takes}
 
 
 def users_scorer(name: str) -> type[Function] | None:
     return Function if ":" in name or name in entry_points(group=GROUP).names else None
-
-
-@contextlib.contextmanager
-def _importing_from(folder: str | None) -> Iterator[None]:
-    if folder:
-        sys.path.append(folder)
-    try:
-        yield
-    finally:
-        if folder:
-            sys.path.remove(folder)

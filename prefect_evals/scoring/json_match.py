@@ -1,6 +1,5 @@
 """Whether an answer is JSON, fits a schema, and has the target's values."""
 
-import json
 import re
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -10,21 +9,19 @@ from pydantic import ConfigDict, Field
 from prefect_evals.errors import RowError
 from prefect_evals.scoring.base import NO_ANSWER, Case, RowScore, Score, Scorer
 from prefect_evals.utils.config_model import JsonSchema, Text, one_or_many, validator_of
+from prefect_evals.utils.json_text import Fields, decoder
 
 # Backticks inside a string close nothing.
 _FENCED = re.compile(
     r'```(?:json)?(?:[ \t]*\r?\n|[ \t]*(?=[{\[]))((?:"(?:[^"\\\n]|\\.)*+"|(?!```).)*+)```', re.DOTALL | re.IGNORECASE
 )
 _ABSENT = object()
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not JSON")
+_DECODER = decoder(allow_nan=False)
 
 
 def _parse(text: str) -> Any:
     try:
-        return json.loads(text, parse_constant=_refuse)
+        return _DECODER.decode(text)
     except (ValueError, RecursionError):
         return _ABSENT
 
@@ -74,20 +71,20 @@ class Json(Scorer):
             return NO_ANSWER
         if not self._validator.is_valid(value):
             return Score(0.0, text)
-        agree = (
-            [equal_as_json(_at(value, path), each) for path, each in self._wanted(target).items()]
-            if self.fields
-            else [1]
-        )
+        if not self.fields:
+            return Score(1.0, text)
+        agree = [equal_as_json(_at(value, path), wanted) for path, wanted in self._wanted(target).items()]
         return Score(sum(agree) / len(agree), text)
 
     def same_answer(self, first: str, second: str) -> bool:
         return equal_as_json(_parse(first), _parse(second))
 
-    def _wanted(self, target: str) -> dict[str, Any]:
+    def _wanted(self, target: str) -> Fields:
         if not isinstance(value := _parse(target), dict) or not value:
             raise RowError(f"the target {target[:60]!r} is no JSON object. Write it as {{{{ field | tojson }}}}")
-        wanted = {path: _at(value, path) for path in (self.fields if isinstance(self.fields, list) else value)}
-        for path in [path for path, each in wanted.items() if each is _ABSENT]:
-            raise RowError(f"the target has no field {path!r}. Add it, or correct `fields`")
+        paths = self.fields if isinstance(self.fields, list) else value
+        wanted = {path: _at(value, path) for path in paths}
+        for path in paths:
+            if wanted[path] is _ABSENT:
+                raise RowError(f"the target has no field {path!r}. Add it, or correct `fields`")
         return wanted

@@ -1,8 +1,8 @@
-"""A model as the scorer: what it is asked, and what its verdicts score."""
+"""A model as the scorer: what it is asked, and what its grades score."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
@@ -25,6 +25,7 @@ class Judge(Scorer):
     generation: Generation = Generation()
 
     is_model_labelled = True
+    needs_target: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
@@ -35,12 +36,8 @@ class Judge(Scorer):
         if self.scale and self.scale[0] >= self.scale[1]:
             raise ValueError("`scale` is the lowest grade and then the highest, such as [1, 5]")
         if (self.generation.repeats or 1) > 1:
-            raise ValueError("a judge gives one verdict. Remove `repeats`")
+            raise ValueError("a judge gives one grade. Remove `repeats`")
         return self
-
-    @property
-    def needs_target(self) -> bool:
-        return False
 
     @cached_property
     def _rubric(self) -> Template:
@@ -67,28 +64,29 @@ class Judge(Scorer):
     def score_row(self, case: Case) -> RowScore:
         if not case.answer.strip():
             return RowScore(*NO_ANSWER)
-        if not (verdicts := case.judge_replies.get(self.metric_name)):
+        if not (calls := case.judge_replies.get(self.metric_name)):
             return UNSCORED
-        for error in filter(None, (verdict.error for verdict in verdicts)):
-            raise RowError(f"the judge {self.candidate!r} failed: {error}")
-        replies = "\n\n---\n\n".join(verdict.reply or "" for verdict in verdicts)
+        for call in calls:
+            if call.error:
+                raise RowError(f"the judge {self.candidate!r} failed: {call.error}")
+        replies = "\n\n---\n\n".join(call.reply or "" for call in calls)
         # It may have been cut off in the middle of a number, or before it changed its mind.
-        if any(verdict.is_cut_off for verdict in verdicts):
+        if any(call.is_cut_off for call in calls):
             return RowScore(None, replies)
         if self.against:
-            return _compared(verdicts, replies)
+            return _compared(calls, replies)
         low, high = self.scale or _DEFAULT_SCALE
         grade = grade_in(replies, low, high)
         return RowScore(None if grade is None else (grade - low) / (high - low), replies)
 
 
-def _compared(verdicts: Sequence[JudgeReply], replies: str) -> RowScore:
+def _compared(calls: Sequence[JudgeReply], replies: str) -> RowScore:
     """The candidate's answer is A in the first, and B in the second."""
-    first, second = (winner_in(verdict.reply or "") for verdict in verdicts)
+    first, second = (winner_in(call.reply or "") for call in calls)
     if not (first and second):
         return RowScore(None, replies)
     value = ({"A": 1, "TIE": 0.5, "B": 0}[first] + {"A": 0, "TIE": 0.5, "B": 1}[second]) / 2
-    if verdicts[0].prompt is not None and verdicts[0].prompt == verdicts[1].prompt:
+    if calls[0].prompt is not None and calls[0].prompt == calls[1].prompt:
         return RowScore(value, replies, counted_as="equal")
     return RowScore(value, replies, counted_as=None if first != second else "ties" if first == "TIE" else "flipped")
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.scoring.aggregate import Counts, Pooled, Totals
@@ -67,8 +67,8 @@ class Probability(Scorer):
     kinds = ("choices",)
 
     def score_row(self, case: Case) -> RowScore:
-        odds = [math.exp(value - max(case.loglikelihoods)) for value in case.loglikelihoods]
-        return RowScore(sum(odds[index] for index in case.expected.right) / sum(odds), case.answer)
+        weights = [math.exp(value - max(case.loglikelihoods)) for value in case.loglikelihoods]
+        return RowScore(sum(weights[index] for index in case.expected.right) / sum(weights), case.answer)
 
 
 class Perplexity(Scorer):
@@ -77,10 +77,7 @@ class Perplexity(Scorer):
     name: Literal["perplexity", "word_perplexity", "byte_perplexity", "bits_per_byte"]
     counted_in: Text | None = None
     kinds = ("continuation", "document")
-
-    @property
-    def higher_is_better(self) -> bool:
-        return False
+    higher_is_better: ClassVar[bool] = False
 
     def score_row(self, case: Case) -> RowScore:
         text = case.expected.text or ""
@@ -98,5 +95,5 @@ class Perplexity(Scorer):
         return None
 
     def totals(self) -> Totals:
-        way = "bits" if self.name == "bits_per_byte" else "perplexity"
-        return Pooled(way, FORMULAS[way])
+        aggregation = "bits" if self.name == "bits_per_byte" else "perplexity"
+        return Pooled(aggregation, FORMULAS[aggregation])

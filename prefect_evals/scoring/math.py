@@ -33,7 +33,7 @@ def _parse(text: str, *, is_bare: bool) -> Any:
     """A target is often LaTeX with no delimiters, of which it would read only the first number."""
     text = as_latex(with_plain_digits(text))
     text = _SCIENTIFIC.sub(lambda number: format(Decimal(number[0]), "f"), text)
-    if not any(mark in text for mark in _DELIMITERS):
+    if not any(delimiter in text for delimiter in _DELIMITERS):
         text = f"${text}$" if is_bare and "\n" not in text and "####" not in text else _with_delimiters(text)
     return library("math_verify", "math").parse(text, parsing_timeout=_time_limit())
 
@@ -92,10 +92,10 @@ class Math(Scorer):
         # A sentence without spaces would be taken for one formula, but one in LaTeX's \text must stay as it is.
         output = output if "\\" in output else spaced(output)
         # It would read boxes as one set, also where the last corrects the first.
-        if (boxes := boxes_in(output))[1:] and not _LISTING.fullmatch(
-            output[boxes[-2][0] : boxes[-1][0]].rpartition("}")[2]
-        ):
-            output = output[boxes[-1][0] :]
+        starts = [start for start, _ in boxes_in(output)]
+        if len(starts) > 1:
+            between = output[starts[-2] : starts[-1]].rpartition("}")[2]
+            output = output if _LISTING.fullmatch(between) else output[starts[-1] :]
         # An output that is one formula, such as x^2+1, needs its delimiters too.
         is_formula = len(output.split()) == 1 and not output.strip().rstrip(".").isalpha()
         if not (found := _parse(output.strip().rstrip(".") if is_formula else output, is_bare=is_formula)):

@@ -49,7 +49,7 @@ _NUMERAL = re.compile(
 )
 _READABLE = re.compile(r"([1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3}|\d*)(\.\d+)?([eE][+-]?\d{1,3})?|\d+/0*[1-9]\d*")
 
-# A marked number ends its line, which that of a Markdown heading such as "#### 1. Add" does not.
+# A number after #### ends its line, which that of a Markdown heading such as "#### 1. Add" does not.
 _HASHES = re.compile(r"#### *(\S+)[ \r]*$", re.MULTILINE)
 _DECLARED = re.compile(
     r"\b(?<!wrong )(?<!incorrect )(?P<final>final )?answer[*_]*(?:(?P<verb>\s+is\b)\s*:?|\s*:)"
@@ -93,20 +93,20 @@ def _boxed(text: str) -> list[tuple[int, re.Match[str] | None]]:
 
 def _declared(text: str) -> list[tuple[int, re.Match[str] | None]]:
     found: list[tuple[int, re.Match[str] | None]] = []
-    for mark in _DECLARED.finditer(text):
-        statement = re.split(r", | \((?!-?\d+\))| because\b| since\b", mark["sentence"])[0].rpartition("=")[2]
+    for cue in _DECLARED.finditer(text):
+        statement = re.split(r", | \((?!-?\d+\))| because\b| since\b", cue["sentence"])[0].rpartition("=")[2]
         if not (numeral := _NUMERAL.search(statement)):
             continue
         if _ALTERNATIVE.match(rest := statement[numeral.end() :]):
-            found.append((mark.start(), None))
+            found.append((cue.start(), None))
         # A bare "Answer:" also opens worked solutions, as few-shot prompts teach.
-        elif mark["final"] or mark["verb"] or not (_GOES_ON.search(rest) or _is_worked_on(mark)):
-            found.append((mark.start(), numeral))
+        elif cue["final"] or cue["verb"] or not (_GOES_ON.search(rest) or _is_worked_on(cue)):
+            found.append((cue.start(), numeral))
     return found
 
 
-def _is_worked_on(mark: re.Match[str]) -> bool:
-    return "=" in mark["sentence"].partition(" (")[0] or bool(re.search(r", .*\d", mark["sentence"]))
+def _is_worked_on(cue: re.Match[str]) -> bool:
+    return "=" in cue["sentence"].partition(" (")[0] or bool(re.search(r", .*\d", cue["sentence"]))
 
 
 def _read(numeral: re.Match[str]) -> Numeral | None:

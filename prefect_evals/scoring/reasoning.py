@@ -13,9 +13,9 @@ class Reasoning(ConfigModel):
     hold_stops: bool = False
 
     @model_validator(mode="after")
-    def _marks_differ(self) -> Self:
+    def _delimiters_differ(self) -> Self:
         if self.start in self.end or self.end in self.start:
-            raise ValueError("one mark is part of the other. Give two that differ")
+            raise ValueError("one delimiter is part of the other. Give two that differ")
         return self
 
     def is_opened_by(self, prompt: str | None) -> bool:

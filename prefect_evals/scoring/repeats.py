@@ -70,7 +70,8 @@ class PassAtK(_OverRepeats):
         return self.k
 
     def score_row(self, case: Case) -> RowScore:
-        if not 0 <= ((row_score := super().score_row(case)).value or 0) <= 1:
+        row_score = super().score_row(case)
+        if not 0 <= (row_score.value or 0) <= 1:
             raise RowError(f"{self.of.name} gave {row_score.value}, but a pass is 1. Score from 0 to 1")
         return row_score
 

@@ -121,7 +121,8 @@ class Benchmark(ConfigModel):
     @model_validator(mode="before")
     @classmethod
     def _start_from_a_built_in(cls, value: Any) -> Any:
-        return with_built_in(value) if isinstance(value, Mapping) and isinstance(value.get("use"), str) else value
+        names_one = isinstance(value, Mapping) and isinstance(value.get("use"), str)
+        return with_built_in(dict(value)) if names_one else value
 
     @model_validator(mode="after")
     def _has_what_it_needs(self) -> Self:
@@ -152,9 +153,9 @@ class Benchmark(ConfigModel):
 
     @model_validator(mode="after")
     def _suits_its_tools(self) -> Self:
-        given = ["tools"] * bool(self.tools) + ["tools.expected"] * bool(self.tools and self.tools.expected)
+        given = {"tools": self.tools, "tools.expected": self.tools and self.tools.expected}
         for scorer in self.scorers:
-            if scorer.needs_key and scorer.needs_key not in given:
+            if scorer.needs_key and not given.get(scorer.needs_key):
                 raise ValueError(f"the scorer {scorer.name!r} needs `{scorer.needs_key}`. Add that, or remove it")
         if self.tools and (self.truncate or (self.shots and self.shots.count)):
             raise ValueError(f"`{'truncate' if self.truncate else 'shots'}` has no use beside `tools`. Remove it")
@@ -166,7 +167,7 @@ class Benchmark(ConfigModel):
 def require_fitting(scorers: list[Scorer], kind: BenchmarkKind) -> None:
     for scorer in scorers:
         if kind not in scorer.kinds:
-            needed = " or ".join("generated text" if each == "generation" else f"`{each}`" for each in scorer.kinds)
+            needed = " or ".join("generated text" if name == "generation" else f"`{name}`" for name in scorer.kinds)
             raise ValueError(f"the scorer {scorer.name!r} is for {needed}. Remove it")
     metrics = [scorer.metric_name for scorer in scorers]
     if repeated := [metric for metric in metrics if metrics.count(metric) > 1]:

@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ruamel.yaml import YAML
 
 from prefect_evals.errors import suggest
+from prefect_evals.utils.json_text import RawConfig
 
 LM_EVAL = "lm-eval:"
 _FOLDER = Path(__file__).with_name("builtins")
@@ -17,12 +17,12 @@ def built_in_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
-def with_built_in(given: Mapping[str, Any]) -> dict[str, Any]:
+def with_built_in(given: RawConfig) -> RawConfig:
     name = given["use"]
     base = {"chat": False, "truncate": "left"} if name.startswith(LM_EVAL) else _read(name)
     if type(given.get("shots")) is int:
         given = {**given, "shots": {"count": given["shots"]}}
-    merged: dict[str, Any] = _laid_over(base, given) | {"use": base.get("use", name)}
+    merged: RawConfig = _laid_over(base, given) | {"use": base.get("use", name)}
     if "target" in given and "target_index" not in given:
         merged.pop("target_index", None)
     if isinstance(shots := given.get("shots"), Mapping) and "pick" in shots and "spare" not in shots:
@@ -30,17 +30,17 @@ def with_built_in(given: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _laid_over(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _laid_over(base: RawConfig, given: RawConfig) -> RawConfig:
     merged = {**base, **given}
     for key, value in given.items():
         # Another dataset takes nothing from this one.
         if isinstance(value, Mapping) and isinstance(base.get(key), Mapping) and "hub" not in value:
-            merged[key] = _laid_over(base[key], value)
+            merged[key] = _laid_over(base[key], dict(value))
     return merged
 
 
 @functools.cache
-def _read(name: str) -> dict[str, Any]:
+def _read(name: str) -> RawConfig:
     if name not in (names := built_in_names()):
         raise ValueError(
             f"`use`: no built-in is named {name!r}. {suggest(name, names)} For lm-eval's, write lm-eval:TASK"

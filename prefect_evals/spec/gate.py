@@ -13,7 +13,7 @@ _OVERALL, _BY_METRIC = TypeAdapter[float](_Margin), TypeAdapter[dict[str, float]
 
 
 def _overall_or_by_metric(value: Any, _: Any) -> float | dict[str, float]:
-    """A union would report a fault once for each of its members."""
+    """A union would report an error once for each of its members."""
     if isinstance(value, str):
         raise ValueError("expected a number in the metric's own units, such as 0.03 for 3 points of accuracy")
     return _BY_METRIC.validate_python(value) if isinstance(value, Mapping) else _OVERALL.validate_python(value)

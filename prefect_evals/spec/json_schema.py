@@ -16,15 +16,14 @@ from prefect_evals.scoring.registry import SCORERS
 from prefect_evals.spec.builtin import LM_EVAL, built_in_names
 from prefect_evals.spec.schema import Spec, adapter_source, on_or_off
 from prefect_evals.utils.config_model import ConfigModel, number_as_text, one_or_many
-
-Schema = dict[str, Any]
+from prefect_evals.utils.json_text import SchemaObject
 
 SCHEMA_FILE = Path(__file__).with_name("spec.schema.json")
 # The latest draft that all editors read.
 _DRAFT = "http://json-schema.org/draft-07/schema#"
 _REFERENCE = "#/definitions/{model}"
 # By the validator that reads it: the shorthand, given the schema of the full form.
-_SHORTHANDS: dict[Any, Callable[[Schema], Schema]] = {
+_SHORTHANDS: dict[Any, Callable[[SchemaObject], SchemaObject]] = {
     one_or_many.func: lambda full: full["items"],
     number_as_text: lambda full: {"type": "integer"},
     adapter_source: lambda full: {"type": "string", "minLength": 1},
@@ -33,16 +32,16 @@ _SHORTHANDS: dict[Any, Callable[[Schema], Schema]] = {
 
 
 class _Generator(GenerateJsonSchema):
-    def function_before_schema(self, schema: Any) -> Schema:
+    def function_before_schema(self, schema: Any) -> SchemaObject:
         full = super().function_before_schema(schema)
         shorthand = _SHORTHANDS.get(schema["function"]["function"])
         return {"anyOf": [full, shorthand(full)]} if shorthand else full
 
-    def tuple_schema(self, schema: Any) -> Schema:
+    def tuple_schema(self, schema: Any) -> SchemaObject:
         found = super().tuple_schema(schema)
         return {"items" if key == "prefixItems" else key: value for key, value in found.items()}
 
-    def default_schema(self, schema: Any) -> Schema:
+    def default_schema(self, schema: Any) -> SchemaObject:
         """Nulls and whole sections would only clutter an editor's hints."""
         found = super().default_schema(schema)
         if not isinstance(found.get("default"), str | int | float):
@@ -61,40 +60,40 @@ def schema_text(plugins: Sequence[str] = (), engine_plugins: Sequence[str] = ())
         [(model, "validation") for model in dict.fromkeys(models)], ref_template=_REFERENCE, schema_generator=_Generator
     )
     parts = found["$defs"]
-    users: list[Schema] = [{"type": "string", "pattern": ":"}, *([{"enum": sorted(plugins)}] if plugins else [])]
-    parts["EngineOptions"] = _by_name(engines, [])
-    parts["Scorer"] = _by_name(SCORERS, [(name, Function) for name in users])
+    users: list[SchemaObject] = [{"type": "string", "pattern": ":"}, *([{"enum": sorted(plugins)}] if plugins else [])]
+    parts["EngineOptions"] = _by_name(engines)
+    parts["Scorer"] = _by_name(SCORERS, users)
     parts["Tools"] = {"anyOf": [parts["Tools"], {"type": "string"}, {"type": "array", "minItems": 1}]}
     _allow_overriding_a_built_in(parts)
     return json.dumps({"$schema": _DRAFT, **parts.pop("Spec"), "definitions": parts}, indent=1) + "\n"
 
 
-def _by_name(kinds: Mapping[str, type[ConfigModel]], others: list[tuple[Schema, type[ConfigModel]]]) -> Schema:
-    """A name alone, or with options. Under `if`, an editor reports the faults of that one kind only."""
-    named = [*(({"const": name}, kind) for name, kind in kinds.items()), *others]
-    further = [name for name, _ in others]
+def _by_name(kinds: Mapping[str, type[ConfigModel]], function_names: Sequence[SchemaObject] = ()) -> SchemaObject:
+    """A name alone, or with options. Under `if`, an editor reports the errors of that one kind only."""
+    named = [({"const": name}, kind) for name, kind in kinds.items()]
+    named += [(name, Function) for name in function_names]
     alone = [name for name, kind in kinds.items() if not _needs_options(kind)]
     with_options = {
         "type": "object",
         "required": ["name"],
-        "properties": {"name": {"anyOf": [{"enum": list(kinds)}, *further]}},
+        "properties": {"name": {"anyOf": [{"enum": list(kinds)}, *function_names]}},
         "allOf": [
             {"if": {"properties": {"name": name}, "required": ["name"]}, "then": _reference(kind)}
             for name, kind in named
         ],
     }
-    return {"anyOf": [{"enum": alone}, *further, with_options]}
+    return {"anyOf": [{"enum": alone}, *function_names, with_options]}
 
 
 def _needs_options(kind: type[ConfigModel]) -> bool:
     return any(field.is_required() for key, field in kind.model_fields.items() if key != "name")
 
 
-def _reference(kind: type[ConfigModel]) -> Schema:
+def _reference(kind: type[ConfigModel]) -> SchemaObject:
     return {"$ref": _REFERENCE.format(model=kind.__name__)}
 
 
-def _allow_overriding_a_built_in(parts: dict[str, Schema]) -> None:
+def _allow_overriding_a_built_in(parts: dict[str, SchemaObject]) -> None:
     """Beside `use`, a section may be given in part, and `shots` as a count."""
     benchmark = parts["Benchmark"]
     keys = benchmark["properties"]

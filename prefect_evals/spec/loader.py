@@ -20,22 +20,13 @@ from prefect_evals.spec.benchmark import HubData
 from prefect_evals.spec.builtin import LM_EVAL
 from prefect_evals.spec.schema import Spec
 from prefect_evals.utils.config_model import ConfigModel
+from prefect_evals.utils.json_text import RawConfig
 from prefect_evals.utils.paths import absolute, filesystem, is_url, redact
 from prefect_evals.utils.secrets import masked
 
 Keys = Sequence[str | int]
-_LOCATION_KEYS = (
-    "spec",
-    "store",
-    "model",
-    "tokenizer",
-    "adapter",
-    "path",
-    "data",
-    "hub",
-    "include_path",
-    "system_file",
-)
+_DATA_KEYS = ("data", "hub", "include_path", "system_file")
+_LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "adapter", "path", *_DATA_KEYS)
 _QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
 _LARGEST_FILE = 20_000_000
 _MOST_VALUES = 1_000_000
@@ -133,7 +124,7 @@ def _refuse_excess(text: str, shown: str) -> None:
 def without_secrets(content: Any, key: str = "") -> Any:
     """Plain data from a spec, or a flow's parameters, with no credentials left in the URLs that it reads."""
     if isinstance(content, Mapping):
-        shown = masked(content) if key == "engine" else content
+        shown = masked(dict(content)) if key == "engine" else content
         return {name: without_secrets(value, name) for name, value in shown.items()}
     return redact(content) if isinstance(content, str) and key in (*_LOCATION_KEYS, "url") else content
 
@@ -204,9 +195,9 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
         return location if lacks_revision and "/" in name and fs.isdir(posixpath.dirname(path)) else name
 
     def source(data: Any) -> Any:
-        return (
-            absolute(data, base) if isinstance(data, str) else HubData(**data | {"hub": folder_or_hub_id(data["hub"])})
-        )
+        if isinstance(data, str):
+            return absolute(data, base)
+        return HubData(**data | {"hub": folder_or_hub_id(data["hub"])})
 
     content = spec.model_dump()
     content["store"] = spec.store and absolute(spec.store, base)
@@ -226,7 +217,8 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
                 adapter["revision"] = revision or None
         if (engine := candidate["engine"]) and "/" in (engine["python"] or ""):
             engine["python"] = absolute(engine["python"], base)
-        for key in options.path_keys if options else ():
+        path_keys = options.path_keys if options else ()
+        for key in path_keys:
             if engine[key]:
                 engine[key] = absolute(engine[key], base)
     for benchmark in content["benchmarks"].values():
@@ -236,7 +228,7 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
     return Spec.model_validate(content)
 
 
-def _anchor_code(benchmark: dict[str, Any], base: str | None) -> None:
+def _anchor_code(benchmark: RawConfig, base: str | None) -> None:
     """A team's lm-eval tasks, and its own scorers and tools."""
     benchmark["include_path"] = benchmark["include_path"] and absolute(benchmark["include_path"], base)
     if (use := benchmark["use"] or "").startswith(LM_EVAL) and use.endswith((".yaml", ".yml")):

@@ -79,7 +79,7 @@ class Candidate(ConfigModel):
 
     @property
     def place(self) -> str | None:
-        """Where its lanes run, unless that is beside the flow."""
+        """Where its lanes run, unless that is on the flow's host."""
         if self.ray:
             wanted = {"GPU": self.ray.gpus, "CPU": self.ray.cpus} | self.ray.resources
             return f"Ray ({', '.join(f'{amount:g} {name}' for name, amount in wanted.items())})"
@@ -94,7 +94,7 @@ class Candidate(ConfigModel):
         return self
 
     @model_validator(mode="after")
-    def _has_one_source_of_answers(self) -> Self:
+    def _has_one_source_of_outputs(self) -> Self:
         if (self.model is None) == (self.column is None):
             raise ValueError("give either `model`, to generate answers, or `column`, for answers already in the data")
         if self.column and (unused := self.model_dump(exclude_defaults=True, exclude={"column", "reasoning"})):
@@ -149,20 +149,24 @@ class Spec(ConfigModel):
     def _names_fit_together(self) -> Self:
         if "@" in self.name:
             raise ValueError("`name` cannot hold '@', which sets a name apart from its version. Choose another")
+        models = [name for name, candidate in self.candidates.items() if candidate.model]
         for name, benchmark in self.benchmarks.items():
-            for unknown in set(benchmark.candidates or ()) - set(self.candidates):
-                hint = suggest(unknown, self.candidates)
-                raise ValueError(f"benchmarks.{name}.candidates: there is no candidate {unknown!r}. {hint}")
+            self._require_candidates(f"benchmarks.{name}.candidates", benchmark.candidates)
             for judge in benchmark.judges:
-                if judge.candidate not in (models := [key for key, each in self.candidates.items() if each.model]):
+                if judge.candidate not in models:
                     hint = suggest(judge.candidate, models)
                     raise ValueError(f"benchmarks.{name}: the judge must be a candidate with a `model`. {hint}")
-        for unknown in set((self.gate and self.gate.candidates) or ()) - set(self.candidates):
-            raise ValueError(f"gate.candidates: there is no candidate {unknown!r}. {suggest(unknown, self.candidates)}")
+        if self.gate:
+            self._require_candidates("gate.candidates", self.gate.candidates)
         used = {name for benchmark in self.benchmarks.values() for name in self.candidates_of(benchmark)} | self.judges
-        for idle in set(self.candidates) - used:
-            raise ValueError(f"candidates.{idle} is in no benchmark's `candidates`. List it in one, or remove it")
+        if idle := [name for name in self.candidates if name not in used]:
+            raise ValueError(f"candidates.{idle[0]} is in no benchmark's `candidates`. List it in one, or remove it")
         return self
+
+    def _require_candidates(self, key: str, names: list[str] | None) -> None:
+        for name in names or ():
+            if name not in self.candidates:
+                raise ValueError(f"{key}: there is no candidate {name!r}. {suggest(name, self.candidates)}")
 
     @property
     def judges(self) -> set[str]:

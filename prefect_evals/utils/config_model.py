@@ -1,4 +1,4 @@
-"""What all parts of a spec share: unknown keys are refused, and a name selects a kind."""
+"""What all parts of a spec share: unknown keys are rejected, and a name selects a kind."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_core import PydanticCustomError
 
 from prefect_evals.errors import suggest
+from prefect_evals.utils.json_text import SchemaObject
 
 
 def _path_as_text(value: Any) -> Any:
@@ -28,7 +29,7 @@ def valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     return schema
 
 
-def validator_of(schema: Mapping[str, Any]) -> Any:
+def validator_of(schema: SchemaObject) -> Any:
     import jsonschema
     import referencing
 
@@ -49,8 +50,10 @@ class ConfigModel(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, value: Any) -> Any:
+        if not isinstance(value, Mapping):
+            return value
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in value if isinstance(value, Mapping) else ():
+        for key in value:
             if key not in known:
                 context = {"key": str(key), "hint": suggest(str(key), known)}
                 raise PydanticCustomError("unknown_key", "unknown key. {hint}", context)

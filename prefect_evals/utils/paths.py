@@ -24,6 +24,8 @@ from prefect_evals.utils.retry import patiently
 
 logger = logging.getLogger(__name__)
 
+FsspecOptions = dict[str, Any]
+
 _URL = re.compile(r"\b(?P<scheme>[a-z][a-z0-9+.-]*://)(?P<login>[^/\s]*@)?(?P<rest>[^\s?'\"]*)(?P<query>\?[^\s'\"]*)?")
 BLOCK = "block://"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
@@ -61,7 +63,7 @@ def absolute(location: str, base: str | None = None) -> str:
     return os.path.abspath(os.path.join(os.path.dirname(base or ""), location))
 
 
-def plain_location(location: str) -> tuple[str, dict[str, Any]]:
+def plain_location(location: str) -> tuple[str, FsspecOptions]:
     """The path or URL that a location stands for, and fsspec's options for it."""
     if not location.startswith(BLOCK):
         return location, {}
@@ -87,7 +89,7 @@ def filesystem(location: str) -> tuple[AbstractFileSystem, str]:
         raise InputError(redact(f"Cannot open {location}: {problem}")) from None
 
 
-def _http_client_options() -> dict[str, Any]:
+def _http_client_options() -> dict[str, object]:
     """aiohttp's defaults end any download after five minutes, and ignore proxies."""
     from aiohttp import ClientTimeout
 
@@ -95,13 +97,13 @@ def _http_client_options() -> dict[str, Any]:
 
 
 def exists(fs: AbstractFileSystem, path: str) -> bool:
-    """Over HTTP, fsspec would take a refusal or a fault for a missing file."""
+    """Over HTTP, fsspec would take a refusal or an error for a missing file."""
     return bool(fs.exists(path, strict=True) if is_http(path) else fs.exists(path))
 
 
 @contextmanager
 def reaching(place: str) -> Iterator[None]:
-    """For a first contact, where a file system's fault means that the place or the credentials are wrong."""
+    """For a first contact, where a file system's error means that the place or the credentials are wrong."""
     try:
         yield
     except InputError:
@@ -120,7 +122,8 @@ def matching_paths(pattern: str, is_wanted: Callable[[str], bool]) -> list[str]:
     fs, path = filesystem(pattern)
     is_glob = glob.has_magic(without_query(pattern))
     # A server may refuse a glob as a name, and yet list its folder.
-    if fs.exists(path) if is_glob else exists(fs, path):
+    is_a_name = fs.exists(path) if is_glob else exists(fs, path)
+    if is_a_name:
         return [pattern]
     if is_url(pattern):
         wanted = sorted(filter(is_wanted, fs.glob(path) if is_glob else []))

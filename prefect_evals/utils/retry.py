@@ -1,4 +1,4 @@
-"""Wait for a remote file system that is away for a while."""
+"""Wait for a remote file system that is down for a while."""
 
 import logging
 from collections.abc import Callable
@@ -21,12 +21,12 @@ def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:
     """`call` must be harmless to repeat. Whatever the file system's own errors are, an `OSError` comes out."""
     if isinstance(fs, LocalFileSystem):
         return call()
-    patience = current_timeouts().outage
+    timeout = current_timeouts().outage
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(
             lambda error: isinstance(error, Exception) and not isinstance(error, _LASTING)
         ),
-        stop=tenacity.stop_after_delay(patience),
+        stop=tenacity.stop_after_delay(timeout),
         wait=tenacity.wait_exponential(max=5),
         before_sleep=_announce,
     )
@@ -34,7 +34,7 @@ def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:
         return retrying(_telling_refusals, call)
     except tenacity.RetryError as failure:
         cause = failure.last_attempt.exception()
-        raise ConnectionError(f"The storage has failed for {patience:g} seconds ({cause})") from None
+        raise ConnectionError(f"The storage has failed for {timeout:g} seconds ({cause})") from None
 
 
 def _telling_refusals(call: Callable[[], T]) -> T:

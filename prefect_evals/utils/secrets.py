@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
 from prefect_evals.errors import InputError
+from prefect_evals.utils.json_text import RawConfig
 from prefect_evals.utils.paths import BLOCK
 
 _ENV = "env://"
@@ -33,7 +33,7 @@ def require_safe_header(name: str, value: str) -> None:
         raise ValueError(f"a spec is recorded, so it cannot hold the value of {name}. {_WAY_OUT}")
 
 
-def masked(engine: Mapping[str, Any]) -> dict[str, Any]:
+def masked(engine: RawConfig) -> RawConfig:
     """An engine's options that have not been checked yet, such as a flow's parameter, fit to be recorded."""
     shown = {key: "***" if key == "api_key" and _holds_a_secret(key, value) else value for key, value in engine.items()}
     if isinstance(headers := shown.get("headers"), Mapping):

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 _stop: contextvars.ContextVar[threading.Event] = contextvars.ContextVar("stop")
-# Long enough to save answers. A download cannot be stopped, and is left to end with the process.
+# Long enough to save completions. A download cannot be stopped, and is left to end with the process.
 _STOPPING_SECONDS = 25
 
 

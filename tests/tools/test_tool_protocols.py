@@ -51,7 +51,7 @@ def test_native_calls_are_read(dialect, text, arguments):
         with pytest.raises(ValueError):
             NATIVE[dialect](text, {"price": PRICE})
     else:
-        assert NATIVE[dialect](text, {"price": PRICE}).calls == [("price", each) for each in arguments]
+        assert NATIVE[dialect](text, {"price": PRICE}).calls == [("price", given) for given in arguments]
 
 
 def test_each_model_gets_the_protocol_that_its_template_has(project, caplog):
@@ -82,7 +82,7 @@ def test_a_server_reads_its_own_calls(project):
     def respond(call):
         first, last = call.body["messages"][0]["content"], call.body["messages"][-1]
         if first in ("raw", "mute"):
-            return said(f"<tool_call>{TEA}</tool_call>" * (first == "raw"))
+            return said(f"<tool_call>{TEA}</tool_call>" if first == "raw" else "")
         if last["role"] == "tool":
             return refused(400, "maximum context length is 9 tokens") if first == "long" else said(last["content"])
         function = {"name": "weather_now", "arguments": '{"city": ' + ('"Oslo"}' if first != "bad" else "")}
@@ -133,7 +133,7 @@ def test_a_file_of_sections_replaces_the_system_prompt(project):
         ({"tools": {"column": "tool"}}, "there is no field 'tool'"),
         ({"tools": {"functions": [WEATHER], "expected": "a"}}, "which is not offered"),
         ({"tools": {"functions": [WEATHER], "protocol": "native"}}, "Use `protocol: json`"),
-        ({"tools": {"functions": [WEATHER], "constrain": True}}, "cannot be honoured on the engine transformers"),
+        ({"tools": {"functions": [WEATHER], "constrain": True}}, "is not supported on the engine transformers"),
         ({"tools": {"functions": [WEATHER], "system_file": "data.json"}}, "There is no `system_file`"),
         ({"tools": [WEATHER], "generation": {"logprobs": True}}, "cannot be combined with `tools`"),
         ({"tools": TOOLS, "truncate": "left"}, "no use beside `tools`"),

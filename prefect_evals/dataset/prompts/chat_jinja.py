@@ -6,6 +6,7 @@ transformers defines it, but importing that takes longer than a whole run that g
 
 import functools
 import json
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from jinja2 import Template, TemplateError, nodes
@@ -14,21 +15,21 @@ from jinja2.parser import Parser
 from jinja2.runtime import Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from prefect_evals.dataset.prompts.messages import Message
+from prefect_evals.dataset.prompts.messages import ChatMessage
 
 # Its space shows whether the template trims a message.
 _OPEN_END = "END_OF_THE_OPEN_MESSAGE "
 
 
-def render_chat(source: str, messages: list[Message], *, is_open: bool, variables: dict[str, Any]) -> str:
+def render_chat(source: str, messages: list[ChatMessage], *, is_open: bool, variables: Mapping[str, object]) -> str:
     """An open chat ends with its last message's text, and any other with the start of the model's turn."""
-    variables = {"tools": None, "documents": None, "add_generation_prompt": not is_open} | variables
+    variables = {"tools": None, "documents": None, "add_generation_prompt": not is_open, **variables}
     if not is_open:
         return _compiled(source).render(messages=messages, **variables)
     *earlier, last = messages
     text = _compiled(source).render(messages=[*earlier, last | {"content": last["content"] + _OPEN_END}], **variables)
-    before, mark, after = text.rpartition(_OPEN_END.rstrip())
-    if not mark or last["content"].strip() not in text:
+    before, sentinel, after = text.rpartition(_OPEN_END.rstrip())
+    if not sentinel or last["content"].strip() not in text:
         raise TemplateError("it changes or drops the last message, which the model is to continue")
     return before if after.startswith(" ") else before.rstrip()
 

@@ -3,21 +3,21 @@
 import datetime
 import json
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 from prefect_evals.dataset.prompts.chat_jinja import render_chat
-from prefect_evals.dataset.prompts.messages import Message, turn
+from prefect_evals.dataset.prompts.messages import ChatMessage, turn
 from prefect_evals.errors import InputError, RowError
+from prefect_evals.tools.calls.schema import DeclaredTool
 
-Declared = list[dict[str, Any]] | None
-"""Tools, as OpenAI's API lists them."""
+Declared = list[DeclaredTool] | None
 
 
 class Rendering(Protocol):
     """The keys of a candidate that a chat template reads."""
 
     @property
-    def template_args(self) -> Mapping[str, Any]: ...
+    def template_args(self) -> Mapping[str, object]: ...
 
     @property
     def date(self) -> datetime.date: ...
@@ -26,7 +26,7 @@ class Rendering(Protocol):
     def fold_system(self) -> bool: ...
 
 
-def folded(messages: list[Message]) -> list[Message]:
+def folded(messages: list[ChatMessage]) -> list[ChatMessage]:
     """With the system prompt in the first turn."""
     if messages[0]["role"] != "system":
         return messages
@@ -34,7 +34,7 @@ def folded(messages: list[Message]) -> list[Message]:
     return [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
 
 
-def as_json(messages: list[Message], *, fold_system: bool) -> str:
+def as_json(messages: list[ChatMessage], *, fold_system: bool) -> str:
     """For a server that applies its own template."""
     return json.dumps(folded(messages) if fold_system else messages, ensure_ascii=False, default=float)
 
@@ -44,12 +44,12 @@ class ChatTemplate:
         self, source: str, special_tokens: Mapping[str, str], candidate: Rendering, sample_tools: Declared = None
     ) -> None:
         """A template for tool use may not render without `sample_tools`."""
-        for unread in [name for name in candidate.template_args if name not in source]:
-            raise InputError(f"the chat template does not read {unread!r}. Remove it from `template_args`.")
+        if unread := [name for name in candidate.template_args if name not in source]:
+            raise InputError(f"the chat template does not read {unread[0]!r}. Remove it from `template_args`.")
         self._source = source
         self._sample_tools = sample_tools
         self._fold_system = candidate.fold_system
-        self._arguments: dict[str, Any] = {
+        self._arguments: dict[str, object] = {
             "bos_token": "",
             "eos_token": "",
             **special_tokens,
@@ -63,7 +63,7 @@ class ChatTemplate:
         except RowError as error:
             raise InputError(f"{error}. Correct `chat_template`, or set `chat: false`.") from None
 
-    def render(self, messages: list[Message], *, add_generation_prompt: bool = True, tools: Declared = None) -> str:
+    def render(self, messages: list[ChatMessage], *, add_generation_prompt: bool = True, tools: Declared = None) -> str:
         """Without a generation prompt, the last message is left open."""
         messages = folded(messages) if self._fold_system else messages
         if messages[0]["role"] == "system":
@@ -75,18 +75,18 @@ class ChatTemplate:
         self._check(messages)
         return self._apply(messages, tools, is_open=not add_generation_prompt)
 
-    def _check(self, messages: list[Message]) -> None:
-        """Render these roles with marks for content, which survive a template that trims or escapes text."""
+    def _check(self, messages: list[ChatMessage]) -> None:
+        """Render these roles with numbers for content, which survive a template that trims or escapes text."""
         roles = tuple(message["role"] for message in messages)
         if roles not in self._checked:
-            marked = [message | {"content": f"739{index}937"} for index, message in enumerate(messages)]
-            rendered = self._apply(marked, self._sample_tools)
-            for message in marked:
+            numbered = [message | {"content": f"739{index}937"} for index, message in enumerate(messages)]
+            rendered = self._apply(numbered, self._sample_tools)
+            for message in numbered:
                 if message["content"] not in rendered and "tool_calls" not in message:
                     raise RowError(f"the chat template leaves out a {message['role']} message")
             self._checked.add(roles)
 
-    def _apply(self, messages: list[Message], tools: Declared, *, is_open: bool = False) -> str:
+    def _apply(self, messages: list[ChatMessage], tools: Declared, *, is_open: bool = False) -> str:
         variables = self._arguments | ({"tools": tools} if tools else {})
         try:
             return render_chat(self._source, messages, is_open=is_open, variables=variables)

@@ -11,8 +11,9 @@ from prefect_evals.dataset.prompts.messages import Conversation
 from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.utils.json_text import as_text, dumps, loads
+from prefect_evals.utils.json_text import Fields, as_text, dumps, loads
 
+BenchmarkKeys = Mapping[str, Any]  # As a user wrote them, and as a manifest of any release holds them.
 _TEMPLATES = ("prompt", "system", "description", "choices", "continuation", "document")
 
 
@@ -24,8 +25,8 @@ class Asked(NamedTuple):
     target: str | None
 
 
-def cluster_labels(definition: Mapping[str, Any], samples: Iterable[Asked]) -> np.ndarray:
-    """For each sample, the position of the first in its cluster. `definition` is a benchmark's, as in a manifest."""
+def cluster_labels(definition: BenchmarkKeys, samples: Iterable[Asked]) -> np.ndarray:
+    """For each sample, the position of the first in its cluster."""
     contents, column = _Contents(definition), definition.get("cluster")
     digests, names = bytearray(), []
     for position, sample in enumerate(samples):
@@ -33,20 +34,20 @@ def cluster_labels(definition: Mapping[str, Any], samples: Iterable[Asked]) -> n
         if column:
             names.append(sys.intern(as_text(loads(sample.input)[column])))
     keys = [np.frombuffer(digests, np.uint64), *([np.array(names, object)] if column else [])]
-    return _joined([np.unique(each, return_inverse=True)[1] for each in keys])
+    return _joined([np.unique(key, return_inverse=True)[1] for key in keys])
 
 
 class _Contents:
-    def __init__(self, definition: Mapping[str, Any]) -> None:
+    def __init__(self, definition: BenchmarkKeys) -> None:
         benchmark = Benchmark.model_construct(None, **{key: definition.get(key) for key in _TEMPLATES})
         self._conversation = Conversation(benchmark, Candidate(column="-"))
         self._expectations = Expectations(benchmark)
         self._tool_columns = [name for key in ("column", "expected") if (name := definition.get("tools", {}).get(key))]
-        # Other shots do not make it another question.
+        # Other few-shot examples do not make it another question.
         self._has_shots = bool(definition.get("shots", {}).get("count"))
         self._is_told_by_its_prompt = benchmark.kind == "generation" and not (self._tool_columns or self._has_shots)
         self._is_runaway = False
-        """Its template keeps meeting a limit, which must not cost stored answers their scores."""
+        """Its template keeps meeting a limit, which must not cost stored outputs their scores."""
 
     def of(self, sample: Asked) -> list[Any] | None:
         """`None` for a sample with no prompt, of which nothing shows that it is a copy."""
@@ -57,7 +58,7 @@ class _Contents:
         tools = [fields.get(name) for name in self._tool_columns]
         return [prompt, sample.target, self._expectations.fields_read(fields), tools] if prompt else None
 
-    def _rendered(self, fields: Mapping[str, Any]) -> list[Any] | None:
+    def _rendered(self, fields: Fields) -> list[Any] | None:
         """A column's rows hold no prompt."""
         if self._is_runaway:
             return None

@@ -35,8 +35,9 @@ class Continuations:
             before = self._context_ids(context)
             scored = self._encode(whole)[len(before) :]
         else:
-            before, scored = [self._opening()], self._encode(whole, is_bare=True)
-            scored = scored[scored[:1] == before :]
+            before = [self._opening()]
+            scored = self._encode(whole, is_bare=True)
+            scored = scored[1:] if scored[:1] == before else scored
         if not scored:
             raise RowError(f"{pair[1][:60]!r} adds no token to its prompt. Start it with a space")
         return self._fitted(before, scored)

@@ -1,4 +1,4 @@
-"""Choose the solved examples that precede a sample. A sample is never shown its own answer."""
+"""Choose the few-shot examples that precede a sample. A sample is never shown its own answer."""
 
 import itertools
 import random
@@ -35,7 +35,8 @@ class ShotPicker:
         if self._shots.pick.startswith("lm-eval"):
             drops_own = self._from_own_data or bool(self._shots.spare)
             if self._shots.pick == "lm-eval":
-                pool = self._lm_eval_random.sample(pool, min(count + drops_own, len(pool)))
+                drawn = count + 1 if drops_own else count
+                pool = self._lm_eval_random.sample(pool, min(drawn, len(pool)))
             usable = (shot for shot in pool if not (drops_own and shot.fields == record.fields))
         else:
             order = pool if self._shots.pick == "first" else self._shuffled(pool, sample_id)

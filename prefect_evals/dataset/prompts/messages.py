@@ -1,14 +1,11 @@
 """The conversation that a record stands for: from the benchmark's templates, or else the record's own."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.utils.json_text import as_text
+from prefect_evals.utils.json_text import Fields, JsonObject, as_text
 from prefect_evals.utils.templates import Template, field_hint
-
-Message = dict[str, Any]
 
 PROMPT_FIELDS = ("instruction", "messages", "prompt")
 _ROLES = {
@@ -22,14 +19,27 @@ _ROLES = {
 }
 
 
-def turn(role: str, content: str) -> Message:
+class ChatMessage(TypedDict):
+    """As chat templates and OpenAI's API take it. One from a user's record keeps any other keys that it has."""
+
+    role: str
+    content: str
+    tool_calls: NotRequired[list[JsonObject]]
+    tool_call_id: NotRequired[str | None]
+    name: NotRequired[str]
+
+
+Message = ChatMessage
+
+
+def turn(role: str, content: str) -> ChatMessage:
     return {"role": role, "content": content}
 
 
-def with_description(system: list[Message], description: str) -> list[Message]:
-    return (
-        [turn("system", "\n\n".join([*(each["content"] for each in system), description]))] if description else system
-    )
+def with_description(system: list[ChatMessage], description: str) -> list[ChatMessage]:
+    if not description:
+        return system
+    return [turn("system", "\n\n".join([*(message["content"] for message in system), description]))]
 
 
 class Conversation:
@@ -40,7 +50,7 @@ class Conversation:
         self._system = Template("system", system) if system else None
         self._description = Template("description", benchmark.description) if benchmark.description else None
 
-    def of(self, fields: Mapping[str, Any]) -> tuple[list[Message], list[Message]]:
+    def of(self, fields: Fields) -> tuple[list[ChatMessage], list[ChatMessage]]:
         """The system message, if any, and the other turns. A record's own system message wins."""
         messages = self._messages(fields)
         if messages[0]["role"] == "system":
@@ -48,25 +58,25 @@ class Conversation:
         system = self.system(fields)
         return [turn("system", system)] if system else [], messages
 
-    def system(self, fields: Mapping[str, Any]) -> str:
+    def system(self, fields: Fields) -> str:
         return self._system.render(fields) if self._system else ""
 
-    def description(self, fields: Mapping[str, Any]) -> str:
+    def description(self, fields: Fields) -> str:
         return self._description.render(fields) if self._description else ""
 
-    def turns(self, fields: Mapping[str, Any]) -> list[Message]:
+    def turns(self, fields: Fields) -> list[ChatMessage]:
         return [message for message in self._messages(fields) if message["role"] != "system"]
 
-    def _messages(self, fields: Mapping[str, Any]) -> list[Message]:
+    def _messages(self, fields: Fields) -> list[ChatMessage]:
         return [turn("user", self._prompt.render(fields))] if self._prompt else own_messages(fields)
 
 
-def own_messages(fields: Mapping[str, Any]) -> list[Message]:
+def own_messages(fields: Fields) -> list[ChatMessage]:
     """The record's turns, less a final assistant turn, which is the answer."""
     name = next((name for name in PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
     if name is None:
         spelled = {text.lower() for text in (*fields, *fields.values()) if isinstance(text, str)} - fields.keys()
-        for meant in (name for name in PROMPT_FIELDS if name in spelled):
+        if meant := next((name for name in PROMPT_FIELDS if name in spelled), None):
             raise RowError(f"the record has no field {meant!r}. {field_hint(meant, fields)}")
         raise RowError(
             f"the record has no text in `instruction`, `messages` or `prompt` (its fields: {', '.join(fields)}). "
@@ -90,7 +100,7 @@ def own_messages(fields: Mapping[str, Any]) -> list[Message]:
     return messages
 
 
-def _message(item: Any, name: str) -> Message:
+def _message(item: Any, name: str) -> ChatMessage:
     if not isinstance(item, dict):
         raise RowError(f"`{name}` holds an item that is not a message. Give each a `role` and a `content`")
     # Arrow fills in, as nulls, the keys that only other messages have.
@@ -103,4 +113,4 @@ def _message(item: Any, name: str) -> Message:
         content = "".join(as_text(part.get("text") or "") for part in content)
     if isinstance(content, list | dict) or (content is None and "tool_calls" not in rest):
         raise RowError(f"`{name}` has a {role} message whose `content` is not text. Give it text")
-    return rest | turn(_ROLES[role], "" if content is None else as_text(content))
+    return cast(ChatMessage, rest | turn(_ROLES[role], "" if content is None else as_text(content)))

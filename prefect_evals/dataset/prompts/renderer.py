@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from prefect_evals.dataset.prompts.chat_template import ChatTemplate, as_json
-from prefect_evals.dataset.prompts.messages import Conversation, Message, turn, with_description
+from prefect_evals.dataset.prompts.messages import ChatMessage, Conversation, turn, with_description
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.errors import InputError, PromptTooLong, RowError
@@ -36,10 +36,11 @@ class PromptRenderer:
         self._truncate = benchmark.truncate is not None
         self.chat_template: str | None = None
         self.apply_chat: Callable[..., str] | None = None
+        source = model.tokenizer and (candidate.chat_template or model.tokenizer.chat_template)
         if not model.tokenizer:
             _require_chat(benchmark)
             self.chat_template, self.apply_chat = "the server's own", self._as_json
-        elif (source := candidate.chat_template or model.tokenizer.chat_template) and benchmark.chat is not False:
+        elif source and benchmark.chat is not False:
             self.chat_template = source
             self.apply_chat = ChatTemplate(source, model.tokenizer.special_tokens, candidate).render
         elif benchmark.chat:
@@ -54,8 +55,8 @@ class PromptRenderer:
             return self.apply_chat(with_description(system, description) + shots + turns)
         if len(turns) > 1 or len(shots) > 2 * len(sample.shots):
             raise RowError("a conversation of several turns needs a chat template. Turn `chat` on, or give one")
-        opening = "".join(f"{each['content']}\n\n" for each in system) + description
-        solved = (each["content"] + ("\n\n" if each["role"] == "assistant" else " ") for each in shots)
+        opening = "".join(f"{message['content']}\n\n" for message in system) + description
+        solved = (message["content"] + ("\n\n" if message["role"] == "assistant" else " ") for message in shots)
         return opening + "".join(solved) + turns[0]["content"]
 
     def pairs(self, sample: Sample, expected: Expected) -> list[ContextAndContinuation]:
@@ -68,22 +69,23 @@ class PromptRenderer:
         prompt = self.render(sample)
         return [(prompt, space + choice) for choice in expected.choices]
 
-    def _as_json(self, messages: list[Message], *, add_generation_prompt: bool = True) -> str:
+    def _as_json(self, messages: list[ChatMessage], *, add_generation_prompt: bool = True) -> str:
         if not add_generation_prompt:
             raise InputError("with `api: chat` an answer cannot be given its start. Set `api: completions`.")
         return as_json(messages, fold_system=self._fold_system)
 
-    def _shot_turns(self, sample: Sample) -> list[Message]:
+    def _shot_turns(self, sample: Sample) -> list[ChatMessage]:
         messages = []
         for shot in sample.shots:
             try:
                 *earlier, asked = self._conversation.turns(shot.fields)
-                targets, _, _, text, _ = self._expectations.of(shot.fields)
+                expected = self._expectations.of(shot.fields)
             except RowError as error:
                 raise InputError(f"the shot at {shot.place}: {error}") from None
-            if targets and text is not None:
-                asked = asked | {"content": asked["content"] + targets[0]}
-            messages += [*earlier, asked, turn("assistant", targets[0] if text is None else text)]
+            if expected.targets and expected.text is not None:
+                asked = asked | {"content": asked["content"] + expected.targets[0]}
+            answer = expected.targets[0] if expected.text is None else expected.text
+            messages += [*earlier, asked, turn("assistant", answer)]
         return messages
 
     def encode(self, prompt: str, max_tokens: int | None) -> Encoded:
@@ -115,7 +117,7 @@ def encode_prompt(
         )
     if truncated:
         room = context - (max_tokens or min(DEFAULT_MAX_TOKENS, context // 2))
-        bos = int(ids[0] == tokenizer.bos_id and room > 1)
+        bos = 1 if ids[0] == tokenizer.bos_id and room > 1 else 0
         ids = ids[:bos] + ids[len(ids) - room + bos :]
     return Encoded(ids, max_tokens or min(DEFAULT_MAX_TOKENS, context - len(ids)), truncated)
 

@@ -1,4 +1,4 @@
-"""What a benchmark makes of a record: its id and its shots."""
+"""What a benchmark makes of a record: its id and its few-shot examples."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,13 +31,8 @@ class Sampler:
         self._picker = None
         if (shots := benchmark.shots) and shots.count and not benchmark.lm_eval_task:
             own, source = source_of(benchmark), source_of_shots(benchmark)
-            self._picker = ShotPicker(
-                shots,
-                source,
-                fields_of_shots(benchmark),
-                seed,
-                from_own_data=(source.data, source.sheet) == (own.data, own.sheet),
-            )
+            is_own = (source.data, source.sheet) == (own.data, own.sheet)
+            self._picker = ShotPicker(shots, source, fields_of_shots(benchmark), seed, from_own_data=is_own)
 
     def identity(self, record: Record, position: int) -> str:
         """The record's own id, or else what it asks, which equal samples share."""

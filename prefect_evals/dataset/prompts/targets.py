@@ -1,7 +1,6 @@
 """What a record holds for its scorers: the accepted answers, or the choices and which are right."""
 
 import re
-from typing import Any
 
 from prefect_evals.dataset.readers import Fields
 from prefect_evals.errors import RowError
@@ -12,12 +11,15 @@ from prefect_evals.utils.templates import Template, literal, reading
 
 
 def _templates(key: str, sources: str | list[str] | None) -> list[Template]:
-    return [Template(key, each, one_value=True) for each in ([sources] if isinstance(sources, str) else sources or [])]
+    return [Template(key, source, one_value=True) for source in _listed(sources)]
 
 
 def _texts(templates: list[Template], fields: Fields) -> list[str]:
-    found = (template.values(fields) for template in templates)
-    return [text for value in found for text in ([value] if isinstance(value, str) else value)]
+    return [text for template in templates for text in _listed(template.values(fields))]
+
+
+def _listed(texts: str | list[str] | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else texts or []
 
 
 class Expectations:
@@ -27,7 +29,7 @@ class Expectations:
         self._index = _templates("target_index", benchmark.target_index)
         if isinstance(choices := benchmark.choices, list):
             # The choice A is a letter, even where a column has that name.
-            self._choices = _templates("choices", [each if "{" in each else literal(each) for each in choices])
+            self._choices = _templates("choices", [text if "{" in text else literal(text) for text in choices])
         else:
             self._choices = _templates("choices", choices and (choices if "{{" in choices else reading(choices)))
         scored = "continuation" if benchmark.document is None else "document"
@@ -35,11 +37,13 @@ class Expectations:
 
     @property
     def field_names(self) -> set[str]:
-        return {name for each in self._target + self._index + self._choices + self._text for name in each.field_names}
+        templates = self._target + self._index + self._choices + self._text
+        return {name for template in templates for name in template.field_names}
 
-    def fields_read(self, fields: Fields) -> dict[str, Any]:
+    def fields_read(self, fields: Fields) -> Fields:
         """By what the model is shown or asked to score."""
-        return {name: value for each in self._choices + self._text for name, value in each.fields_read(fields).items()}
+        templates = self._choices + self._text
+        return {name: value for template in templates for name, value in template.fields_read(fields).items()}
 
     def of(self, fields: Fields) -> Expected:
         targets = _texts(self._target, fields)
@@ -51,7 +55,7 @@ class Expectations:
         if not self._choices:
             return Expected(targets, text=text)
         choices = self._choices_in(fields)
-        right = self._positions(fields, choices) if self._index else [_position_of(each, choices) for each in targets]
+        right = self._positions(fields, choices) if self._index else [_position_of(name, choices) for name in targets]
         return Expected([choices[index] for index in right], choices, right, text)
 
     def _choices_in(self, fields: Fields) -> list[str]:
@@ -68,7 +72,7 @@ class Expectations:
 
     def _positions(self, fields: Fields, choices: list[str]) -> list[int]:
         written = " ".join(_texts(self._index, fields))
-        positions = [re.fullmatch(r"([0-9]{1,9})(\.0)?", each) for each in written.replace(",", " ").split()]
+        positions = [re.fullmatch(r"([0-9]{1,9})(\.0)?", word) for word in written.replace(",", " ").split()]
         if not positions or not all(match and int(match[1]) < len(choices) for match in positions):
             if self._benchmark.use:
                 raise RowError(f"its answer is none of the choices. Write it as {self._benchmark.use}'s own data does")
@@ -87,8 +91,8 @@ def _as_a_list(value: str | list[str]) -> list[str]:
             items = from_cell(value)
         except RowError as error:
             raise RowError(f"`choices`: {error}") from None
-        if not any(isinstance(each, list | dict | None) for each in items):
-            return [as_text(each) for each in items]
+        if not any(isinstance(item, list | dict | None) for item in items):
+            return [as_text(item) for item in items]
     raise RowError(
         f'`choices` gives {value[:60]!r}, which is no list. Write it as JSON, like ["yes", "no"], or list a template '
         "for each choice"

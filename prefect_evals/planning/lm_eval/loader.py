@@ -11,13 +11,14 @@ from prefect_evals.dataset.sources import Source, read_records, source_of, sourc
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.scoring.base import library
 from prefect_evals.spec import Benchmark
+from prefect_evals.utils.json_text import RawConfig
 from prefect_evals.utils.paths import redact
 
 _SPLITS = ("test_split", "validation_split")
 
 
 @contextmanager
-def _explaining_faults(name: str) -> Iterator[None]:
+def _explaining_errors(name: str) -> Iterator[None]:
     # It warns of each default that its own tasks rely on.
     logging.getLogger("lm_eval").setLevel(logging.ERROR)
     try:
@@ -33,7 +34,7 @@ def _explaining_faults(name: str) -> Iterator[None]:
 def load_tasks(benchmark: Benchmark) -> list[Any]:
     name = str(benchmark.lm_eval_task)
     module = library("lm_eval.tasks", "lm-eval")
-    with _explaining_faults(name):
+    with _explaining_errors(name):
         manager, file = _find(module, name, benchmark.include_path)
         load_yaml = library("lm_eval.tasks._yaml_loader", "lm-eval").load_yaml
         # Before its functions are imported, which may fetch and run its metric.
@@ -66,7 +67,7 @@ def _find(module: Any, name: str, include_path: str | None) -> tuple[Any, Path |
     for has_all in (False, True):
         manager = module.TaskManager(include_path=likely + own, include_defaults=has_all)
         entries = manager.task_index
-        key = next((key for key, each in entries.items() if is_file and each.yaml_path == Path(name)), name)
+        key = next((key for key, entry in entries.items() if is_file and entry.yaml_path == Path(name)), name)
         if key in manager.all_subtasks or (has_all and key in entries):
             return manager, entries[key].yaml_path if key in manager.all_subtasks else None
     if is_file:
@@ -74,7 +75,7 @@ def _find(module: Any, name: str, include_path: str | None) -> tuple[Any, Path |
     raise InputError(f"lm-eval has no task {name!r}. {suggest(name, entries)} For your own, set `include_path`")
 
 
-def _splits(benchmark: Benchmark, config: dict[str, Any]) -> dict[str, Any]:
+def _splits(benchmark: Benchmark, config: RawConfig) -> dict[str, object]:
     """`data` is the split that is evaluated, and `shots.data` any other."""
     import datasets
 

@@ -15,9 +15,10 @@ from prefect_evals.errors import RowError
 from prefect_evals.scoring.aggregate import Mean, Pooled, Totals, Whole
 from prefect_evals.scoring.base import NO_ANSWER, UNSCORED, BenchmarkKind, Case, RowScore, Scorer
 from prefect_evals.scoring.loglikelihood import FORMULAS
-from prefect_evals.utils.json_text import as_text
+from prefect_evals.utils.json_text import Fields, as_text
 
-Locate = Callable[[int], tuple[Any, dict[str, Any]]]
+Locate = Callable[[int], tuple[Any, Fields]]  # From a position to its task and document.
+_Values = dict[str, Any]  # A row's, by metric, as lm-eval gives them.
 
 # By the name of lm-eval's aggregation. Ours give the same value, and a standard error.
 _CHECKLISTS = "agg_inst_level_acc"
@@ -48,13 +49,15 @@ class _Results:
 
     def __init__(self, locate: Locate, index: int) -> None:
         self._locate, self._index = locate, index
-        self._latest: tuple[Case, dict[str, Any], list[Any]] | None = None
+        self._latest: tuple[Case, _Values, list[Any]] | None = None
 
-    def of(self, case: Case) -> tuple[dict[str, Any], list[Any]]:
+    def of(self, case: Case) -> tuple[_Values, list[Any]]:
         if not self._latest or self._latest[0] is not case:
             task, document = self._locate(case.position)
-            requests = [SimpleNamespace(resps=each, doc=document, filtered_resps={}) for each in _responses(task, case)]
-            (pipeline := task._filters[self._index]).apply(requests)
+            responses = _responses(task, case)
+            requests = [SimpleNamespace(resps=response, doc=document, filtered_resps={}) for response in responses]
+            pipeline = task._filters[self._index]
+            pipeline.apply(requests)
             filtered = [request.filtered_resps[pipeline.name] for request in requests]
             with _repeatably():
                 self._latest = case, task.process_results(document, filtered), filtered
@@ -83,7 +86,7 @@ class TaskMetric(Scorer):
         return self.is_rising
 
     @property
-    def _way(self) -> str | None:
+    def _aggregation(self) -> str | None:
         """The aggregation's name, if it is one of lm-eval's own."""
         module, name = (str(getattr(self._aggregate, key, "")) for key in ("__module__", "__name__"))
         return name if module == "lm_eval.api.metrics" or (name == _CHECKLISTS and "ifeval" in module) else None
@@ -96,27 +99,27 @@ class TaskMetric(Scorer):
         if self.name not in results:
             return UNSCORED
         result, extracted = results[self.name], _extracted(case, filtered[0])
-        if self._way == "mean":
+        if self._aggregation == "mean":
             if not math.isfinite(result):
                 raise RowError(f"lm-eval gave {result}. Check the record")
             return RowScore(float(result), extracted)
-        if self._way == _CHECKLISTS:
+        if self._aggregation == _CHECKLISTS:
             return RowScore(sum(result) / len(result), extracted, {"sum": int(sum(result)), "units": len(result)})
-        if self._way in _POOLED:
+        if self._aggregation in _POOLED:
             total, units = result if isinstance(result, tuple) else (result, 1)
             return RowScore(total, str(units), {"sum": total, "units": units})
-        is_checklist = isinstance(result, list) and result and all(isinstance(each, bool) for each in result)
-        own = sum(result) / len(result) if is_checklist else float(result) if isinstance(result, numbers.Real) else None
-        return RowScore(own, extracted, result)
+        if isinstance(result, list) and result and all(isinstance(check, bool) for check in result):
+            return RowScore(sum(result) / len(result), extracted, result)
+        return RowScore(float(result) if isinstance(result, numbers.Real) else None, extracted, result)
 
     def score_failed_row(self, case: Case) -> RowScore | None:
-        return RowScore(*NO_ANSWER) if self._way == "mean" and self.is_rising else None
+        return RowScore(*NO_ANSWER) if self._aggregation == "mean" and self.is_rising else None
 
     def totals(self) -> Totals:
-        if self._way == "mean":
+        if self._aggregation == "mean":
             return Mean()
-        way = _POOLED.get(self._way or "")
-        return Pooled(way, FORMULAS[way]) if way else Whole(self._aggregate)
+        formula = _POOLED.get(self._aggregation or "")
+        return Pooled(formula, FORMULAS[formula]) if formula else Whole(self._aggregate)
 
 
 def _extracted(case: Case, filtered: Any) -> str | None:

@@ -18,7 +18,7 @@ from prefect_evals.utils.json_text import as_text
 
 
 @contextmanager
-def _as_a_rows_fault() -> Iterator[None]:
+def _as_a_row_error() -> Iterator[None]:
     try:
         yield
     except (InputError, RowError):
@@ -47,19 +47,19 @@ class TaskPlanner(RowPlanner):
 
     def _expected(self, sample: Sample) -> Expected:
         task, document = self._tasks.at(sample.position)
-        with _as_a_rows_fault():
+        with _as_a_row_error():
             target = task.doc_to_text(document) if getattr(task, "multiple_input", 0) else task.doc_to_target(document)
             targets = target if isinstance(target, list) else [target]
             if self._kind in ("continuation", "document"):
                 return Expected(text=as_text(target))
             choices = [*map(as_text, task.doc_to_choice(document))] if task.config.doc_to_choice is not None else []
             # Some tasks, which need no target, give the number 0.
-            named = [choices[each] if choices and type(each) is int else as_text(each) for each in targets]
+            named = [choices[answer] if choices and type(answer) is int else as_text(answer) for answer in targets]
             is_needed = choices or type(task.config.doc_to_target) is not int
             return Expected(named if is_needed else [], choices if self._kind == "choices" else [])
 
     def _check_targets(self, expected: Expected) -> None:
-        if any(each.needs_target for each in self._benchmark.scorers) and not any(map(str.strip, expected.targets)):
+        if any(scorer.needs_target for scorer in self._benchmark.scorers) and not any(map(str.strip, expected.targets)):
             raise RowError("the task gives no target, which `scorers` need. Remove them")
         super()._check_targets(expected)
 
@@ -72,19 +72,20 @@ class TaskPlanner(RowPlanner):
     def _arguments(self, sample: Sample) -> list[tuple[Any, ...]]:
         task, document = self._tasks.at(sample.position)
         shots, chat = self._benchmark.shots, self._renderer.apply_chat
-        manner = {"apply_chat_template": bool(chat), "chat_template": chat}
+        chat_options = {"apply_chat_template": bool(chat), "chat_template": chat}
         # Each candidate gets the draws of a run of its own.
         task.fewshot_rnd = self._draws[task.task_name]
         if hasattr(task, "sampler"):
             task.sampler.rnd = task.fewshot_rnd
-        with _as_a_rows_fault():
+        with _as_a_row_error():
             context = task.fewshot_context(
                 document,
                 num_fewshot=shots.count if shots else task.config.num_fewshot or 0,
                 system_instruction=self._conversation.system(sample.record.fields) or None,
                 fewshot_as_multiturn=bool(chat),
                 gen_prefix=task.doc_to_prefix(document),
-                **manner,
+                **chat_options,
             )
-            made = task.construct_requests(doc=document, ctx=context, metadata=(task.task_name, 0, 1), **manner)
-        return [each.args for each in (made if isinstance(made, list) else [made])]
+            made = task.construct_requests(doc=document, ctx=context, metadata=(task.task_name, 0, 1), **chat_options)
+        requests = made if isinstance(made, list) else [made]
+        return [request.args for request in requests]

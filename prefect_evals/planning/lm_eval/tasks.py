@@ -15,7 +15,7 @@ from prefect_evals.planning.lm_eval.metrics import task_scorers
 from prefect_evals.scoring.base import BenchmarkKind, Scorer
 from prefect_evals.spec import Benchmark, Generation
 from prefect_evals.spec.benchmark import require_fitting
-from prefect_evals.utils.json_text import dumps, loads
+from prefect_evals.utils.json_text import Fields, JsonObject, dumps, loads
 
 _KINDS: dict[str, BenchmarkKind] = {
     "generate_until": "generation",
@@ -36,17 +36,17 @@ class Tasks:
         for task in self._tasks:
             if getattr(task, "UNSAFE_CODE", False) or getattr(task, "MULTIMODAL", False):
                 raise InputError(f"{task.task_name} needs images, sound or a sandbox for code. Choose another task")
-            if _manner(task) != _manner(first):
+            if _scoring_setup(task) != _scoring_setup(first):
                 raise InputError(f"{first.task_name} and {task.task_name} are scored apart. Make a benchmark of each")
             if benchmark.shots and benchmark.shots.count and task.config.num_fewshot == 0:
                 raise InputError(f"{task.task_name} is defined to have no shots. Remove `shots`")
         self.kind = _KINDS[first.OUTPUT_TYPE]
         if self.kind != "generation" and benchmark.generation != Generation():
             raise InputError(f"{first.task_name} generates nothing. Remove `generation`")
-        generation = (
-            _generation(first).overridden_by(benchmark.generation) if self.kind == "generation" else Generation()
-        )
-        group_by = benchmark.group_by or (_SUBTASK if self._tasks[1:] else None)
+        generation = Generation()
+        if self.kind == "generation":
+            generation = _generation(first).overridden_by(benchmark.generation)
+        group_by = benchmark.group_by or (_SUBTASK if len(self._tasks) > 1 else None)
         self.benchmark = benchmark.model_copy(update={"generation": generation, "group_by": group_by})
         self.scorers: list[Scorer] = [*task_scorers(first, self.at), *benchmark.scorers]
         try:
@@ -57,23 +57,23 @@ class Tasks:
             raise InputError("only lm-eval's own metrics know this task's right answers. Remove `scorers`")
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> JsonObject:
         return {"lm_eval": version("lm_eval"), "tasks": {task.task_name: str(task.VERSION) for task in self._tasks}}
 
     def records(self) -> Iterator[Record]:
         for task, documents in zip(self._tasks, self._documents, strict=True):
-            named = {_SUBTASK: task.task_name} if self._tasks[1:] else {}
+            named = {_SUBTASK: task.task_name} if len(self._tasks) > 1 else {}
             for number, document in enumerate(documents, 1):
                 yield Record(f"{task.task_name}, record {number}", loads(dumps(dict(document) | named)))
 
-    def at(self, position: int) -> tuple[Any, dict[str, Any]]:
+    def at(self, position: int) -> tuple[Any, Fields]:
         """A sample's task, and its document as lm-eval has it."""
         index = bisect.bisect(self._starts, position) - 1
         return self._tasks[index], self._documents[index][position - self._starts[index]]
 
 
-def _manner(task: Any) -> tuple[Any, ...]:
-    filters = [each.name for each in task._filters]
+def _scoring_setup(task: Any) -> tuple[Any, ...]:
+    filters = [pipeline.name for pipeline in task._filters]
     return task.OUTPUT_TYPE, task.config.generation_kwargs, task.config.repeats, list(task.aggregation()), filters
 
 
@@ -91,4 +91,4 @@ def _generation(task: Any) -> Generation:
     except ValidationError as error:
         first = error.errors()[0]
         name = first.get("ctx", {}).get("key") or first["loc"][0]
-        raise InputError(f"{task.task_name} sets `{name}` in a way that cannot be honoured. Change its YAML") from None
+        raise InputError(f"{task.task_name} sets `{name}` in a way that is not supported. Change its YAML") from None

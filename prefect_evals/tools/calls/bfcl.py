@@ -4,11 +4,12 @@ import re
 from typing import Any
 
 from prefect_evals.tools.calls.expected import ExpectedCall, sets_in
+from prefect_evals.utils.json_text import Arguments, SchemaObject
 
 _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 
 
-def accepts(wanted: ExpectedCall, given: dict[str, Any]) -> bool:
+def accepts(wanted: ExpectedCall, given: Arguments) -> bool:
     sets, schemas = wanted.arguments or {}, wanted.parameters.get("properties", {})
     needed = {*wanted.parameters.get("required", ()), *(name for name in sets if "" not in sets[name])}
     if not needed <= given.keys() <= sets.keys() & schemas.keys():
@@ -16,31 +17,33 @@ def accepts(wanted: ExpectedCall, given: dict[str, Any]) -> bool:
     return all(_is_accepted(value, sets[name], schemas[name]) for name, value in given.items())
 
 
-def _is_accepted(value: Any, accepted: list[Any], schema: dict[str, Any]) -> bool:
+def _is_accepted(value: Any, accepted: list[Any], schema: SchemaObject) -> bool:
     kind, written = _kind_in(schema), _kind_of(accepted)
     if kind is float and type(value) is int:
         value = float(value)
     if type(value) not in (kind or type(value), written):
         return False
-    if type(value) is list is kind and not any(_has_items_like(value, each, schema) for each in accepted):
+    is_list = kind is list and type(value) is list
+    if is_list and not any(_has_items_like(value, option, schema) for option in accepted):
         return False
     # Accepted values of another type than the schema's stand for variables, and are compared as they are.
     if written not in (kind, None):
         return value in accepted
     if kind is dict:
-        return any(_fits(value, each) for each in accepted)
+        return any(_fits(value, option) for option in accepted)
     if kind is not list:
         return _plain(value) in map(_plain, accepted)
-    lists = (each or [] for each in accepted if each == "" or isinstance(each, list))
-    is_alike = _fits if _kind_in(schema.get("items")) is dict else lambda one, other: _plain(one) == _plain(other)
-    return any(len(value) == len(each) and all(map(is_alike, value, each)) for each in lists)
+    lists = (option or [] for option in accepted if option == "" or isinstance(option, list))
+    if _kind_in(schema.get("items")) is dict:
+        return any(len(value) == len(option) and all(map(_fits, value, option)) for option in lists)
+    return any([*map(_plain, value)] == [*map(_plain, option)] for option in lists)
 
 
-def _has_items_like(items: list[Any], accepted: Any, schema: dict[str, Any]) -> bool:
+def _has_items_like(items: list[Any], accepted: Any, schema: SchemaObject) -> bool:
     """One level deep, where a whole number is no float."""
     if not isinstance(accepted, list) or not (kind := _kind_in(schema.get("items"))):
         return True
-    return all(type(each) in (kind, _kind_of(accepted)) for each in items)
+    return all(type(item) in (kind, _kind_of(accepted)) for item in items)
 
 
 def _fits(value: Any, sets: Any) -> bool:
@@ -48,7 +51,7 @@ def _fits(value: Any, sets: Any) -> bool:
         return False
     listed = sets_in(sets)
     is_complete = all(name in value or "" in listed[name] for name in listed)
-    return is_complete and all(_plain(each) in map(_plain, listed.get(name, ())) for name, each in value.items())
+    return is_complete and all(_plain(inner) in map(_plain, listed.get(name, ())) for name, inner in value.items())
 
 
 def _kind_in(schema: Any) -> type | None:
@@ -56,7 +59,7 @@ def _kind_in(schema: Any) -> type | None:
 
 
 def _kind_of(accepted: list[Any]) -> type | None:
-    return next((type(each) for each in accepted if each != ""), None)
+    return next((type(option) for option in accepted if option != ""), None)
 
 
 def _plain(value: Any) -> Any:

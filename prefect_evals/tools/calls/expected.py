@@ -1,62 +1,60 @@
 """The calls that a record expects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.tools.calls.parsers import call_of
 from prefect_evals.tools.calls.schema import Tool, listed_in
-from prefect_evals.utils.json_text import as_text
+from prefect_evals.utils.json_text import Arguments, Fields, SchemaObject, as_text
 
 _FORMS = 'Write {"name": NAME, "arguments": {...}}, or {NAME: {ARGUMENT: [accepted values]}}'
 
 
 class ExpectedCall(NamedTuple):
     name: str
-    arguments: dict[str, Any] | None
+    arguments: Arguments | None
     has_sets: bool
     """Each value, in inner objects too, is a list of accepted ones, in which "" allows leaving it out."""
-    parameters: dict[str, Any]
+    parameters: SchemaObject
 
 
-def wanted_in(fields: Mapping[str, Any], column: str, tools: Sequence[Tool]) -> list[ExpectedCall]:
+def wanted_in(fields: Fields, column: str, tools: Sequence[Tool]) -> list[ExpectedCall]:
     offered, wanted = {tool.name: tool for tool in tools}, []
-    for each in listed_in(fields, column):
+    for call in listed_in(fields, column):
         try:
-            name, arguments, has_sets = _read(without_nulls(each))
+            name, arguments, has_sets = _read(without_nulls(call))
         except ValueError as error:
-            raise RowError(f"{column!r} holds {as_text(each)[:60]}: {error}. {_FORMS}") from None
+            raise RowError(f"{column!r} holds {as_text(call)[:60]}: {error}. {_FORMS}") from None
         if name not in offered:
             raise RowError(f"{column!r} expects the tool {name[:60]!r}, which is not offered. {suggest(name, offered)}")
         wanted.append(ExpectedCall(name, arguments, has_sets, offered[name].parameters))
     return wanted
 
 
-def sets_in(accepted: Mapping[str, Any]) -> dict[str, list[Any]]:
+def sets_in(accepted: Arguments) -> dict[str, list[Any]]:
     """In an inner object, one accepted value may stand alone."""
-    return {name: each if isinstance(each, list) else [each] for name, each in accepted.items()}
+    return {name: value if isinstance(value, list) else [value] for name, value in accepted.items()}
 
 
 def without_nulls(value: Any) -> Any:
     """A null argument counts as none, since Arrow fills in, as nulls, the keys that only other records have."""
     if isinstance(value, dict):
-        return {name: without_nulls(each) for name, each in value.items() if each is not None}
+        return {name: without_nulls(inner) for name, inner in value.items() if inner is not None}
     return [*map(without_nulls, value)] if isinstance(value, list) else value
 
 
-def _read(value: Any) -> tuple[str, dict[str, Any] | None, bool]:
+def _read(value: Any) -> tuple[str, Arguments | None, bool]:
     match value:
         case str(name):
             return name.strip(), None, False
         case {"function": {"name": str()} as call}:
             return _read(call)
         case {"name": str(name), **rest} if rest.keys() <= {"arguments", "id", "type"}:
-            return (
-                name,
-                without_nulls(call_of(name, rest["arguments"]).arguments) if "arguments" in rest else None,
-                False,
-            )
-        case dict() if len(value) == 1 and isinstance(sets := next(iter(value.values())), dict):
-            if all(isinstance(each, list) for each in sets.values()):
-                return next(iter(value)), sets, True
+            arguments = without_nulls(call_of(name, rest["arguments"]).arguments) if "arguments" in rest else None
+            return name, arguments, False
+        case dict() if len(value) == 1:
+            ((name, sets),) = value.items()
+            if isinstance(sets, dict) and all(isinstance(accepted, list) for accepted in sets.values()):
+                return name, sets, True
     raise ValueError("this is no call")

@@ -37,7 +37,7 @@ class Tools(ConfigModel):
 
     @property
     def python_functions(self) -> list[str]:
-        return [each for each in self.functions if isinstance(each, str)]
+        return [function for function in self.functions if isinstance(function, str)]
 
     @model_validator(mode="before")
     @classmethod

@@ -1,24 +1,28 @@
 """Find the calls in what a model wrote. A `ValueError` says, to the model, why they cannot be read."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from prefect_evals.tools.calls.schema import Tool
+from prefect_evals.utils.json_text import Arguments, JsonObject, decoder
 
-MARKS = ("<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]")
+CALL_TAGS = ("<tool_call>", "</tool_call>", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]")
 """Those that are special tokens must stay in the text."""
 _XML_FUNCTION = re.compile(r"\s*<function=([^>\n]+)>(.*?)</function>", re.DOTALL)
 _XML_PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>", re.DOTALL)
 _MISTRAL_NAME = re.compile(r"\s*([^\s\[{]+)(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?")
 _SPACE = re.compile(r"\s*")
+_DECODER = decoder(floats="finite", allow_nan=False)
 
 
 class ToolCall(NamedTuple):
     name: str
-    arguments: dict[str, Any]
+    arguments: Arguments
+
+    def in_a_message(self, call_id: str) -> JsonObject:
+        return {"id": call_id, "type": "function", "function": self._asdict()}
 
 
 class ParsedReply(NamedTuple):
@@ -28,15 +32,6 @@ class ParsedReply(NamedTuple):
 
 
 CallParser = Callable[[str, Mapping[str, Tool]], ParsedReply]
-
-
-def _finite(spelling: str) -> float:
-    if not math.isfinite(number := float(spelling)):
-        raise ValueError(f"{spelling} is no number in JSON")
-    return number
-
-
-_DECODER = json.JSONDecoder(parse_float=_finite, parse_constant=_finite)
 
 
 def _json_at(text: str, start: int) -> tuple[Any, int]:
@@ -94,14 +89,14 @@ def read_hermes(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
 def _xml_call(name: str, body: str, tools: Mapping[str, Tool]) -> ToolCall:
     """Qwen's newer form does not quote text, so the schema tells it from JSON."""
     schemas = tools[name].parameters.get("properties", {}) if name in tools else {}
-    arguments: dict[str, Any] = {}
+    arguments: Arguments = {}
     for key, text in _XML_PARAMETER.findall(body):
         arguments[key] = text
         if not _takes_text(schemas.get(key)):
             try:
                 spelled = text.strip().lower() if text.strip() in ("True", "False") else text.strip()
                 arguments[key] = _DECODER.decode(spelled)
-            except (ValueError, RecursionError):  # The schema's check names the fault.
+            except (ValueError, RecursionError):  # The schema's check reports it.
                 continue
     return ToolCall(name, arguments)
 
@@ -119,12 +114,15 @@ def read_mistral(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
         start = found + len("[TOOL_CALLS]")
         named = _MISTRAL_NAME.match(text, start)
         value, end = _json_at(text, named.end() if named else start)
-        calls += [call_of(named[1], value)] if named else map(_call_in, value if isinstance(value, list) else [value])
+        if named:
+            calls.append(call_of(named[1], value))
+        else:
+            calls += map(_call_in, value if isinstance(value, list) else [value])
     return ParsedReply(text.partition("[TOOL_CALLS]")[0].strip(), calls)
 
 
 def read_llama(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
-    """Nothing marks a call, so other JSON is an answer."""
+    """A call has no tag, so other JSON is an answer."""
     calls, rest = [], text.strip().removeprefix("<|python_tag|>").lstrip()
     while rest.startswith("{") and re.search(r'"name"\s*:', rest) and re.search(r'"(parameters|arguments)"\s*:', rest):
         value, end = _json_at(rest, 0)

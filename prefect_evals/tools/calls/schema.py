@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from prefect_evals.errors import RowError, suggest
 from prefect_evals.utils.config_model import valid_schema, validator_of
-from prefect_evals.utils.json_text import from_cell
+from prefect_evals.utils.json_text import Arguments, Fields, SchemaObject, from_cell
 
 _KEYS = ("name", "description", "parameters", "result", "type", "strict")
 # The Berkeley leaderboard's names for types.
@@ -14,10 +14,23 @@ _TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"
 _FORM = "Write it as {name: ..., description: ..., parameters: {type: object, properties: ...}}"
 
 
+class DeclaredFunction(TypedDict):
+    name: str
+    description: str
+    parameters: SchemaObject
+
+
+class DeclaredTool(TypedDict):
+    """As OpenAI's API and chat templates take it."""
+
+    type: Literal["function"]
+    function: DeclaredFunction
+
+
 class Tool(NamedTuple):
     name: str
     description: str
-    parameters: dict[str, Any]
+    parameters: SchemaObject
     result: str | None = None
     """As JSON, if it is fixed."""
     function: str | None = None
@@ -27,29 +40,30 @@ class Tool(NamedTuple):
     def ends_the_conversation(self) -> bool:
         return self.result is None and self.function is None
 
-    def declared(self) -> dict[str, Any]:
-        described = {"name": self.name, "description": self.description, "parameters": self.parameters}
+    def declared(self) -> DeclaredTool:
+        described = DeclaredFunction(name=self.name, description=self.description, parameters=self.parameters)
         return {"type": "function", "function": described}
 
-    def fault_in(self, arguments: Any) -> str | None:
+    def error_in(self, arguments: Arguments) -> str | None:
         import referencing.exceptions
 
         try:
             errors = [*validator_of(self.parameters).iter_errors(arguments)]
         except referencing.exceptions.Unresolvable as error:
             raise RowError(f"the schema of {self.name!r} refers to {error.ref}, which it does not hold") from None
-        return "; ".join(sorted(": ".join([*map(str, each.path), each.message[:200]]) for each in errors)[:5]) or None
+        problems = sorted(": ".join([*map(str, problem.path), problem.message[:200]]) for problem in errors)
+        return "; ".join(problems[:5]) or None
 
 
 def read_tool(value: Any, *, is_data: bool = False) -> Tool:
     """Raises `ValueError`. In data, a null may be Arrow's filling for a key that only other records have."""
     if isinstance(value, Mapping) and isinstance(value.get("function"), Mapping):
-        value = {key: each for key, each in value.items() if key != "function"} | dict(value["function"])
+        value = {key: inner for key, inner in value.items() if key != "function"} | dict(value["function"])
     if not isinstance(value, Mapping) or not isinstance(name := value.get("name"), str) or not name:
         raise ValueError(f"{json.dumps(value, default=str)[:60]} is no tool's schema. {_FORM}")
-    given = {key: each for key, each in value.items() if each is not None or (key == "result" and not is_data)}
-    for unknown in sorted(given.keys() - set(_KEYS)):
-        raise ValueError(f"the tool {name!r} has the unknown key {unknown!r}. {suggest(unknown, _KEYS)}")
+    given = {key: inner for key, inner in value.items() if inner is not None or (key == "result" and not is_data)}
+    if unknown := sorted(given.keys() - set(_KEYS)):
+        raise ValueError(f"the tool {name!r} has the unknown key {unknown[0]!r}. {suggest(unknown[0], _KEYS)}")
     parameters = _standard(given.get("parameters") or {"properties": {}})
     if not isinstance(parameters, dict) or parameters.setdefault("type", "object") != "object":
         raise ValueError(f"the `parameters` of {name!r} are not the schema of an object. {_FORM}")
@@ -61,7 +75,7 @@ def read_tool(value: Any, *, is_data: bool = False) -> Tool:
     return Tool(name, str(given.get("description", "")), parameters, result)
 
 
-def listed_in(fields: Mapping[str, Any], column: str) -> list[Any]:
+def listed_in(fields: Fields, column: str) -> list[Any]:
     """A table's cell holds its list as JSON, and one item may stand alone."""
     if column not in fields:
         raise RowError(f"there is no field {column!r}. {suggest(column, fields)}")
@@ -77,9 +91,9 @@ def listed_in(fields: Mapping[str, Any], column: str) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def tools_in(fields: Mapping[str, Any], column: str) -> list[Tool]:
+def tools_in(fields: Fields, column: str) -> list[Tool]:
     try:
-        return [read_tool(each, is_data=True) for each in listed_in(fields, column)]
+        return [read_tool(schema, is_data=True) for schema in listed_in(fields, column)]
     except ValueError as error:
         raise RowError(f"{column!r}: {error}") from None
 
@@ -92,9 +106,9 @@ def repeated_name(tools: Iterable[Tool]) -> str | None:
 def _standard(schema: Any) -> Any:
     if not isinstance(schema, Mapping):
         return schema
-    found = {key: each for key, each in schema.items() if each is not None or key in ("default", "const")}
+    found = {key: inner for key, inner in schema.items() if inner is not None or key in ("default", "const")}
     if isinstance(kind := found.get("type"), str):
         found["type"] = _TYPES.get(kind, kind)
     if isinstance(properties := found.get("properties"), Mapping):
-        found["properties"] = {name: _standard(each) for name, each in properties.items() if each is not None}
+        found["properties"] = {name: _standard(inner) for name, inner in properties.items() if inner is not None}
     return found | ({"items": _standard(found["items"])} if "items" in found else {})

@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import NotRequired, TypedDict
 
-from prefect_evals.utils.json_text import dumps
+from prefect_evals.utils.json_text import Arguments, dumps
 
 FINAL = "final_answer"
 FORMAT_FAULTS = ("format", "unknown_tool", "arguments")
@@ -16,10 +16,32 @@ FAULTS = {
     "timeout": "timed out",
 }
 UNANSWERED = {"max_steps": "reached `max_steps`", "errors": "went past `max_errors`", "context": "outgrew the context"}
-Step = dict[str, Any]
 
 
-def steps_in(transcript: str | None) -> list[Step]:
+class TranscriptCall(TypedDict):
+    """It has a `result`, or a `fault` and an `error`, or none of them if it was not run."""
+
+    name: str
+    arguments: Arguments
+    result: NotRequired[str]
+    fault: NotRequired[str]  # The kind of error: a key of `FAULTS`.
+    error: NotRequired[str]
+
+
+class TranscriptStep(TypedDict):
+    """One reply of the model. It has a `fault` and an `error` if that could not be read."""
+
+    output: str
+    finish_reason: str
+    calls: list[TranscriptCall]
+    fault: NotRequired[str]
+    error: NotRequired[str]
+
+
+Step = TranscriptStep
+
+
+def steps_in(transcript: str | None) -> list[TranscriptStep]:
     return json.loads(transcript)["steps"] if transcript else []
 
 
@@ -27,12 +49,17 @@ def ending_of(transcript: str | None) -> str:
     return json.loads(transcript)["ending"] if transcript else ""
 
 
-def calls_in(transcript: str | None) -> list[dict[str, Any]]:
+def calls_in(transcript: str | None) -> list[TranscriptCall]:
     return [call for step in steps_in(transcript) for call in step["calls"]]
 
 
 def faults_in(transcript: str | None) -> list[str]:
-    return [each["fault"] for step in steps_in(transcript) for each in (step, *step["calls"]) if "fault" in each]
+    return [fault for step in steps_in(transcript) for fault in faults_of(step)]
+
+
+def faults_of(step: TranscriptStep) -> list[str]:
+    parts: list[TranscriptStep | TranscriptCall] = [step, *step["calls"]]
+    return [part["fault"] for part in parts if "fault" in part]
 
 
 def all_it_said(output: str | None, transcript: str | None) -> str | None:
@@ -42,7 +69,7 @@ def all_it_said(output: str | None, transcript: str | None) -> str | None:
     return "\n".join(step["output"] + "".join(map(_spelled, step["calls"])) for step in steps_in(transcript))
 
 
-def step_lines(number: int, step: Step) -> Iterator[str]:
+def step_lines(number: int, step: TranscriptStep) -> Iterator[str]:
     yield f"Step {number}: {step['output']}"
     if "fault" in step:
         yield f"  Error: {step['error']}"
@@ -56,5 +83,5 @@ def as_lines(transcript: str) -> str:
     return "\n".join([*lines, f"Ending: {ending_of(transcript)}"])
 
 
-def _spelled(call: dict[str, Any]) -> str:
+def _spelled(call: TranscriptCall) -> str:
     return f"{call['name']}({dumps(call['arguments'])})"

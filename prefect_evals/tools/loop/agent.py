@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from prefect_evals.dataset.prompts.chat_template import ChatTemplate, as_json
-from prefect_evals.dataset.prompts.messages import Message, turn
+from prefect_evals.dataset.prompts.messages import ChatMessage, turn
 from prefect_evals.dataset.prompts.renderer import encode_prompt
 from prefect_evals.engines.worker.protocol import Completion, Request
 from prefect_evals.errors import PromptTooLong, RowError, suggest
 from prefect_evals.planning.request_keys import make_request
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.sampling_params import with_held_stops
-from prefect_evals.tools.calls.parsers import MARKS, ParsedReply, ToolCall
+from prefect_evals.tools.calls.parsers import CALL_TAGS, ParsedReply, ToolCall
 from prefect_evals.tools.calls.schema import Tool
-from prefect_evals.tools.calls.transcript import Step
+from prefect_evals.tools.calls.transcript import TranscriptCall, TranscriptStep, faults_of
 from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.tools.loop.executor import FunctionCall
 from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS
@@ -31,7 +31,7 @@ _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length|pr
 class Opening(NamedTuple):
     """What sets one conversation apart from the others of its benchmark and candidate."""
 
-    messages: list[Message]
+    messages: list[ChatMessage]
     tools: list[Tool]
     draw: tuple[int, str, int] | tuple[()]
 
@@ -39,12 +39,13 @@ class Opening(NamedTuple):
     def of(cls, request: Request) -> tuple[str, "Opening"]:
         """With the key of its `ToolConfig`."""
         loop = json.loads(request.loop or "")
-        return loop["setup"], cls(loop["messages"], [Tool(*each) for each in loop["tools"]], tuple(loop["draw"]))
+        tools = [Tool(*values) for values in loop["tools"]]
+        return loop["setup"], cls(loop["messages"], tools, tuple(loop["draw"]))
 
 
 class ConversationResult(NamedTuple):
     completion: Completion
-    messages: list[Message]
+    messages: list[ChatMessage]
     """The turns that it added."""
 
 
@@ -75,8 +76,8 @@ class ToolLoop:
             tools = None if config.dialect == "json" else SAMPLE_TOOLS
             self._template = ChatTemplate(config.template, tokenizer.special_tokens, config, tools)
         special = tokenizer.special_texts().values() if tokenizer else ()
-        marks = {*MARKS, "<tool_response>", "</tool_response>", *(text for text in special if text[:1] in "<[")}
-        self._marks = re.compile("|".join(map(re.escape, sorted(marks))))
+        tags = {*CALL_TAGS, "<tool_response>", "</tool_response>", *(text for text in special if text[:1] in "<[")}
+        self._tags = re.compile("|".join(map(re.escape, sorted(tags))))
 
     def first_prompt(self, opening: Opening) -> str:
         protocol = self._protocol(opening)
@@ -84,141 +85,162 @@ class ToolLoop:
 
     def request(self, opening: Opening, first_prompt: str) -> Request:
         """The whole conversation as one request. It has its first step's tokens and settings, for sizing and order."""
-        first = self._step(self._protocol(opening), first_prompt, opening, 1)
+        first = self._step_request(self._protocol(opening), first_prompt, opening, 1)
         reach = self.config.context if self.config.tools.max_steps > 1 else None
         loop = json.dumps({"setup": self.config.key, "reach": reach, **opening._asdict()})
         return replace(first, key=digest(first.key, loop), loop=loop)
 
-    def talk(self, key: str, opening: Opening, watch: Callable[[int, Step], None] = lambda *_: None) -> Talk:
+    def talk(self, key: str, opening: Opening, watch: Callable[[int, TranscriptStep], None] = lambda *_: None) -> Talk:
         """Throw a `RowError` in for what could not be had. One that comes out fails the row."""
-        protocol, limits = self._protocol(opening), self.config.tools
-        messages = protocol.opening(opening.messages)
-        opened, errors, ending = len(messages), 0, None
-        steps: list[Step] = []
+        protocol = self._protocol(opening)
+        first_messages = protocol.opening(opening.messages)
+        added: list[ChatMessage] = []
+        steps: list[TranscriptStep] = []
         completions: list[Completion] = []
+        ending = None
         while not ending:
+            number = len(steps) + 1
             try:
-                prompt = self._prompt(protocol, messages)
-                completions.append(completion := (yield self._step(protocol, prompt, opening, len(steps) + 1)))
+                prompt = self._prompt(protocol, first_messages + added)
+                completion = yield self._step_request(protocol, prompt, opening, number)
             except RowError as error:
-                if not (steps and (isinstance(error, PromptTooLong) or _TOO_LONG.search(str(error)))):
-                    raise RowError(f"step {len(steps) + 1}: {error}") from None
+                is_too_long = isinstance(error, PromptTooLong) or _TOO_LONG.search(str(error))
+                if not (steps and is_too_long):
+                    raise RowError(f"step {number}: {error}") from None
                 ending = _Ending("context")
                 break
-            step: Step = {"output": completion.text, "finish_reason": completion.finish_reason, "calls": []}
+            step = TranscriptStep(output=completion.text, finish_reason=completion.finish_reason, calls=[])
             steps.append(step)
-            reading, ending = self._read(protocol, prompt, completion, step)
-            if ending or "fault" in step:
-                messages = [*messages, turn("assistant", reading.text)]
-                messages += [] if ending else [protocol.complaint(step["error"])]
-            elif len(steps) < limits.max_steps:
-                results = yield from self._results(protocol, completion, step)
-                messages = [*messages, *protocol.exchange(reading, completion, results, len(steps))]
-            watch(len(steps), step)
-            errors += any("fault" in each for each in (step, *step["calls"]))
-            if not ending and (errors > limits.max_errors or len(steps) == limits.max_steps):
-                ending = _Ending("errors" if errors > limits.max_errors else "max_steps")
-        return ConversationResult(_whole(key, ending, steps, completions), messages[opened:])
+            completions.append(completion)
+            reply, ending = self._read(protocol, prompt, completion, step)
+            if ending:
+                added.append(turn("assistant", reply.text))
+            elif "fault" in step:
+                added += [turn("assistant", reply.text), protocol.complaint(step["error"])]
+            elif number < self.config.tools.max_steps:
+                results = yield from self._run_calls(protocol, completion, step)
+                added += protocol.exchange(reply, completion, results, number)
+            watch(number, step)
+            ending = ending or self._limit_reached(steps)
+        return ConversationResult(_as_one_completion(key, ending, steps, completions), added)
+
+    def _limit_reached(self, steps: list[TranscriptStep]) -> _Ending | None:
+        limits = self.config.tools
+        if sum(1 for step in steps if faults_of(step)) > limits.max_errors:
+            return _Ending("errors")
+        return _Ending("max_steps") if len(steps) == limits.max_steps else None
 
     def _protocol(self, opening: Opening) -> NativeProtocol:
         return protocol_of(self.config, [*self.config.listed, *opening.tools])
 
-    def _prompt(self, protocol: NativeProtocol, messages: list[Message]) -> str:
+    def _prompt(self, protocol: NativeProtocol, messages: list[ChatMessage]) -> str:
         if self._template:
             return storable(self._template.render(messages, tools=protocol.declared()))
         if not self._resolved.model.tokenizer:
             return storable(as_json(messages, fold_system=self.config.fold_system))
-        return storable("".join(f"{each['role'].title()}: {each['content']}\n\n" for each in messages) + "Assistant:")
+        turns = [f"{message['role'].title()}: {message['content']}" for message in messages]
+        return storable("\n\n".join([*turns, "Assistant:"]))
 
-    def _step(self, protocol: NativeProtocol, prompt: str, opening: Opening, number: int) -> Request:
-        config, resolved = self.config, self._resolved
+    def _step_request(self, protocol: NativeProtocol, prompt: str, opening: Opening, number: int) -> Request:
+        config = self.config
         encoded = encode_prompt(
-            resolved.model,
+            self._resolved.model,
             prompt,
             config.max_tokens,
             is_chat=bool(self._template),
             truncate=False,
             remedy="offer fewer tools",
         )
-        declared = protocol.declared() if config.dialect == "server" else None
-        more = {"json_schema": protocol.constraint(), "tools": declared and dumps(declared)}
-        fields = with_held_stops(config.settings, config.reasoning, prompt)
-        fields = fields | {name: value for name, value in more.items() if value}
-        request = make_request(resolved.fingerprint, encoded, fields, (*opening.draw, number))
+        fields = dict(with_held_stops(config.settings, config.reasoning, prompt))
+        if schema := protocol.constraint():
+            fields["json_schema"] = schema
+        if config.dialect == "server" and protocol.tools:
+            fields["tools"] = dumps(protocol.declared())
+        request = make_request(self._resolved.fingerprint, encoded, fields, (*opening.draw, number))
         # Apart from an equal request of a benchmark without tools, which is stored elsewhere.
         return replace(request, key=digest("step", request.key))
 
     def _read(
-        self, protocol: NativeProtocol, prompt: str, completion: Completion, step: Step
+        self, protocol: NativeProtocol, prompt: str, completion: Completion, step: TranscriptStep
     ) -> tuple[ParsedReply, _Ending | None]:
-        """Enter the calls in the step, each with any fault that shows before it runs."""
+        """Enter the calls in the step, each with any error that shows before it runs."""
         reasoning = None if self.config.is_constrained else self.config.reasoning
         text = reasoning.answer_in(completion.text, prompt) if reasoning else completion.text
         try:
             if text is None:
                 raise ValueError("the reasoning did not end")
-            reading = protocol.read(text, completion)
-            if not (reading.calls or text.strip()):
+            reply = protocol.read(text, completion)
+            if not (reply.calls or text.strip()):
                 raise ValueError("the reply is empty")
-            if reading.calls and protocol.is_final(call := reading.calls[0]):
-                if fault := protocol.tools[call.name].fault_in(call.arguments):
-                    raise ValueError(f"in the arguments of {call.name}, {fault}")
-                return reading, _Ending("answer", storable(as_text(call.arguments["final_response"])))
+            if reply.calls and protocol.is_final(reply.calls[0]):
+                return reply, _Ending("answer", _final_response(reply.calls[0], protocol))
         except ValueError as error:
-            step |= {
-                "fault": "format",
-                "error": f"{error}{', and was cut off' * (completion.finish_reason == 'length')}",
-            }
+            step["fault"] = "format"
+            step["error"] = f"{error}, and was cut off" if completion.finish_reason == "length" else str(error)
             return ParsedReply(text or "", []), None
-        step["calls"] = [call._asdict() | _fault_in(call, protocol) for call in reading.calls]
-        if any(
-            protocol.tools[call.name].ends_the_conversation for call in reading.calls if call.name in protocol.tools
-        ):
-            return reading, _Ending("call")
-        return reading, None if reading.calls else _Ending("answer", text)
+        if not reply.calls:
+            return reply, _Ending("answer", text)
+        step["calls"] = [_checked(call, protocol) for call in reply.calls]
+        called = [protocol.tools[call.name] for call in reply.calls if call.name in protocol.tools]
+        return reply, _Ending("call") if any(tool.ends_the_conversation for tool in called) else None
 
-    def _results(
-        self, protocol: NativeProtocol, completion: Completion, step: Step
+    def _run_calls(
+        self, protocol: NativeProtocol, completion: Completion, step: TranscriptStep
     ) -> Generator[FunctionCall, Completion, list[str]]:
-        """In the order of the calls, since one may depend on what another did."""
-        limits, results = self.config.tools, []
+        """Enter each result in the step. They run in order, since one may depend on what another did."""
+        limits = self.config.tools
         for index, call in enumerate(step["calls"]):
-            if "fault" not in call and (tool := protocol.tools[call["name"]]).function:
-                shaping = (self.config.code, limits.version, limits.timeout, limits.max_result)
-                run = FunctionCall(
-                    digest(completion.key, index, tool.function, *shaping), tool.function, call["arguments"]
-                )
-                _, text, reason, *_ = yield run
-                call |= {"result": text} if reason == "result" else {"fault": reason, "error": text}
-            elif "fault" not in call:
+            if "fault" in call:
+                continue
+            tool = protocol.tools[call["name"]]
+            if not tool.function:
                 call["result"] = capped(tool.result or "", limits.max_result)
-            results.append(self._as_text(dumps({"error": call["error"]}) if "fault" in call else call["result"]))
-        return results
+                continue
+            settings = (self.config.code, limits.version, limits.timeout, limits.max_result)
+            key = digest(completion.key, index, tool.function, *settings)
+            outcome = yield FunctionCall(key, tool.function, call["arguments"])
+            if outcome.finish_reason == "result":
+                call["result"] = outcome.text
+            else:
+                call["fault"] = outcome.finish_reason
+                call["error"] = outcome.text
+        return [self._shown_to_the_model(call) for call in step["calls"]]
 
-    def _as_text(self, result: str) -> str:
-        """The same JSON, in which nothing can end a turn or pass for a call."""
-        return self._marks.sub(lambda mark: f"\\u{ord(mark[0][0]):04x}{mark[0][1:]}", result)
+    def _shown_to_the_model(self, call: TranscriptCall) -> str:
+        """JSON whose tags are escaped, so that nothing in it can end a turn or pass for a call."""
+        result = dumps({"error": call["error"]}) if "fault" in call else call["result"]
+        return self._tags.sub(lambda tag: f"\\u{ord(tag[0][0]):04x}{tag[0][1:]}", result)
 
 
-def _fault_in(call: ToolCall, protocol: NativeProtocol) -> dict[str, str]:
+def _final_response(call: ToolCall, protocol: NativeProtocol) -> str:
+    if error := protocol.tools[call.name].error_in(call.arguments):
+        raise ValueError(f"in the arguments of {call.name}, {error}")
+    return storable(as_text(call.arguments["final_response"]))
+
+
+def _checked(call: ToolCall, protocol: NativeProtocol) -> TranscriptCall:
+    entry = TranscriptCall(name=call.name, arguments=call.arguments)
     if call.name not in protocol.tools:
-        hint = suggest("", protocol.tools)
-        return {"fault": "unknown_tool", "error": f"there is no tool {call.name[:100]!r}. {hint}"}
-    fault = protocol.tools[call.name].fault_in(call.arguments)
-    return {"fault": "arguments", "error": f"the arguments are wrong: {fault}"} if fault else {}
+        entry["fault"] = "unknown_tool"
+        entry["error"] = f"there is no tool {call.name[:100]!r}. {suggest('', protocol.tools)}"
+    elif error := protocol.tools[call.name].error_in(call.arguments):
+        entry["fault"] = "arguments"
+        entry["error"] = f"the arguments are wrong: {error}"
+    return entry
 
 
-def _whole(key: str, ending: _Ending, steps: list[Step], completions: list[Completion]) -> Completion:
-    last = completions[-1].finish_reason
-    is_the_last_steps = ending.name in ("answer", "call") or (last == "length" and ending.name != "context")
-    counts = [completion.output_tokens for completion in completions]
+def _as_one_completion(key: str, ending: _Ending, steps: list[TranscriptStep], parts: list[Completion]) -> Completion:
+    last = parts[-1]
+    hit_max_tokens = last.finish_reason == "length" and ending.name != "context"
+    ends_as_its_last_step = ending.name in ("answer", "call") or hit_max_tokens
+    counts = [part.output_tokens for part in parts]
     return Completion(
         key,
         ending.output,
-        last if is_the_last_steps else ending.name,
-        completions[-1].stop if is_the_last_steps else None,
-        None,
-        counted_prompt=completions[0].counted_prompt,
+        finish_reason=last.finish_reason if ends_as_its_last_step else ending.name,
+        stop=last.stop if ends_as_its_last_step else None,
+        token_ids=None,
+        counted_prompt=parts[0].counted_prompt,
         counted_output=None if None in counts else sum(filter(None, counts)),
         transcript=storable(json.dumps({"ending": ending.name, "steps": steps}, ensure_ascii=False)),
     )

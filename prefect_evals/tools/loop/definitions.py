@@ -1,13 +1,13 @@
 """A benchmark's listed tools and system prompt, read once for all its candidates."""
 
 import logging
-from typing import Any
 
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.spec.loader import read_yaml
 from prefect_evals.tools.calls.options import Tools
 from prefect_evals.tools.calls.schema import Tool, read_tool
 from prefect_evals.tools.loop.executor import ToolExecutor
+from prefect_evals.tools.loop.host import DescribedFunction
 from prefect_evals.tools.loop.protocols import DEFAULT_SECTIONS
 from prefect_evals.utils.paths import redact
 
@@ -31,20 +31,22 @@ class ToolDefinitions:
         self.system = "\n\n".join(f"# {heading}\n{text.strip()}" for heading, text in sections.items())
 
 
-def _python_tool(function: str, described: Any) -> Tool:
+def _python_tool(function: str, described: DescribedFunction) -> Tool:
     return Tool(function.partition(":")[2], described["description"], described["parameters"], function=function)
 
 
 def _sections_in(location: str) -> dict[str, str]:
-    _, content = read_yaml(location, shown := redact(location), "`system_file`")
+    shown = redact(location)
+    _, content = read_yaml(location, shown, "`system_file`")
+    malformed = InputError(f'{shown} must be headings, each with text or a list of texts, such as Tools: "{{tools}}".')
+    if not (content and isinstance(content, dict)):
+        raise malformed
     sections = {}
-    for heading, value in content.items() if isinstance(content, dict) and content else [(None, None)]:
-        if isinstance(value, list) and all(isinstance(each, str) for each in value):
-            value = "\n".join(f"- {each}" for each in value)
+    for heading, value in content.items():
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            value = "\n".join(f"- {item}" for item in value)
         if not isinstance(value, str):
-            raise InputError(
-                f'{shown} must be headings, each with text or a list of texts, such as Tools: "{{tools}}".'
-            )
+            raise malformed
         sections[str(heading)] = value
     if not any("{tools}" in text for text in sections.values()):
         logger.warning("%s has no {tools}, so the model is not told of them.", shown)

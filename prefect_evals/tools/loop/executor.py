@@ -11,12 +11,12 @@ from prefect_evals.engines.process import WorkerProcess
 from prefect_evals.engines.worker.protocol import Completion
 from prefect_evals.errors import EngineCrash, EngineError
 from prefect_evals.tools.calls.options import Tools
-from prefect_evals.tools.loop.host import CallTool, ToolReturned, ToolsLoaded
-from prefect_evals.utils.json_text import JsonObject
+from prefect_evals.tools.loop.host import CallTool, DescribedFunction, ToolReturned, ToolsLoaded
+from prefect_evals.utils.json_text import Arguments
 
 _LOADING_SECONDS = 300
 # Most calls end sooner than another process would start.
-_PATIENCE_SECONDS = 0.1
+_IDLE_WAIT_SECONDS = 0.1
 
 
 class FunctionCall(NamedTuple):
@@ -24,14 +24,14 @@ class FunctionCall(NamedTuple):
 
     key: str
     function: str
-    arguments: JsonObject
+    arguments: Arguments
 
 
 class ToolExecutor:
     def __init__(self, tools: Tools, code: str | None = None) -> None:
         """Raises `EngineError` if the functions cannot be loaded, or their code has another digest than `code`."""
         self._tools, self.code = tools, code
-        self.definitions: dict[str, JsonObject] = {}
+        self.definitions: dict[str, DescribedFunction] = {}
         self._workers: list[WorkerProcess] = []
         self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
         self._lock, self._is_closed = threading.Lock(), False
@@ -53,7 +53,7 @@ class ToolExecutor:
 
     def _call(self, call: FunctionCall) -> Completion:
         try:
-            worker = self._idle.get(timeout=_PATIENCE_SECONDS)
+            worker = self._idle.get(timeout=_IDLE_WAIT_SECONDS)
         except queue.Empty:
             worker = self._start()
         worker.send(CallTool(call.function, call.arguments))
@@ -64,9 +64,8 @@ class ToolExecutor:
             return Completion(call.key, "the tool's process ended", "tool", None, None)
         if not isinstance(reply, ToolReturned):
             self._end(worker)
-            return Completion(
-                call.key, f"the tool gave no result within {self._tools.timeout:g} s", "timeout", None, None
-            )
+            error = f"the tool gave no result within {self._tools.timeout:g} s"
+            return Completion(call.key, error, "timeout", None, None)
         self._idle.put(worker)
         return Completion(call.key, reply.text, reply.reason, None, None)
 
@@ -77,14 +76,14 @@ class ToolExecutor:
             if self._is_closed:
                 raise EngineError("the run has ended")
             self._workers.append(worker := WorkerProcess(sys.executable, "tools", None, **arguments))
-        with contextlib.ExitStack() as on_a_fault:
-            on_a_fault.callback(self._end, worker)
+        with contextlib.ExitStack() as on_error:
+            on_error.callback(self._end, worker)
             loaded = worker.receive(timeout=_LOADING_SECONDS)
             if not isinstance(loaded, ToolsLoaded):
                 raise EngineError(f"the tools did not load within {_LOADING_SECONDS} s. Do less on import")
             if self.code and loaded.code != self.code:
                 raise EngineError("the tools' code here is not what the flow read. Install the same, and run it again")
-            on_a_fault.pop_all()
+            on_error.pop_all()
         self.code, self.definitions = loaded.code, loaded.definitions
         return worker
 

@@ -17,17 +17,19 @@ SAMPLE_TOOLS = [_TOOL.declared()]
 
 def dialect_of(template: ChatTemplate) -> str | None:
     """`None` unless it shows the tools, a call that we can read back, and its result."""
-    asked = {"id": "c00001000", "type": "function", "function": _CALL._asdict()}
-    result = turn("tool", _RESULT) | {"tool_call_id": asked["id"], "name": _CALL.name}
-    messages = [turn("user", _QUESTION), turn("assistant", "") | {"tool_calls": [asked]}, result]
+    call_id = "c00001000"
+    asked = turn("assistant", "") | {"tool_calls": [_CALL.in_a_message(call_id)]}
+    result = turn("tool", _RESULT) | {"tool_call_id": call_id, "name": _CALL.name}
     try:
-        text = template.render(messages, tools=SAMPLE_TOOLS)
+        text = template.render([turn("user", _QUESTION), asked, result], tools=SAMPLE_TOOLS)
     except (InputError, RowError):
         return None
+    if _TOOL.description not in text:
+        return None
     written = text.partition(_QUESTION)[2].partition(_RESULT)[0]
-    for dialect, read in NATIVE.items() if _TOOL.description in text else ():
+    for dialect, read in NATIVE.items():
         with contextlib.suppress(ValueError):
-            # Llama's call has no mark, and follows its turn's header.
+            # Llama's call has no tag, and follows its turn's header.
             part = written.partition("<|end_header_id|>")[2] if dialect == "llama" else written
             if read(part, {_TOOL.name: _TOOL}).calls == [_CALL]:
                 return dialect

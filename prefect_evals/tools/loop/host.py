@@ -6,27 +6,32 @@ import hashlib
 import inspect
 import json
 import os
-import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from prefect_evals.engines.worker.messages import Message, read_message
 from prefect_evals.errors import EngineError
-from prefect_evals.utils.json_text import JsonObject, digest, storable
+from prefect_evals.utils.json_text import Arguments, SchemaObject, digest, storable
+from prefect_evals.utils.user_code import load_function
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+class DescribedFunction(TypedDict):
+    description: str
+    parameters: SchemaObject
 
 
 @dataclass(frozen=True)
 class ToolsLoaded(Message):
     """The host's first message. After it, each `CallTool` gets one `ToolReturned`."""
 
-    definitions: dict[str, JsonObject]
-    """By `module:function`, its `description` and `parameters`."""
+    definitions: dict[str, DescribedFunction]
+    """By `module:function`."""
     code: str
     """A digest of the functions' modules."""
 
@@ -34,7 +39,7 @@ class ToolsLoaded(Message):
 @dataclass(frozen=True)
 class CallTool(Message):
     function: str
-    arguments: JsonObject
+    arguments: Arguments
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,7 @@ def capped(result: str, most: int) -> str:
     if len(result) <= most:
         return result
     text = json.loads(result) if result.startswith('"') else result
-    shown = f"{text[:most]} [cut: {len(text) - most} more characters]" if text[most:] else text
+    shown = f"{text[:most]} [cut: {len(text) - most} more characters]" if len(text) > most else text
     return storable(json.dumps(shown, ensure_ascii=False))
 
 
@@ -61,11 +66,13 @@ def host(send: Callable[[Message], None], names: list[str], folder: str | None, 
     calls = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     sys.dont_write_bytecode = True
-    sys.path[:0] = filter(None, [folder])
+    # It stays on the path: a tool may import later, and the digest is of imported modules.
+    if folder:
+        sys.path.insert(0, folder)
     functions, definitions = {}, {}
     for name in names:
         try:
-            function = pkgutil.resolve_name(name)
+            function = load_function(name)
         except (Exception, SystemExit) as error:  # The user's module can raise anything.
             advice = "It must be a function in a module that is installed or lies beside the spec"
             raise EngineError(f"the tool {name} cannot be loaded ({_cause(error)}). {advice}") from None
@@ -78,11 +85,11 @@ def host(send: Callable[[Message], None], names: list[str], folder: str | None, 
         try:
             send(ToolReturned(capped(_result_of(function, call.arguments), max_result), "result"))
         except (Exception, SystemExit) as error:
-            reason, text = "tool", _cause(error)
+            failure = ToolReturned(_cause(error), "tool")
             if isinstance(error, pydantic.ValidationError) and not _came_from(function, error):
-                problems = (": ".join([*map(str, each["loc"]), each["msg"]]) for each in error.errors())
-                reason, text = "arguments", f"the arguments are wrong: {'; '.join(problems)}"
-            send(ToolReturned(storable(text[:max_result]), reason))
+                problems = (": ".join([*map(str, detail["loc"]), detail["msg"]]) for detail in error.errors())
+                failure = ToolReturned(f"the arguments are wrong: {'; '.join(problems)}", "arguments")
+            send(ToolReturned(storable(failure.text[:max_result]), failure.reason))
 
 
 def _came_from(function: Callable[..., Any], error: BaseException) -> bool:
@@ -94,7 +101,7 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
 
 
-def _result_of(function: Callable[..., Any], arguments: JsonObject) -> str:
+def _result_of(function: Callable[..., Any], arguments: Arguments) -> str:
     from pydantic_core import to_jsonable_python
 
     result = function(**arguments)
@@ -110,7 +117,7 @@ def _as_a_list(value: Any) -> Any:
     return value.tolist()
 
 
-def _described(name: str, function: Any) -> JsonObject:
+def _described(name: str, function: Any) -> DescribedFunction:
     import docstring_parser
     import pydantic
     from pydantic.json_schema import GenerateJsonSchema
@@ -121,9 +128,9 @@ def _described(name: str, function: Any) -> JsonObject:
 
     if not inspect.isfunction(function):
         raise EngineError(f"the tool {name} is not a Python function. Wrap it in one")
-    for each in inspect.signature(function).parameters.values():
-        if each.kind not in _BY_NAME or each.annotation is each.empty:
-            raise EngineError(f"the tool {name}: give `{each.name}` a type annotation, and let it be passed by name")
+    for given in inspect.signature(function).parameters.values():
+        if given.kind not in _BY_NAME or given.annotation is given.empty:
+            raise EngineError(f"the tool {name}: give `{given.name}` a type annotation, and let it be passed by name")
     try:
         schema = pydantic.TypeAdapter(function).json_schema(schema_generator=WithoutTitles)
     except Exception as error:  # Evaluating an annotation can raise anything.

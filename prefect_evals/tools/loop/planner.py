@@ -17,7 +17,7 @@ from prefect_evals.planning.sampling_params import REFUSED_WITH_A_SCHEMA, reason
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.tools.calls.expected import wanted_in, without_nulls
-from prefect_evals.tools.calls.parsers import MARKS
+from prefect_evals.tools.calls.parsers import CALL_TAGS
 from prefect_evals.tools.calls.schema import Tool, listed_in, repeated_name, tools_in
 from prefect_evals.tools.calls.transcript import FINAL
 from prefect_evals.tools.loop.agent import Opening, ToolLoop
@@ -40,8 +40,8 @@ class ToolPlanner(RowPlanner):
         self._latest: tuple[Sample, list[Tool]] | None = None
         if candidate.column:
             raise InputError("a `column` calls no tools. Leave it out of the benchmark's `candidates`")
-        for setting in sorted({"json_schema", "logprobs"} & self._settings.active().keys()):
-            raise InputError(f"`{setting}` cannot be combined with `tools`. Remove it")
+        if clashing := {"json_schema", "logprobs"} & self._settings.active().keys():
+            raise InputError(f"`{min(clashing)}` cannot be combined with `tools`. Remove it")
 
     def bind(self, resolved: ResolvedModel) -> PromptSetup:
         without_tools = super().bind(resolved)
@@ -49,9 +49,10 @@ class ToolPlanner(RowPlanner):
         template = without_tools.chat_template if tokenizer else None
         dialect, template = self._native(resolved, template) or ("json", template)
         settings = dict(self._fields)
+        kept = [] if dialect == "json" else _special_tag_ids(resolved)
         if dialect == "json" and tokenizer and not template:
             settings["stop"] = sorted({*(self._settings.stop or ()), *_PLAIN_STOPS})
-        elif dialect != "json" and (kept := _special_marks(resolved)):
+        elif kept:
             settings["kept_ids"] = sorted({*reasoning_token_ids(candidate.reasoning, resolved), *kept})
         config = ToolConfig(
             # Its URL may hold a secret, and a lane has its text.
@@ -83,7 +84,7 @@ class ToolPlanner(RowPlanner):
         if template:
             template = self._candidate.chat_template or tokenizer.tool_template or template
             dialect = dialect_of(ChatTemplate(template, tokenizer.special_tokens, self._candidate, SAMPLE_TOOLS))
-            if dialect and resolved.engine.capabilities.gives_text and _special_marks(resolved):
+            if dialect and resolved.engine.capabilities.gives_text and _special_tag_ids(resolved):
                 problem = "the server takes out the special tokens that mark a call"
             elif dialect:
                 return dialect, template
@@ -99,10 +100,10 @@ class ToolPlanner(RowPlanner):
         if not capabilities.honours("json_schema"):
             obstacle = f"on the engine {resolved.engine.options.name}"
         if asked and obstacle:
-            raise InputError(f"`constrain` cannot be honoured {obstacle}. Remove it")
+            raise InputError(f"`constrain` is not supported {obstacle}. Remove it")
         # A schema leaves no room for reasoning, and OpenAI's own API refuses an object whose keys are open.
         reasons = reasoning and reasoning.start in (template or "")
-        is_safe = not (obstacle or reasons or not capabilities.takes_open_schemas)
+        is_safe = capabilities.takes_open_schemas and not (obstacle or reasons)
         return is_safe if asked is None else asked
 
     def _takes_a_system_prompt(self) -> bool:
@@ -132,31 +133,31 @@ class ToolPlanner(RowPlanner):
         return expected._replace(calls=calls, targets=expected.targets or [shown])
 
     def _opening(self, sample: Sample, repeat: int = 0) -> Opening:
-        system, turns = self._conversation.of(fields := sample.record.fields)
-        messages, own = (
-            with_description(system, self._conversation.description(fields)) + turns,
-            self._own_tools(sample),
-        )
-        offered, dialect = [*self._definitions.listed, *own], self.loop.config.dialect
+        fields = sample.record.fields
+        system, turns = self._conversation.of(fields)
+        messages = with_description(system, self._conversation.description(fields)) + turns
+        own = self._own_tools(sample)
+        offered = [*self._definitions.listed, *own]
+        dialect = self.loop.config.dialect
         if dialect == "json" and any(tool.name == FINAL for tool in offered):
             raise RowError(f"under `protocol: json`, {FINAL!r} is the tool that ends the loop. Rename yours")
-        if dialect == "server" and (
-            name := repeated_name(each._replace(name=served_name(each.name)) for each in offered)
-        ):
-            raise RowError(f"the server would know two tools as {name!r}. Rename one")
+        if dialect == "server":
+            served = [tool._replace(name=served_name(tool.name)) for tool in offered]
+            if name := repeated_name(served):
+                raise RowError(f"the server would know two tools as {name!r}. Rename one")
         # As a lane will read it.
         require_whole_characters(text := json.dumps([messages, own], default=float, ensure_ascii=False))
         messages, tools = json.loads(text)
         draw = (self._seed, sample.id, repeat) if "temperature" in self._fields else ()
-        return Opening(messages, [Tool(*each) for each in tools], draw)
+        return Opening(messages, [Tool(*values) for values in tools], draw)
 
     def _prompt(self, sample: Sample) -> str:
         return self.loop.first_prompt(self._opening(sample))
 
     def _to_generate(self, row: PlannedRow, sample: Sample, resolved: ResolvedModel) -> Planned:
-        openings = [self._opening(sample, each) for each in range(self._repeats)]
-        requests = [self.loop.request(each, row.prompt or "") for each in openings]
-        return [(row._replace(key=each.key, prompt_tokens=len(each.token_ids) or None), each) for each in requests]
+        requests = [self.loop.request(self._opening(sample, n), row.prompt or "") for n in range(self._repeats)]
+        row = row._replace(prompt_tokens=len(requests[0].token_ids) or None)
+        return [(row._replace(key=request.key), request) for request in requests]
 
 
 def warn_of_unlike_protocols(setups: Mapping[tuple[str, str], PromptSetup]) -> None:
@@ -170,11 +171,10 @@ def warn_of_unlike_protocols(setups: Mapping[tuple[str, str], PromptSetup]) -> N
         if len(set(by_candidate.values())) > 1:
             listed = "; ".join(f"{candidate}: {protocol}" for candidate, protocol in by_candidate.items())
             advice = "To compare like with like, set `protocol` and `constrain`."
-            logger.warning(
-                "Benchmark %r: the candidates use tools in different ways (%s). %s", benchmark, listed, advice
-            )
+            warning = f"the candidates use tools in different ways ({listed})"
+            logger.warning("Benchmark %r: %s. %s", benchmark, warning, advice)
 
 
-def _special_marks(resolved: ResolvedModel) -> list[int]:
+def _special_tag_ids(resolved: ResolvedModel) -> list[int]:
     tokenizer = resolved.model.tokenizer
-    return [token for token, text in tokenizer.special_texts().items() if text in MARKS] if tokenizer else []
+    return [token for token, text in tokenizer.special_texts().items() if text in CALL_TAGS] if tokenizer else []

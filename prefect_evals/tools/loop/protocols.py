@@ -3,12 +3,11 @@
 import json
 import re
 from collections.abc import Sequence
-from typing import Any
 
-from prefect_evals.dataset.prompts.messages import Message, turn, with_description
+from prefect_evals.dataset.prompts.messages import ChatMessage, turn, with_description
 from prefect_evals.engines.worker.protocol import Completion
-from prefect_evals.tools.calls.parsers import MARKS, NATIVE, ParsedReply, ToolCall, call_of, read_step
-from prefect_evals.tools.calls.schema import Tool
+from prefect_evals.tools.calls.parsers import CALL_TAGS, NATIVE, ParsedReply, ToolCall, call_of, read_step
+from prefect_evals.tools.calls.schema import DeclaredTool, Tool
 from prefect_evals.tools.calls.transcript import FINAL
 from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.utils.json_text import dumps
@@ -38,10 +37,10 @@ class NativeProtocol:
         self.tools = {tool.name: tool for tool in tools}
         self._config = config
 
-    def opening(self, messages: list[Message]) -> list[Message]:
+    def opening(self, messages: list[ChatMessage]) -> list[ChatMessage]:
         return messages
 
-    def declared(self) -> list[dict[str, Any]] | None:
+    def declared(self) -> list[DeclaredTool] | None:
         return [tool.declared() for tool in self.tools.values()] or None
 
     def constraint(self) -> str | None:
@@ -53,41 +52,40 @@ class NativeProtocol:
     def is_final(self, call: ToolCall) -> bool:
         return False
 
-    def complaint(self, error: str) -> Message:
+    def complaint(self, error: str) -> ChatMessage:
         return turn("user", f"Your call cannot be read: {error}. Try again.")
 
-    def exchange(self, reading: ParsedReply, completion: Completion, results: list[str], step: int) -> list[Message]:
+    def exchange(self, reply: ParsedReply, completion: Completion, results: list[str], step: int) -> list[ChatMessage]:
         # Mistral's templates want an id of nine letters and digits.
-        asked = [
-            {"id": f"c{step:05}{index:03}", "type": "function", "function": call._asdict()}
-            for index, call in enumerate(reading.calls)
-        ]
-        replies = [
-            turn("tool", result) | {"tool_call_id": each["id"], "name": call.name}
-            for each, call, result in zip(asked, reading.calls, results, strict=True)
-        ]
+        ids = [f"c{step:05}{index:03}" for index in range(len(reply.calls))]
+        asked, responses = [], []
+        for call_id, call, result in zip(ids, reply.calls, results, strict=True):
+            asked.append(call.in_a_message(call_id))
+            responses.append(turn("tool", result) | {"tool_call_id": call_id, "name": call.name})
         if self._config.dialect != "llama":
-            return [turn("assistant", reading.text) | {"tool_calls": asked}, *replies]
+            return [turn("assistant", reply.text) | {"tool_calls": asked}, *responses]
         # Llama's take one call in a turn.
-        pairs = zip(asked, replies, strict=True)
-        return [message for each, reply in pairs for message in (turn("assistant", "") | {"tool_calls": [each]}, reply)]
+        messages = []
+        for entry, response in zip(asked, responses, strict=True):
+            messages += [turn("assistant", "") | {"tool_calls": [entry]}, response]
+        return messages
 
 
 class ServerProtocol(NativeProtocol):
     """Through the `tools` of OpenAI's API, which allows no dot in a name."""
 
-    def declared(self) -> list[dict[str, Any]] | None:
+    def declared(self) -> list[DeclaredTool] | None:
         return [tool._replace(name=served_name(tool.name)).declared() for tool in self.tools.values()] or None
 
     def read(self, text: str, completion: Completion) -> ParsedReply:
-        if not completion.calls and any(mark in text for mark in MARKS):
+        if not completion.calls and any(tag in text for tag in CALL_TAGS):
             raise ValueError("the server found no call in the reply")
         names = {served_name(name): name for name in self.tools}
-        functions = (each.get("function") or {} for each in json.loads(completion.calls or "[]"))
-        calls = [call_of(each.get("name"), each.get("arguments")) for each in functions]
+        functions = (entry.get("function") or {} for entry in json.loads(completion.calls or "[]"))
+        calls = [call_of(function.get("name"), function.get("arguments")) for function in functions]
         return ParsedReply(text, [call._replace(name=names.get(call.name, call.name)) for call in calls])
 
-    def exchange(self, reading: ParsedReply, completion: Completion, results: list[str], step: int) -> list[Message]:
+    def exchange(self, reply: ParsedReply, completion: Completion, results: list[str], step: int) -> list[ChatMessage]:
         # As they came, since some servers sign their calls.
         asked = json.loads(completion.calls or "[]")
         for function in (call["function"] for call in asked):
@@ -95,8 +93,8 @@ class ServerProtocol(NativeProtocol):
             if not str(function.get("arguments") or "").strip():
                 function["arguments"] = "{}"
         pairs = zip(asked, results, strict=True)
-        replies = [turn("tool", result) | {"tool_call_id": each.get("id")} for each, result in pairs]
-        return [turn("assistant", reading.text) | {"tool_calls": asked}, *replies]
+        responses = [turn("tool", result) | {"tool_call_id": call.get("id")} for call, result in pairs]
+        return [turn("assistant", reply.text) | {"tool_calls": asked}, *responses]
 
 
 class JsonProtocol(NativeProtocol):
@@ -105,10 +103,10 @@ class JsonProtocol(NativeProtocol):
     def __init__(self, config: ToolConfig, tools: Sequence[Tool]) -> None:
         super().__init__(config, [*tools, _FINAL_TOOL])
 
-    def opening(self, messages: list[Message]) -> list[Message]:
+    def opening(self, messages: list[ChatMessage]) -> list[ChatMessage]:
         filling = {"tools": "\n".join(dumps(tool.declared()) for tool in self.tools.values()), "schema": self._schema()}
         system = re.sub(r"\{(tools|schema)\}", lambda place: filling[place[1]], self._config.system or "")
-        own = [each for each in messages[:1] if each["role"] == "system"]
+        own = [message for message in messages[:1] if message["role"] == "system"]
         return with_description(own, system) + messages[len(own) :]
 
     def declared(self) -> None:
@@ -123,14 +121,14 @@ class JsonProtocol(NativeProtocol):
     def is_final(self, call: ToolCall) -> bool:
         return call.name == FINAL
 
-    def complaint(self, error: str) -> Message:
+    def complaint(self, error: str) -> ChatMessage:
         advice = "Reply with one JSON object that has `step`, `description`, `tool` and `arguments`"
         return turn("user", f"<tool_response>{dumps({'error': f'{error}. {advice}'})}</tool_response>")
 
-    def exchange(self, reading: ParsedReply, completion: Completion, results: list[str], step: int) -> list[Message]:
-        name = reading.calls[0].name
+    def exchange(self, reply: ParsedReply, completion: Completion, results: list[str], step: int) -> list[ChatMessage]:
+        name = reply.calls[0].name
         response = f'{{"name": {dumps(name if name in self.tools else None)}, "content": {results[0]}}}'
-        return [turn("assistant", reading.text), turn("user", f"<tool_response>{response}</tool_response>")]
+        return [turn("assistant", reply.text), turn("user", f"<tool_response>{response}</tool_response>")]
 
     def _schema(self) -> str:
         properties = {

@@ -13,7 +13,7 @@ class StepCache:
     def __init__(self, store: Store, *, is_fresh: bool) -> None:
         self._store, self._is_fresh = store, is_fresh
         self._database = sqlite3.connect("")
-        self._database.execute("CREATE TABLE steps (key PRIMARY KEY, answer)")
+        self._database.execute("CREATE TABLE steps (key PRIMARY KEY, completion)")
         self._read: set[str] = set()
         self._unsaved: dict[str, list[Completion]] = defaultdict(list)
 
@@ -21,10 +21,12 @@ class StepCache:
         self._database.close()
 
     def load(self, fingerprint: str) -> None:
-        """A fresh run uses none of them, but must not give the store a second answer."""
-        for path in () if fingerprint in self._read else batches_of(self._store, steps_key(fingerprint)):
+        """A fresh run uses none of them, but must not give the store a second completion."""
+        if fingerprint in self._read:
+            return
+        for path in batches_of(self._store, steps_key(fingerprint)):
             batch = read_batch(self._store, path) or []
-            found = [(each.key, None if self._is_fresh else json.dumps(each)) for each in batch]
+            found = [(step.key, None if self._is_fresh else json.dumps(step)) for step in batch]
             self._database.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?)", found)
         self._read.add(fingerprint)
 
@@ -43,4 +45,4 @@ class StepCache:
             store_completions(self._store, steps_key(fingerprint), completions)
 
     def _row(self, key: str) -> list[str | None]:
-        return list(self._database.execute("SELECT answer FROM steps WHERE key = ?", (key,)).fetchone() or ())
+        return list(self._database.execute("SELECT completion FROM steps WHERE key = ?", (key,)).fetchone() or ())
