@@ -164,8 +164,8 @@ def test_a_malformed_file_is_refused_with_its_place(tmp_path, name, content, mes
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-8"])
 @pytest.mark.parametrize(("name", "text"), [("d.csv", CSV), ("d.jsonl", JSONL), ("d.json", JSONL)], ids=["a", "b", "c"])
 def test_another_encoding_is_named(tmp_path, encoding, name, text):
-    mark = "\ufeff" * (encoding in ("utf-16-le", "utf-8"))
-    assert read(saved(tmp_path, name, (mark + text).encode(encoding)), encoding=encoding) == RECORDS
+    bom = "\ufeff" if encoding in ("utf-16-le", "utf-8") else ""
+    assert read(saved(tmp_path, name, (bom + text).encode(encoding)), encoding=encoding) == RECORDS
 
 
 @pytest.mark.parametrize(
@@ -198,18 +198,18 @@ def test_a_title_is_named_as_the_cause(tmp_path, title, table):
 def test_letter_case_is_named_as_the_cause():
     with pytest.raises(RowError, match=r"Did you mean 'Q'\? Letter case counts"):
         Template("prompt", "{{ q }}").render({"Q": "x"})
-    (doubt,) = template_warnings({"prompt": "{{ hint | default('') }}"}, {"Hint": "x"})
-    assert "Letter case counts" in doubt
+    (warning,) = template_warnings({"prompt": "{{ hint | default('') }}"}, {"Hint": "x"})
+    assert "Letter case counts" in warning
 
 
 @pytest.mark.parametrize(
     ("target", "cell", "count"),
     [("{{ a }}", '["x", "y"]', 1), ("{{ a }}", "[x]", 0), ("{{ a }}", ["x"], 0), ("{{ a | string }}", "[1]", 0)],
 )
-def test_a_target_that_spells_a_list_is_doubted(target, cell, count):
-    assert ["{{ a | fromjson }}" in doubt for doubt in template_warnings({"target": target}, {"a": cell})] == [
-        True
-    ] * count
+def test_a_target_that_spells_a_list_gets_a_warning(target, cell, count):
+    warnings = list(template_warnings({"target": target}, {"a": cell}))
+    assert len(warnings) == count
+    assert all("{{ a | fromjson }}" in warning for warning in warnings)
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_a_target_that_spells_a_list_is_doubted(target, cell, count):
         ("encoding: cp1252", "q,a\né,007\n".encode("cp1252"), {"q": "é", "a": "007"}),
     ],
 )
-def test_a_dataset_cards_options_are_honoured(tmp_path, option, content, first):
+def test_a_dataset_cards_options_are_applied(tmp_path, option, content, first):
     saved(tmp_path, "d.csv", content)
     saved(tmp_path, "README.md", f"---\nconfigs:\n- config_name: default\n  data_files: d.csv\n  {option}\n---\n")
     assert read(HubData(hub=tmp_path))[0] == first
@@ -250,10 +250,10 @@ def test_numbers_and_prose_are_exported_as_they_are(tmp_path):
 def test_a_records_own_prompt_names_the_same_causes(tmp_path, table, cause):
     with pytest.raises(RowError, match=cause):
         own_messages(read(saved(tmp_path, "d.csv", table))[0])
-    (doubt,) = template_warnings({"prompt": None}, {"instruction": "Translate.", "Input": "Hallo"})
-    assert "'Input' is not in the prompt" in doubt
+    (warning,) = template_warnings({"prompt": None}, {"instruction": "Translate.", "Input": "Hallo"})
+    assert "'Input' is not in the prompt" in warning
 
 
-def test_a_prompt_that_reads_no_field_of_the_data_is_doubted():
-    (doubt,) = template_warnings({"prompt": "{{ questoin }}"}, {"question": "Why?", "old": "So."})
-    assert "Did you mean 'question'?" in doubt
+def test_a_prompt_that_reads_no_field_of_the_data_gets_a_warning():
+    (warning,) = template_warnings({"prompt": "{{ questoin }}"}, {"question": "Why?", "old": "So."})
+    assert "Did you mean 'question'?" in warning

@@ -19,19 +19,21 @@ def save(path, text):
 
 @pytest.mark.parametrize("name", ["data.csv", "data.tsv", "data.xlsx"])
 @pytest.mark.parametrize(
-    ("text", "notice"),
+    ("text", "warning"),
     [
         (CLEAN.replace("id,q,a,said", "ID,Q,a,Said"), "the field 'Q' is read as 'q'"),
         (f'Report; "May\n\n{CLEAN}', "below a title"),
         (f"Q,,,\nBy us,2024,x,y\n{CLEAN.replace('said', 'SAID')}", "below a title"),
     ],
 )
-def test_it_gives_the_clean_files_version_with_a_notice(project, name, text, notice):
+def test_it_gives_the_clean_files_version_with_a_warning(project, name, text, warning):
     save(project.folder / name, CLEAN)
     clean = project.run(data=name, **KEYS)
     save(project.folder / name, text)
     status, output, log = project.cli("run", "spec.yaml")
-    assert (status, clean["version"] in output, log.count(notice)) == (0, True, 1), log
+    assert status == 0, log
+    assert clean["version"] in output, log
+    assert log.count(warning) == 1, log
 
 
 def test_a_records_own_prompt_and_its_shots(project):
@@ -40,6 +42,6 @@ def test_a_records_own_prompt_and_its_shots(project):
     assert rows[0]["prompt"] == "How? fine\n\nWhy?"
 
 
-def test_two_spellings_leave_a_doubt(project):
+def test_two_spellings_are_ambiguous(project):
     save(project.folder / "data.csv", "id,q,a,Said,SAID\n1,Why?,yes,yes,no\n")
     assert "Letter case counts" in project.refusal(data="data.csv", **KEYS)

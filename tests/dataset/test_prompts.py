@@ -27,13 +27,15 @@ def shots(project, **keys):
 )
 def test_exactly_one_bos(project, keys, prompt, tokens):
     (row,) = project.rows(ONE, **keys)
-    assert (row["prompt"], row["prompt_tokens"]) == (prompt, tokens)
+    assert row["prompt"] == prompt
+    assert row["prompt_tokens"] == tokens
 
 
 def test_b3_a_candidates_own_tokenizer_with_no_bos(project):
     save_tokenizer(project.folder / "other", bos=False)
     (row,) = project.rows(ONE, candidate={"tokenizer": "other"})
-    assert (row["prompt"], row["prompt_tokens"]) == ("[user]Hi[assistant]", 19)
+    assert row["prompt"] == "[user]Hi[assistant]"
+    assert row["prompt_tokens"] == 19
 
 
 def test_a_model_with_no_template_is_prompted_plainly(project):
@@ -107,10 +109,10 @@ def test_records_that_hold_their_own_prompt(project):
         ({"messages": [{"from": "human", "value": "V"}]}, "[system]S[user]V"),
         ({"messages": chat(("user", [{"type": "text", "text": "T"}]))}, "[system]S[user]T"),
     ]
-    faults = [{"messages": chat(("robot", "x"))}, {"messages": chat(("gpt", "x"))}, {"messages": "x"}, {"other": 1}]
-    rows = project.rows([record for record, _ in cases] + faults, prompt=None, target=None, scorers=None, system="S")
+    malformed = [{"messages": chat(("robot", "x"))}, {"messages": chat(("gpt", "x"))}, {"messages": "x"}, {"other": 1}]
+    rows = project.rows([record for record, _ in cases] + malformed, prompt=None, target=None, scorers=None, system="S")
     assert [row["prompt"] for row in rows[: len(cases)]] == [f"<s>{prompt}[assistant]" for _, prompt in cases]
-    assert [row["finish_reason"] for row in rows[len(cases) :]] == ["error"] * len(faults)
+    assert [row["finish_reason"] for row in rows[len(cases) :]] == ["error"] * len(malformed)
 
 
 def test_m1_the_date_is_fixed_recorded_and_overridable(project):
@@ -148,10 +150,13 @@ def test_unset_max_tokens_is_512_or_what_the_context_leaves(project):
 def test_d2_values_keep_their_spelling_in_prompt_target_and_output(project):
     (project.folder / "d.csv").write_text("q,a\n007,1.50\n")
     (row,) = project.rows(data="d.csv", chat=False)
-    assert (row["prompt"], row["target"], row["input"]) == ("007", "1.50", '{"q": "007", "a": "1.50"}')
+    assert row["prompt"] == "007"
+    assert row["target"] == "1.50"
+    assert row["input"] == '{"q": "007", "a": "1.50"}'
     (project.folder / "d.jsonl").write_text('{"q": {"items": [1e5, "é<"]}, "a": 1.50, "is on": true}')
     (row,) = project.rows(data="d.jsonl", chat=False, prompt="{{ q.items | tojson }} {{ record['is on'] }}\n")
-    assert (row["prompt"], row["target"]) == ('[1e5, "é<"] true\n', "1.50")
+    assert row["prompt"] == '[1e5, "é<"] true\n'
+    assert row["target"] == "1.50"
 
 
 def test_one_bad_record_fails_alone(project):
@@ -191,7 +196,8 @@ def test_a_target_that_nearly_names_a_field_is_refused(project):
         ({"prompt": r"{{ q }}\nAnswer:"}, "a backslash and an n"),
     ],
 )
-def test_a_doubtful_template_gets_one_warning(project, keys, warning):
+def test_a_suspicious_template_gets_one_warning(project, keys, warning):
     status, _, log = project.cli("check", project.spec([{"q": "hi", "a": "ok"}] * 2, **keys))
-    assert (status, log.count(warning)) == (0, 1)
+    assert status == 0
+    assert log.count(warning) == 1
     assert project.cli("check", project.spec())[2] == ""

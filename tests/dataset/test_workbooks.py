@@ -121,4 +121,5 @@ def test_several_sheets_need_the_key(tmp_path):
         benchmark = Benchmark(data=str(path), sheet="test", prompt="{{ q }}", target="{{ a }}", shots=shots)
         return [shot.fields["q"] for shot in Sampler(benchmark, 0).sample(Record("", {"q": "0"}), "id", 0).shots]
 
-    assert (shots(), shots(sheet="train")) == (["1"], ["3"])
+    assert shots() == ["1"]
+    assert shots(sheet="train") == ["3"]

@@ -46,26 +46,34 @@ def test_a_grade_is_read_or_left_out(reply, value):
         (("The winner is a close call", "B"), None),
     ],
 )
-def test_a_comparison_needs_both_verdicts(replies, value):
+def test_a_comparison_needs_both_replies(replies, value):
     case = Case("said", Expected(), judge_replies={"judge": [JudgeReply(reply) for reply in replies]})
     assert Judge(candidate="it", rubric="Be fair.", against="base").score_row(case).value == value
 
 
-def test_verdicts_are_stored_reused_and_called_model_labelled(project):
+def test_grades_are_stored_reused_and_called_model_labelled(project):
     replies = {"on question 0": "<think>Grade: 1</think>Grade: 5", "on question 1": "Grade: 3", "on question 2": "Hm"}
     keys = with_a_judge(project, replies, {"tiny": {"model": "model", "engine": project.engine}})
     first = project.run(questions(3), **keys)
     (metric,) = first["metrics"]
-    assert [metric[key] for key in ("value", "scored", "unreadable", "model_labelled")] == [0.75, 2, 1, True]
-    assert (first["complete"], first["requests"]["generated"]) == (True, 6)
+    assert metric["value"] == 0.75
+    assert metric["scored"] == 2
+    assert metric["unreadable"] == 1
+    assert metric["model_labelled"] is True
+    assert first["complete"] is True
+    assert first["requests"]["generated"] == 6
     assert project.json("check", "spec.yaml")["requests"] == {"generate": 0, "reuse": 6, "fail": 0}
     again = project.run(**keys)
-    assert (again["version"], again["requests"]["reused"], len(project.engine_pids)) == (first["version"], 6, 2)
+    assert again["version"] == first["version"]
+    assert again["requests"]["reused"] == 6
+    assert len(project.engine_pids) == 2
     shown = project.cli("show", "demo")[1]
-    assert ("judge (model-labelled)" in shown, "1 of the judge's 3 verdicts could not be read" in shown) == (True, True)
+    assert "judge (model-labelled)" in shown
+    assert "1 of the judge's 3 verdicts could not be read" in shown
     project.cli("export", "demo", "--output", "rows.jsonl")
     last = read_jsonl(project.folder / "rows.jsonl")[-1]
-    assert (last["scores"], last["extracted"]) == ({"judge": None}, {"judge": "Hm"})
+    assert last["scores"] == {"judge": None}
+    assert last["extracted"] == {"judge": "Hm"}
 
 
 def test_two_candidates_are_compared_in_both_orders(project):
@@ -81,9 +89,11 @@ def test_two_candidates_are_compared_in_both_orders(project):
 
 def test_a_call_that_fails_fails_its_row_until_the_next_run(project):
     keys = with_a_judge(project, {"Rubric": "Grade: 5"}, {"old": {"column": "a"}})
-    (refuse := project.folder / "referee/refuse").write_text("question 1")
+    refuse = project.folder / "referee/refuse"
+    refuse.write_text("question 1")
     failed = project.run(questions(2), **keys)
-    assert (failed["complete"], "the judge 'referee' failed" in failed["rows"][0]["first_error"]) == (False, True)
+    assert failed["complete"] is False
+    assert "the judge 'referee' failed" in failed["rows"][0]["first_error"]
     refuse.unlink()
     assert project.run(**keys)["requests"] == {"generated": 1, "reused": 1, "failed": 0}
 
@@ -114,21 +124,20 @@ def test_a_reply_that_was_cut_off_gives_no_grade(project):
 
 
 @pytest.mark.parametrize(
-    ("reply", "new", "counts", "verdict"),
+    ("reply", "new", "ties", "flipped", "verdict"),
     [
-        ("Winner: A", "bad", (0, 60), "inconclusive"),
-        ("Winner: tie", "bad", (60, 0), "pass"),
-        ("Winner: A", "ok", (0, 0), "pass"),
+        ("Winner: A", "bad", 0, 60, "inconclusive"),
+        ("Winner: tie", "bad", 60, 0, "pass"),
+        ("Winner: A", "ok", 0, 0, "pass"),
     ],
 )
-def test_verdicts_that_flip_with_the_order_are_no_ties(project, reply, new, counts, verdict):
+def test_winners_that_flip_with_the_order_are_no_ties(project, reply, new, ties, flipped, verdict):
     keys = with_a_judge(project, {"Rubric": reply}, {"old": {"column": "a"}, "new": {"column": "new"}}, against="old")
     keys["top"]["gate"] = {"baseline": "old", "max_drop": 0.1}
     summary = project.run([record | {"new": new} for record in questions(60)], **keys)
-    assert ((summary["metrics"][0]["ties"], summary["metrics"][0]["flipped"]), summary["gate"]["verdict"]) == (
-        counts,
-        verdict,
-    )
+    assert summary["metrics"][0]["ties"] == ties
+    assert summary["metrics"][0]["flipped"] == flipped
+    assert summary["gate"]["verdict"] == verdict
 
 
 def test_the_judge_sees_the_system_message_and_a_missing_question_is_named(project):
@@ -149,7 +158,7 @@ def test_flips_are_a_share_of_the_answers_that_differ_where_they_could_matter(pr
 
 
 @pytest.mark.parametrize(("wrong", "verdict"), [(10, "inconclusive"), (1, "pass")])
-def test_unreadable_verdicts_on_the_candidate_alone_hide_no_drop(project, wrong, verdict):
+def test_unreadable_grades_on_the_candidate_alone_hide_no_drop(project, wrong, verdict):
     keys = with_a_judge(
         project, {"[Answer]\nok": "5", "Rubric": "Hm"}, {"old": {"column": "a"}, "new": {"column": "new"}}
     )

@@ -88,8 +88,9 @@ def by_metric(summary, key="value"):
     ],
 )
 def test_one_answer(scorer, output, targets, value):
-    mark = read_scorer(scorer).score_row(Case(output, Expected(targets)))
-    assert (mark.value, mark.extracted is None) == (pytest.approx(value or 0), value is None)
+    row_score = read_scorer(scorer).score_row(Case(output, Expected(targets)))
+    assert row_score.value == pytest.approx(value or 0)
+    assert (row_score.extracted is None) == (value is None)
 
 
 def test_bleu_and_chrf_are_sacrebleus_over_the_corpus(project):
@@ -99,9 +100,12 @@ def test_bleu_and_chrf_are_sacrebleus_over_the_corpus(project):
     outputs = [said for said, _ in TRANSLATIONS]
     references = [[[*targets, None][index] for _, targets in TRANSLATIONS] for index in (0, 1)]
     corpus = {"bleu": sacrebleu.corpus_bleu, "chrf": sacrebleu.corpus_chrf}
-    assert by_metric(summary) == pytest.approx({name: each(outputs, references).score for name, each in corpus.items()})
+    assert by_metric(summary) == pytest.approx(
+        {name: score(outputs, references).score for name, score in corpus.items()}
+    )
     assert rows_of(summary)[0]["scores"]["bleu"] == pytest.approx(sacrebleu.sentence_bleu(*TRANSLATIONS[0]).score)
-    assert (summary["rows"][0]["empty"], min(by_metric(summary, "stderr").values()) > 0) == (1, True)
+    assert summary["rows"][0]["empty"] == 1
+    assert min(by_metric(summary, "stderr").values()) > 0
 
 
 def test_macro_f1_is_scikit_learns_over_the_targets_labels(project):
@@ -140,18 +144,18 @@ def test_gsm8ks_scorers_are_lm_evals(project):
     ]
     keys = {"prompt": None, "target": None, "scorers": None, "shots": 0}
     rows = project.rows(records, top=STORED, use="gsm8k", **keys)
-    assert [rows[each["doc_id"]]["scores"][each["filter"]] for each in samples] == [
-        each["exact_match"] for each in samples
+    assert [rows[sample["doc_id"]]["scores"][sample["filter"]] for sample in samples] == [
+        sample["exact_match"] for sample in samples
     ]
-    assert 0 < sum(each["exact_match"] for each in samples) < len(samples)
+    assert 0 < sum(sample["exact_match"] for sample in samples) < len(samples)
 
 
 def test_pass_at_k_and_majority():
-    marks = [RowScore(0.0, None), RowScore(0.0, None), RowScore(0.0, "7"), RowScore(1.0, "0.5"), RowScore(1.0, "1/2")]
-    passing = read_scorer({"name": "pass_at_k", "k": 2, "of": "number"}).over_repeats(marks)
-    assert [mark.value for mark in passing] == pytest.approx([1 - 3 / 10] * 5)
-    assert {mark.value for mark in read_scorer({"name": "majority", "of": "number"}).over_repeats(marks)} == {1}
-    assert {mark.value for mark in read_scorer("majority").over_repeats(marks)} == {0}
+    scores = [RowScore(0.0, None), RowScore(0.0, None), RowScore(0.0, "7"), RowScore(1.0, "0.5"), RowScore(1.0, "1/2")]
+    passing = read_scorer({"name": "pass_at_k", "k": 2, "of": "number"}).over_repeats(scores)
+    assert [score.value for score in passing] == pytest.approx([1 - 3 / 10] * 5)
+    assert {score.value for score in read_scorer({"name": "majority", "of": "number"}).over_repeats(scores)} == {1}
+    assert {score.value for score in read_scorer("majority").over_repeats(scores)} == {0}
 
 
 def test_a_changed_scorer_generates_nothing_and_loads_no_model(project):
@@ -161,7 +165,8 @@ def test_a_changed_scorer_generates_nothing_and_loads_no_model(project):
     summary = project.run(
         generation=generation, scorers=["f1", {"name": "pass_at_k", "k": 3} | of, {"name": "majority"} | of]
     )
-    assert (summary["requests"]["generated"], len(project.engine_pids)) == (0, 1)
+    assert summary["requests"]["generated"] == 0
+    assert len(project.engine_pids) == 1
     assert by_metric(summary) == pytest.approx({"f1": 2 / 3, "pass_at_k": 1, "majority": 1})
 
 
@@ -182,8 +187,10 @@ def test_a_users_scorer_fails_only_the_row_on_which_it_raises(project, monkeypat
         {"ratio": 0, "same": 0},
         {"ratio": 1.5, "same": 0},
     ]
-    assert (rows[1]["output"], "ZeroDivisionError" in rows[1]["error"]) == ("0", True)
-    assert (summary["complete"], summary["requests"]["failed"]) == (False, 1)
+    assert rows[1]["output"] == "0"
+    assert "ZeroDivisionError" in rows[1]["error"]
+    assert summary["complete"] is False
+    assert summary["requests"]["failed"] == 1
 
 
 @pytest.mark.parametrize(
@@ -216,18 +223,21 @@ def test_t1_t2_t3_scorers_see_only_what_follows_the_reasoning(project):
     status, output, _ = project.cli("run", project.spec(records, **keys))
     rows = rows_of(project.json("show", "demo"))
     assert [row["extracted"]["contains"] for row in rows] == ["six", None, None, None]
-    assert (status, rows[0]["output"]) == (0, replies["T1"])
+    assert status == 0
+    assert rows[0]["output"] == replies["T1"]
     assert "1 by `max_tokens`, 1 by the stop '\\n\\n', 1 by an end token" in output
     keys["generation"]["max_tokens"] = 60
     held = project.rows(candidate={"reasoning": {"hold_stops": True}}, **keys)[2]
-    assert (held["output"], held["scores"]) == ("<think>Hm.\n\nSo</think>\n\nsix", {"contains": 1})
+    assert held["output"] == "<think>Hm.\n\nSo</think>\n\nsix"
+    assert held["scores"] == {"contains": 1}
     assert project.rows(candidate={"reasoning": False}, **keys)[1]["scores"] == {"contains": 1}
 
 
-def test_marks_that_are_special_tokens_still_set_the_reasoning_apart(project):
+def test_delimiters_that_are_special_tokens_still_set_the_reasoning_apart(project):
     project.model(replies={"question": "<sep>no<end>ok"})
     (row,) = project.rows(questions(1), candidate={"reasoning": {"start": "<sep>", "end": "<end>"}})
-    assert (row["output"], row["scores"]) == ("<sep>no<end>ok", {"exact": 1})
+    assert row["output"] == "<sep>no<end>ok"
+    assert row["scores"] == {"exact": 1}
 
 
 @pytest.mark.parametrize(
@@ -244,7 +254,8 @@ def test_repeats_do_not_pass_for_more_samples():
         mean.add(position, value)
         pooled.add(position, {"sum": value, "rows": 1})
     expected = pytest.approx((0.5, statistics.stdev(map(statistics.mean, samples)) / 2))
-    assert (mean.estimate(), pooled.estimate()) == (expected, expected)
+    assert mean.estimate() == expected
+    assert pooled.estimate() == expected
 
 
 def test_groups_and_clusters(project):
@@ -253,7 +264,7 @@ def test_groups_and_clusters(project):
     summary = project.run(records, top=STORED, prompt=None, group_by="topic", cluster="text")
     # The clusters' sums lie 1.5, -1 and -0.5 from what the mean would give them.
     assert by_metric(summary, "stderr") == pytest.approx({"exact": math.sqrt(3.5 * 3 / 2) / 6})
-    groups = [(each["group"], each["value"], each["n"]) for each in summary["groups"]]
+    groups = [(group["group"], group["value"], group["n"]) for group in summary["groups"]]
     assert groups == [("x", pytest.approx(2 / 3), 3), ("y", pytest.approx(1 / 3), 3)]
     assert "quiz: y" in project.cli("show", "demo")[1]
 
@@ -283,5 +294,5 @@ def test_groups_that_are_labels_see_their_false_positives(project):
     precision, recall, f1, _ = precision_recall_fscore_support(wanted, said, zero_division=0)
     assert [group["value"] for group in summary["groups"]] == pytest.approx(f1)
     labels = summary["metrics"][0]["labels"]
-    assert [(each["precision"] or 0, each["recall"]) for each in labels] == list(zip(precision, recall, strict=True))
+    assert [(label["precision"] or 0, label["recall"]) for label in labels] == list(zip(precision, recall, strict=True))
     assert "0.5000     1.0000  0.6667" in project.cli("show", "demo")[1]

@@ -32,9 +32,10 @@ def test_the_shipped_file_is_current(capsys):
 
 def test_the_examples_and_the_built_ins_are_valid():
     examples = [read(path) for path in Path(__file__).parents[2].glob("examples/**/*.yaml")]
-    specs = [each for each in examples if "benchmarks" in each]
+    specs = [example for example in examples if "benchmarks" in example]
     built_ins = [spec() | {"benchmarks": {"b": read(path)}} for path in SCHEMA_FILE.parent.glob("builtins/*.yaml")]
-    assert specs and built_ins
+    assert specs
+    assert built_ins
     for content in specs + built_ins:
         VALIDATOR.validate(content)
 

@@ -73,7 +73,7 @@ def test_refused(project, keys, message):
         ("", "expected `key: value` pairs"),
     ],
 )
-def test_a_fault_in_the_file_is_given_its_line(project, text, message):
+def test_an_error_in_the_file_is_given_its_line(project, text, message):
     (project.folder / "s.yaml").write_text(text)
     status, _, log = project.cli("run", "s.yaml")
     assert status == 2
@@ -86,7 +86,8 @@ def test_a_fault_in_the_file_is_given_its_line(project, text, message):
 def test_a_wrong_call(project, arguments):
     project.spec(questions(1))
     status, output, log = project.cli(*arguments)
-    assert (status, output) == (2, "")
+    assert status == 2
+    assert output == ""
     assert "Error" in log
 
 

@@ -25,7 +25,7 @@ def test_a_real_model_completes_a_loop(engine, tmp_path):
     rows = rows_of(summary_of(spec | {"store": tmp_path, "candidates": {"tuned": candidate}}, limit=2))
     assert [row["error"] or row["output"] for row in rows] == ["12", "12"]
     steps = transcript_of(rows[1])["steps"]
-    assert [(call["name"], call["result"]) for each in steps for call in each["calls"]] == [
+    assert [(call["name"], call["result"]) for step in steps for call in step["calls"]] == [
         ("price", "4"),
         ("multiply", "12"),
     ]

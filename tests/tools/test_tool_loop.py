@@ -16,7 +16,7 @@ from prefect_evals.tools.loop.executor import ToolExecutor
 TWO_STEPS = {'"total": 4': final("done"), '"total": 8': final("dear"), "<buy": step("price", item="tea")}
 
 
-def test_each_fault_goes_back_to_the_model_and_is_counted(project):
+def test_each_error_goes_back_to_the_model_and_is_counted(project):
     first_steps = {
         "in order": step("price", count=2, item="tea"),
         "step 50": step("price", "50", item="tea"),
@@ -36,15 +36,15 @@ def test_each_fault_goes_back_to_the_model_and_is_counted(project):
         "nan": '{"tool": "price", "arguments": {"item": NaN}}',
         **{item: step("price", item=item) for item in ("raise", "die", "hang", "long", "sly")},
     }
-    replies = {"</tool_response>[assistant]": final("done")} | {f"<{cue}>": each for cue, each in first_steps.items()}
+    replies = {"</tool_response>[assistant]": final("done")} | {f"<{cue}>": text for cue, text in first_steps.items()}
     open_shop(project, replies)
     records = asking(*(f"<{cue}>" for cue in first_steps))
     summary = project.run(records, tools=TOOLS | {"timeout": 3}, scorers=["exact", "tool_format", "tool_steps"])
     rows = dict(zip(first_steps, rows_of(summary), strict=True))
     assert {(row["output"], row["scores"]["tool_steps"]) for row in rows.values()} == {("done", 2)}
     steps = {cue: transcript_of(row)["steps"][0] for cue, row in rows.items()}
-    outcomes = {cue: (each["calls"] or [each])[0] for cue, each in steps.items()}
-    assert {cue: each["fault"] for cue, each in outcomes.items() if "fault" in each} == {
+    outcomes = {cue: (first["calls"] or [first])[0] for cue, first in steps.items()}
+    assert {cue: outcome["fault"] for cue, outcome in outcomes.items() if "fault" in outcome} == {
         **dict.fromkeys(("not listed", "builtin"), "unknown_tool"),
         **dict.fromkeys(("wrong type", "no date", "missing", "surplus"), "arguments"),
         **dict.fromkeys(("by position", "bad json", "no json", "no tool", "no response", "nan"), "format"),
@@ -62,7 +62,8 @@ def test_each_fault_goes_back_to_the_model_and_is_counted(project):
         "tool": 2,
         "timeout": 1,
     }
-    assert "6 unreadable" in notices(summary)[0] and "a new `version`" in notices(summary)[1]
+    assert "6 unreadable" in notices(summary)[0]
+    assert "a new `version`" in notices(summary)[1]
     sleeper = int((project.folder / "sleeper").read_text())
     wait_for(lambda: not psutil.pid_exists(sleeper) or has_ended(psutil.Process(sleeper)), seconds=10)
 
@@ -84,7 +85,9 @@ def test_a_conversation_that_never_ends_says_what_ended_it(project):
     found = [(row["finish_reason"], len(transcript_of(row)["steps"]), row["output"]) for row in rows_of(summary)]
     assert found == [("max_steps", 50, ""), ("context", 3, ""), ("errors", 4, ""), ("length", 4, "")]
     assert calls_made(project).count("tea") == 49
-    assert summary["complete"] and summary["metrics"][0]["value"] == 0 and summary["rows"][0]["cut_off"] == 2
+    assert summary["complete"]
+    assert summary["metrics"][0]["value"] == 0
+    assert summary["rows"][0]["cut_off"] == 2
     assert "1 reached `max_steps`, 2 went past `max_errors`, 1 outgrew the context" in notices(summary)[0]
 
 
@@ -105,17 +108,23 @@ def test_a_resumed_run_repeats_no_call_and_notices_new_code(project):
     assert project.cli("prune", "--yes", "--grace-hours", "0")[0] == 0
     served.unlink()
     first = project.run(tools=TOOLS)
-    assert first["metrics"][0]["value"] == 1 and len(read_jsonl(served)) == len(calls_made(project)) == 2
+    assert first["metrics"][0]["value"] == 1
+    assert len(read_jsonl(served)) == 2
+    assert len(calls_made(project)) == 2
 
     loads = len(project.engine_pids)
     again = project.run(tools=TOOLS | {"concurrency": 1})
-    assert (again["version"], again["requests"]["reused"], len(project.engine_pids)) == (first["version"], 2, loads)
+    assert again["version"] == first["version"]
+    assert again["requests"]["reused"] == 2
+    assert len(project.engine_pids) == loads
 
     (project.folder / "rates.py").write_text("FACTOR = 2\n")
     assert [row["output"] for row in project.rows(tools=TOOLS)] == ["dear", "dear"]
-    assert len(read_jsonl(served)) == len(calls_made(project)) == 4
+    assert len(read_jsonl(served)) == 4
+    assert len(calls_made(project)) == 4
     assert project.json("run", "spec.yaml", "--fresh")["requests"]["generated"] == 2
-    assert (len(read_jsonl(served)), len(calls_made(project))) == (8, 6)
+    assert len(read_jsonl(served)) == 8
+    assert len(calls_made(project)) == 6
     assert project.cli("verify")[0] == 0
 
 
@@ -137,9 +146,11 @@ def test_lanes_adapters_repeats_and_plain_benchmarks_go_together(project):
     top = {"candidates": {"base": shared, "tuned": shared | {"adapter": str(project.adapter())}}}
     rows = project.rows(top=top | {"benchmarks": {"plain": plain, "sampled": sampled}})
     talks = [row for row in rows if row["benchmark"] == "sampled"]
-    assert [row["output"] for row in talks] == ["done"] * 24 and len(rows) == 36
-    texts = {(row["candidate"], each["output"]) for row in talks for each in transcript_of(row)["steps"]}
-    assert len(texts) == 48 and all(text.endswith(" 1") == (name == "tuned") for name, text in texts)
+    assert [row["output"] for row in talks] == ["done"] * 24
+    assert len(rows) == 36
+    texts = {(row["candidate"], taken["output"]) for row in talks for taken in transcript_of(row)["steps"]}
+    assert len(texts) == 48
+    assert all(text.endswith(" 1") == (name == "tuned") for name, text in texts)
 
 
 def test_fixed_results_and_a_records_own_tools(project):
@@ -147,9 +158,10 @@ def test_fixed_results_and_a_records_own_tools(project):
     open_shop(project, {'"content": {"sky": "clear"}': final("done"), "<ask>": ask})
     answered = {"type": "function", "function": WEATHER, "result": {"sky": "clear"}}
     own = [[answered], json.dumps([WEATHER]), ["os:system"], [WEATHER | {"function": "shop:price"}], [WEATHER] * 2]
-    records = [{"q": "<ask>", "a": "done", "offered": each} for each in own]
+    records = [{"q": "<ask>", "a": "done", "offered": offered} for offered in own]
     fixed, bare, *refused = project.rows(records, tools={"column": "offered"})
-    assert (fixed["output"], transcript_of(bare)["ending"]) == ("done", "call")
+    assert fixed["output"] == "done"
+    assert transcript_of(bare)["ending"] == "call"
     for row, cause in zip(refused, ("is no tool's schema", "unknown key 'function'", "two tools"), strict=True):
         assert cause in row["error"]
 
@@ -160,11 +172,14 @@ def test_generate_and_chat_take_tools(project, monkeypatch):
     flags = [*project.engine_flags, "--tools", "shop:price"]
     assert project.cli("generate", *flags, "--input", "in.jsonl", "--output", "out.jsonl")[0] == 0
     (record,) = read_jsonl(project.folder / "out.jsonl")
-    assert (record["answer"], record["transcript"]["steps"][0]["calls"][0]["name"]) == ("done", "price")
+    assert record["answer"] == "done"
+    assert record["transcript"]["steps"][0]["calls"][0]["name"] == "price"
     monkeypatch.setattr("sys.stdin", io.StringIO("<buy>\nAnd?\n"))
     status, output, log = project.cli("chat", *flags, "--verbose")
-    assert (status, output) == (0, "done\nmore\n")
-    assert 'price({"item": "tea"}) -> {"total": 4, "fresh": true}' in log and "Step 2: " in log
+    assert status == 0
+    assert output == "done\nmore\n"
+    assert 'price({"item": "tea"}) -> {"total": 4, "fresh": true}' in log
+    assert "Step 2: " in log
 
 
 def test_transcripts_reach_export_the_report_and_compare(project):
@@ -174,8 +189,8 @@ def test_transcripts_reach_export_the_report_and_compare(project):
     candidates = {name: {"model": name, "engine": project.engine} for name in ("model", "other")}
     tools = {"functions": [WEATHER], "expected": "calls"}
     summary = project.run(records, tools=tools, target=None, scorers=None, top={"candidates": candidates})
-    assert [each["value"] for each in summary["metrics"]] == [1, 0, 1, 1, 1, 1]
-    assert [each["empty"] for each in summary["rows"]] == [0, 0]
+    assert [metric["value"] for metric in summary["metrics"]] == [1, 0, 1, 1, 1, 1]
+    assert [counts["empty"] for counts in summary["rows"]] == [0, 0]
     assert rows_of(summary)[0]["target"] == '[{"arguments": {"city": "Oslo"}, "name": "weather.now"}]'
     assert project.json("compare", "demo:model", "demo:other")["samples"][0]["equal_outputs"] == 0
     project.cli("export", "demo", "--output", "rows.jsonl")

@@ -50,7 +50,8 @@ def score(scorer, expected, *calls, tools=None):
     ],
 )
 def test_sets_of_accepted_values(sets, given, exact, bfcl):
-    assert [score(each, [{"f": sets}], ("f", given)) for each in ("tool_arguments", BFCL)] == [exact, bfcl]
+    assert score("tool_arguments", [{"f": sets}], ("f", given)) == exact
+    assert score(BFCL, [{"f": sets}], ("f", given)) == bfcl
 
 
 def test_each_expected_call_needs_one_of_its_own_in_any_order():
@@ -68,7 +69,8 @@ def test_the_nulls_that_parquet_adds_change_no_score():
         ({"f": {"text": ["a"]}}, {"g": {"whole": [1]}}),
     ):
         padded = pa.array([first, second]).to_pylist()[0]
-        assert padded != first and score("tool_arguments", padded, ("f", {"text": "a"})) == 1
+        assert padded != first
+        assert score("tool_arguments", padded, ("f", {"text": "a"})) == 1
 
 
 @pytest.mark.parametrize("expected", [{"name": "f", "arguments": {"whole": "1"}}, {"f": {"reals": [1.0, 2.0]}}])
@@ -95,11 +97,11 @@ def test_the_built_ins_read_the_leaderboards_files(project):
 def spellings(accepted):
     """Every value that an accepted one stands for."""
     if isinstance(accepted, list):
-        return [list(each) for each in itertools.product(*map(spellings, accepted))]
+        return [list(items) for items in itertools.product(*map(spellings, accepted))]
     if not isinstance(accepted, dict):
         return [accepted]
-    sets = {name: each if isinstance(each, list) else [each] for name, each in accepted.items()}
-    choices = [[one for each in sets[name] for one in spellings(each)] for name in sets]
+    sets = {name: given if isinstance(given, list) else [given] for name, given in accepted.items()}
+    choices = [[spelling for option in sets[name] for spelling in spellings(option)] for name in sets]
     return [
         {name: value for name, value in zip(sets, values, strict=True) if value != ""}
         for values in itertools.product(*choices)
@@ -117,24 +119,26 @@ def another(value):
 @pytest.mark.skipif(not standard_data.SHARED.exists(), reason="there is no shared/data beside this checkout")
 @pytest.mark.parametrize("name", ["simple_python", "multiple"])
 def test_the_published_rows(name):
-    file, right, wrong = standard_data.SHARED / f"bfcl/BFCL_v4_{name}.json", [], []
+    file = standard_data.SHARED / f"bfcl/BFCL_v4_{name}.json"
+    right, wrong = [], []
     for _, record in with_expected(str(file), "possible_answer", "id", "ground_truth"):
         record = json.loads(json.dumps(record))
         tools, (truth,) = tools_in(record, "function"), record["ground_truth"]
         ((function, sets),) = truth.items()
         required = next(tool for tool in tools if tool.name == function).parameters.get("required", [])
         # Two rows accept the absence of an argument that their schema requires.
-        accepted = [each for each in spellings(sets) if set(required) <= each.keys()]
+        accepted = [arguments for arguments in spellings(sets) if set(required) <= arguments.keys()]
         fullest = max(accepted, key=len)
-        faulty = [fullest | {"zzz": 1}, *({key: fullest[key] for key in fullest.keys() - {each}} for each in required)]
+        faulty = [fullest | {"zzz": 1}, *({key: fullest[key] for key in fullest.keys() - {name}} for name in required)]
         for key, value in fullest.items():
             changes = (another(value), [value] if isinstance(value, str) else json.dumps(value))
-            faulty += [fullest | {key: each} for each in changes if each not in sets[key]]
+            faulty += [fullest | {key: change} for change in changes if change not in sets[key]]
         for found, calls in (
-            (right, [(function, each) for each in accepted]),
-            (wrong, [(f"{function}s", fullest), *((function, each) for each in faulty)]),
+            (right, [(function, arguments) for arguments in accepted]),
+            (wrong, [(f"{function}s", fullest), *((function, arguments) for arguments in faulty)]),
         ):
             found += [(score(BFCL, [truth], call, tools=tools), record["id"], call) for call in calls]
     print(f"{name}: {len(right)} accepted calls, and {len(wrong)} wrong ones")
-    assert len(right) > 200 and [each for each in right if each[0] != 1] == []
-    assert [each for each in wrong if each[0] != 0] == []
+    assert len(right) > 200
+    assert [result for result in right if result[0] != 1] == []
+    assert [result for result in wrong if result[0] != 0] == []

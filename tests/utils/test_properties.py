@@ -19,6 +19,7 @@ from tiny import EOS, SEP, byte_tokenizer, sentencepiece_tokenizer
 
 from prefect_evals import InputError
 from prefect_evals.cli.flags import ModelFlags, SettingFlags
+from prefect_evals.cli.init.comments import Commented, as_read
 from prefect_evals.dataset.files import File
 from prefect_evals.dataset.readers import READERS
 from prefect_evals.dataset.sources import read_records
@@ -36,6 +37,7 @@ from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.store.store import slug
 from prefect_evals.tools.calls.parsers import NATIVE, ToolCall, read_step
 from prefect_evals.utils import json_text
+from prefect_evals.utils.generation_config import Generation
 from prefect_evals.utils.templates import Template, literal, reading
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=[*HealthCheck])
@@ -66,7 +68,8 @@ def stop_by_typing(text, stops):
     """Type the text, and halt at the first character that ends a stop."""
     for end in range(len(text) + 1):
         if ended := [stop for stop in stops if text[:end].endswith(stop)]:
-            return end - len(stop := max(ended, key=len)), stop
+            stop = max(ended, key=len)
+            return end - len(stop), stop
     return None
 
 
@@ -79,10 +82,11 @@ def test_the_first_stop_to_finish_wins(text, stops):
 @seeded
 @given(st.text("abc", max_size=6), st.text("abc", max_size=8), STOPS)
 def test_no_stop_acts_within_the_reasoning(thought, answer, stops):
-    marks, start = ("<t>", "</t>"), f"<t>{thought}</t>\n\n"
+    delimiters = ("<t>", "</t>")
+    start = f"<t>{thought}</t>\n\n"
     found = stop_by_typing(answer, stops)
-    assert first_stop(start + answer, stops, marks) == (found and (len(start) + found[0], found[1]))
-    assert first_stop(f"<t>{thought}", stops, marks) is None
+    assert first_stop(start + answer, stops, delimiters) == (found and (len(start) + found[0], found[1]))
+    assert first_stop(f"<t>{thought}", stops, delimiters) is None
     assert Reasoning(start="<t>", end="</t>").answer_in(start + answer, "") == answer
 
 
@@ -126,7 +130,9 @@ def test_a_watcher_cuts_the_text_at_its_stop_however_the_tokens_come(vocabulary,
         if answer := watcher.feed(ids[start : start + step]):
             break
         assert text[:cut].startswith(watcher.settled_text())
-    assert (answer.text, answer.stop, answer.finish_reason) == (text[:cut], stop, "stop" if stop else "eos")
+    assert answer.text == text[:cut]
+    assert answer.stop == stop
+    assert answer.finish_reason == ("stop" if stop else "eos")
     needed = next((n for n in range(len(pieces) + 1) if stop_by_typing("".join(pieces[:n]), stops)), None)
     if needed is not None:
         assert len(spell(*pieces[: needed - 1])) < len(answer.token_ids) <= len(spell(*pieces[:needed]))
@@ -142,7 +148,8 @@ def test_decoding_keeps_every_character_and_drops_only_special_tokens(vocabulary
     assert answer.text == "".join(piece for piece in pieces if piece != "<sep>")
     if ids:
         answer = Watcher(Request("key", spell(prompt), len(ids), [EOS]), decoder).feed([*ids, SEP, EOS])
-        assert (answer.finish_reason, answer.token_ids) == ("length", ids)
+        assert answer.finish_reason == "length"
+        assert answer.token_ids == ids
 
 
 IDS = st.lists(st.integers(0, 2), min_size=1, max_size=3)
@@ -153,10 +160,10 @@ REQUEST = [st.sampled_from("ab"), IDS, st.integers(1, 2), SETTINGS, st.tuples(st
 @thorough
 @given(st.tuples(*REQUEST), st.tuples(*REQUEST), st.integers(0, 4))
 def test_requests_share_a_key_only_if_they_are_the_same(one, other, changed):
-    def made(generator, ids, max_tokens, fields, draw):
+    def made(fingerprint, ids, max_tokens, fields, draw):
         prompt = SimpleNamespace(token_ids=ids, max_tokens=max_tokens, messages=None)
-        request = make_request(generator, prompt, fields, draw)
-        return request.key, (generator, dataclasses.replace(request, key=""))
+        request = make_request(fingerprint, prompt, fields, draw)
+        return request.key, (fingerprint, dataclasses.replace(request, key=""))
 
     (key, content), (other_key, other_content) = made(*one), made(*one[:changed], other[changed], *one[changed + 1 :])
     assert (key == other_key) == (content == other_content)
@@ -204,7 +211,18 @@ def test_json_agrees_with_the_standard_library(value):
 @seeded
 @given(st.integers(), st.text("0159", min_size=1, max_size=20), st.sampled_from(["", "e5", "E-07", "e+400"]))
 def test_a_number_keeps_its_spelling(whole, fraction, exponent):
-    assert json_text.dumps(json_text.loads(text := f"[{whole}.{fraction}{exponent}]")) == text
+    text = f"[{whole}.{fraction}{exponent}]"
+    assert json_text.dumps(json_text.loads(text)) == text
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [({"allow_nan": False}, "NaN"), ({"floats": "finite"}, "1e999"), ({"allow_repeated_keys": False}, '{"a":1,"a":2}')],
+)
+def test_each_option_of_the_decoder_rejects_what_is_otherwise_read(options, text):
+    assert json_text.decoder().decode(text)
+    with pytest.raises(ValueError):
+        json_text.decoder(**options).decode(text)
 
 
 def parsed(suffix, content, encoding=None):
@@ -215,7 +233,7 @@ def parsed(suffix, content, encoding=None):
 def tables(draw, cells=TEXT, names=("q", "a b", "é", 'x"y', "c,d", "e;f", "g\nh")):
     header = draw(st.lists(st.sampled_from(names), min_size=2, max_size=3, unique=True))
     row = st.tuples(*[cells] * len(header)).filter(lambda row: "".join(row).strip())
-    return header, [dict(zip(header, each, strict=True)) for each in draw(st.lists(row, min_size=1, max_size=3))]
+    return header, [dict(zip(header, values, strict=True)) for values in draw(st.lists(row, min_size=1, max_size=3))]
 
 
 @thorough
@@ -226,10 +244,12 @@ def test_a_table_reads_the_same_however_it_was_saved(table, separator, encoding,
     header, records = table
     # A bare header that holds another separator is ambiguous.
     quotes_all |= any(other in "".join(header) for other in set(",;") - {separator})
-    writer = csv.writer(text := io.StringIO(), delimiter=separator, quoting=csv.QUOTE_ALL if quotes_all else 0)
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL if quotes_all else 0)
     for row in (header, *(record.values() for record in records)):
         writer.writerows([*([[], [""] * len(header)] if has_blanks else []), row])
-    for suffix in (".csv", ".tsv")[: 1 + (separator == "\t")]:
+    suffixes = [".csv", ".tsv"] if separator == "\t" else [".csv"]
+    for suffix in suffixes:
         assert parsed(suffix, text.getvalue().encode(encoding), encoding if "16" in encoding else None) == records
 
 
@@ -241,14 +261,16 @@ def test_a_workbook_reads_as_its_csv(table):
     book = openpyxl.Workbook()
     for row in (header, *(record.values() for record in records)):
         book.active.append([int(cell) if cell.lstrip("-").isdigit() else cell for cell in row])
-    book.save(content := io.BytesIO())
+    content = io.BytesIO()
+    book.save(content)
     assert parsed(".xlsx", content.getvalue()) == records
 
 
 @seeded
 @given(st.lists(OBJECTS, min_size=1, max_size=3), st.sampled_from([".jsonl", ".json"]))
 def test_json_records_read_back(folder, records, suffix):
-    write_records(path := str(folder / f"out{suffix}"), records, [])
+    path = str(folder / f"out{suffix}")
+    write_records(path, records, [])
     assert [record.fields for record in read_records(path)] == records
 
 
@@ -256,12 +278,13 @@ def test_json_records_read_back(folder, records, suffix):
 @given(tables(made_of(*'a1 \t\r\n,;"=+-@(é', most=5)), st.sampled_from([".csv", ".tsv"]))
 def test_a_written_table_reads_back_with_only_apostrophes_added_and_no_formula(folder, table, suffix):
     header, records = table
-    write_records(path := str(folder / f"out{suffix}"), records, header)
+    path = str(folder / f"out{suffix}")
+    write_records(path, records, header)
     found = [record.fields for record in read_records(path)]
     with open(path, newline="", encoding="utf-8") as file:
         assert list(csv.DictReader(file, delimiter="," if suffix == ".csv" else "\t")) == found
-    assert [{name: cell.replace("'", "") for name, cell in each.items()} for each in found] == records
-    for cell in [cell for each in found for cell in each.values() if cell.lstrip().startswith(tuple("=+-@"))]:
+    assert [{name: cell.replace("'", "") for name, cell in fields.items()} for fields in found] == records
+    for cell in [cell for fields in found for cell in fields.values() if cell.lstrip().startswith(tuple("=+-@"))]:
         float(cell)
     with open(path, newline="", encoding="utf-8") as file:
         split = [cell for row in csv.reader(file, delimiter=";") for cell in row]
@@ -277,6 +300,13 @@ def test_any_bytes_give_records_or_a_refusal(text, suffix):
         assert all(isinstance(fields, dict) for fields in parsed(suffix, text.encode("latin-1")))
     with suppress(RowError):
         json_text.from_cell(text)
+
+
+@seeded
+@given(made_of(*"a1: #-'\"\\\n\r\t\0\x85\xa0\u2028\u202e\ufeff\uffff\ud83dé🦉", "true", "null", "<<", "{{", "x " * 60))
+def test_any_text_survives_as_a_key_a_value_and_a_comment_in_yaml(text):
+    content = {"a": Commented(text, text), "b": {f"k{text[:20]}": [text, {"c": text}], "d": Commented(None, text)}}
+    assert as_read(content) == {"a": text, "b": {f"k{text[:20]}": [text, {"c": text}]}}
 
 
 @seeded
@@ -362,6 +392,12 @@ def test_a_reference_splits_into_its_parts(name, candidate):
     store = SimpleNamespace(names_in=lambda folder: ["run"] * (folder == f"runs/{slug(name)}"))
     for version in (name, f"{name}@0af", f"{name}@eu-live"):
         assert split_reference(store, f"{version}:{candidate}" if candidate else version) == (version, candidate)
+
+
+def test_the_flags_are_the_generation_settings():
+    flags = {field.name for field in dataclasses.fields(SettingFlags)}
+    # The seed is the spec's, and only `generate` has flags for the other two.
+    assert flags - {"seed"} == Generation.model_fields.keys() - {"repeats", "logprobs"}
 
 
 @seeded

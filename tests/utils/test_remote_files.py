@@ -57,7 +57,8 @@ def test_a_models_further_chat_templates_are_fetched_and_are_not_its_weights(web
         MemoryFileSystem().pipe_file(f"/{tmp_path.name}/{name}", b"{}")
     hub_models.push("team/model", web_root[0])
     for location in ("team/model", web_root[1], f"memory://{tmp_path.name}"):
-        assert files_in(folder := fetch(location, None, WEIGHT_FILES).path) == WANTED
+        folder = fetch(location, None, WEIGHT_FILES).path
+        assert files_in(folder) == WANTED
     (web_root[0] / WANTED[0]).unlink()
     assert weights_digest(folder, {}) == weights_digest(web_root[0], {})
 
@@ -69,7 +70,9 @@ def test_a_download_has_no_time_limit_and_follows_a_proxy(web, monkeypatch):
     monkeypatch.setenv("http_proxy", web.url)
     fs, path = paths.filesystem("http://127.0.0.1:1/data.csv")
     limits = fs.client_kwargs["timeout"]
-    assert (limits.total, bool(limits.sock_read), fs.cat_file(path)) == (None, True, b"by proxy")
+    assert limits.total is None
+    assert limits.sock_read > 0
+    assert fs.cat_file(path) == b"by proxy"
 
 
 @pytest.mark.parametrize("status", [401, 403, 503])
@@ -113,7 +116,8 @@ def test_an_upload_keeps_its_content_type_and_warns_of_a_new_bucket(monkeypatch,
     for _ in range(2):
         with paths.whole_file("s3://evlas/report.html") as scratch:
             scratch.write_text("")
-    assert (fs.content_type, caplog.text.count("no bucket 'evlas', so it is being created")) == ("text/html", 1)
+    assert fs.content_type == "text/html"
+    assert caplog.text.count("no bucket 'evlas', so it is being created") == 1
 
 
 class AzureError(Exception):
@@ -139,7 +143,7 @@ def test_a_buckets_refusal_is_no_outage(error, raised, monkeypatch):
         retry.patiently(MemoryFileSystem(), call)
 
 
-def test_a_prefect_server_that_hangs_does_not_hold_up_a_lanes_beat(monkeypatch):
+def test_a_prefect_server_that_hangs_does_not_hold_up_a_lanes_heartbeat(monkeypatch):
     monkeypatch.setattr(lanes, "_REQUEST_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         start = time.monotonic()
