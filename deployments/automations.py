@@ -31,7 +31,7 @@ def mark_dead_lanes(silence: timedelta = timedelta(minutes=10)) -> Automation:
 
     `silence` must exceed the lanes' PREFECT_FLOWS_HEARTBEAT_FREQUENCY, by default 180 seconds.
     """
-    beat = "prefect.flow-run.heartbeat"
+    heartbeat = "prefect.flow-run.heartbeat"
     ends = {f"prefect.flow-run.{state}" for state in ("Completed", "Failed", "Cancelled", "Crashed")}
     return Automation(
         name="prefect-evals: mark a dead lane",
@@ -40,8 +40,8 @@ def mark_dead_lanes(silence: timedelta = timedelta(minutes=10)) -> Automation:
             match={"prefect.resource.id": "prefect.flow-run.*"},
             match_related={"prefect.resource.id": "prefect.tag.prefect-evals-lane"},
             for_each={"prefect.resource.id"},
-            after={beat},
-            expect={beat, *ends},
+            after={heartbeat},
+            expect={heartbeat, *ends},
             within=silence,
         ),
         actions=[ChangeFlowRunState(state="CRASHED", message="It sent no heartbeat.")],
@@ -65,6 +65,6 @@ if __name__ == "__main__":
             sys.exit(f"Name a deployment that exists.\n\n{__doc__}")
     if "spec" not in deployment.parameters:
         sys.exit("That deployment has no spec. Make one that has with `prefect-evals deploy --spec`.")
-    for each in (evaluate_new_checkpoints(deployment.id), mark_dead_lanes()):
-        save(each)
-        print(f"Saved {each.name!r}.")
+    for automation in (evaluate_new_checkpoints(deployment.id), mark_dead_lanes()):
+        save(automation)
+        print(f"Saved {automation.name!r}.")

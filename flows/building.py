@@ -1,16 +1,14 @@
 """The `build` flow."""
 
-from typing import Any
-
 from prefect_evals.errors import EvaluationFailed
 from prefect_evals.flows.parameters import SpecParameter, StoreParameter, begin
 from prefect_evals.flows.server import SelfServingFlow
-from prefect_evals.pipeline.runs import run_build
+from prefect_evals.pipeline.runs import BuildSummary, run_build
 from prefect_evals.tasks.hooks import PrefectHooks
 
 
 @SelfServingFlow
-def build(spec: SpecParameter, store: StoreParameter = None) -> dict[str, Any]:
+def build(spec: SpecParameter, store: StoreParameter = None) -> BuildSummary:
     """Download, merge, export, quantise and compile what the spec's candidates need, and generate nothing.
 
     Args:
@@ -26,7 +24,7 @@ def build(spec: SpecParameter, store: StoreParameter = None) -> dict[str, Any]:
     """
     spec, location = begin(spec, store, None)
     summary = run_build(spec, location, PrefectHooks(spec))
-    errors = [f"{', '.join(each['candidates'])}: {each['error']}." for each in summary["builds"] if each["error"]]
+    errors = [f"{', '.join(built['candidates'])}: {built['error']}." for built in summary["builds"] if built["error"]]
     if errors:
         raise EvaluationFailed(" ".join(errors), summary)
     return summary

@@ -1,15 +1,14 @@
 """The `evaluate` flow."""
 
-from typing import Any
-
 from prefect import get_run_logger
 
 from prefect_evals.errors import EvaluationFailed
 from prefect_evals.flows.parameters import SpecParameter, StoreParameter, begin
 from prefect_evals.flows.server import SelfServingFlow
 from prefect_evals.pipeline.runs import run_evaluation
-from prefect_evals.results.text.scores import notices, scores_as_text
+from prefect_evals.results.text.scores import notices, summary_as_text
 from prefect_evals.results.text.verdicts import verdict_line
+from prefect_evals.store.documents import Summary
 from prefect_evals.tasks.artifacts import leave_result_artifacts
 from prefect_evals.tasks.events import announcing_failure
 from prefect_evals.tasks.hooks import PrefectHooks
@@ -18,7 +17,7 @@ from prefect_evals.tasks.hooks import PrefectHooks
 @SelfServingFlow
 def evaluate(
     spec: SpecParameter, store: StoreParameter = None, limit: int | None = None, fresh: bool = False
-) -> dict[str, Any]:
+) -> Summary:
     """Generate what the store lacks, score it, publish a version, and apply the gate.
 
     Args:
@@ -34,12 +33,12 @@ def evaluate(
         InputError: The spec, the data or an argument is wrong.
         EvaluationFailed: The run is incomplete, or its gate did not pass. Its `summary` describes the version.
     """
-    with announcing_failure() as known:
+    with announcing_failure() as failure_event:
         checked, location = begin(spec, store, limit)
-        known["name"] = checked.name
+        failure_event["name"] = checked.name
         summary = run_evaluation(checked, location, limit, fresh, PrefectHooks(checked))
         leave_result_artifacts(summary)
-        get_run_logger().info("Scores:\n%s", scores_as_text(summary))
+        get_run_logger().info("Scores:\n%s", summary_as_text(summary))
         if not summary["complete"]:
             raise EvaluationFailed(" ".join(notices(summary)), summary)
         if summary["gate"] and summary["gate"]["verdict"] != "pass":

@@ -22,7 +22,7 @@ def lane(board: str, number: int, parent: UUID | None = None) -> None:
     """Describe, build or generate on one worker. `evaluate` and `build` start it: it is not run by hand.
 
     Args:
-        board: The job's folder in the store.
+        board: The job directory, in the store.
         number: Which of the job's lanes this is.
         parent: The flow run that it works for.
     """
@@ -36,7 +36,7 @@ def lane(board: str, number: int, parent: UUID | None = None) -> None:
 
 
 def _has_ended(run_id: UUID) -> bool:
-    # A server that is away must not hold up the lane's own signs of life.
+    # A server that is down must not hold up the lane's own heartbeats.
     with (
         contextlib.suppress(httpx.HTTPError),
         temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),

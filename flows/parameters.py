@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from prefect.context import FlowRunContext
 from pydantic import Field
@@ -11,12 +11,13 @@ from pydantic.json_schema import SkipJsonSchema
 from prefect_evals.blocks import forget_blocks
 from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.spec import Spec
+from prefect_evals.store.documents import SpecDump
 from prefect_evals.tasks.logs import send_logs_to_prefect
 
 SpecParameter = (
     Annotated[str, Field(title="URL or path")]
     | SkipJsonSchema[Path]
-    | Annotated[dict[str, Any], Field(title="JSON")]
+    | Annotated[SpecDump, Field(title="JSON")]
     | SkipJsonSchema[Spec]
 )
 StoreParameter = str | SkipJsonSchema[Path] | None

@@ -18,7 +18,8 @@ _EXAMPLE = 'A schedule looks like --cron "0 2 * * *" --timezone Europe/Berlin.'
 
 
 def own_schedule(deployment: DeploymentResponse | None) -> DeploymentSchedule | None:
-    return next((each for each in deployment.schedules if each.slug == _SLUG), None) if deployment else None
+    saved = deployment.schedules if deployment else []
+    return next((schedule for schedule in saved if schedule.slug == _SLUG), None)
 
 
 def checked_schedule(cron: str, timezone: str | None) -> CronSchedule:
@@ -41,8 +42,10 @@ def save_schedule(client: SyncPrefectClient, deployment: UUID, schedule: CronSch
 
 def schedules_as_text(deployment: DeploymentResponse) -> str:
     own = own_schedule(deployment)
-    parts = [f"{others} of your own"] if (others := len(deployment.schedules) - bool(own)) else []
-    if own and isinstance(cron := own.schedule, CronSchedule):
+    others = sum(schedule is not own for schedule in deployment.schedules)
+    parts = [f"{others} of your own"] if others else []
+    if own and isinstance(own.schedule, CronSchedule):
+        cron = own.schedule
         state = f"next {_next_run(cron)}" if own.active and not deployment.paused else "paused"
         parts.insert(0, f"{cron.cron} ({cron.timezone}), {state}")
     return "; ".join(parts)

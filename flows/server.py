@@ -15,6 +15,7 @@ from prefect_evals.utils.paths import redact
 
 P = ParamSpec("P")
 R = TypeVar("R")
+PrefectArguments = dict[str, Any]
 
 
 class SelfServingFlow(Flow[P, R]):
@@ -28,18 +29,18 @@ class SelfServingFlow(Flow[P, R]):
         vars(flow).update(vars(super().with_options(**options)))
         return flow
 
-    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        shown: dict[str, Any] = without_secrets(super().serialize_parameters(parameters))
-        return shown
+    def serialize_parameters(self, parameters: PrefectArguments) -> PrefectArguments:
+        return without_secrets(super().serialize_parameters(parameters))
 
 
 @contextmanager
-def explaining_server_faults(advice: str) -> Iterator[None]:
-    """For the command line: a server that is away is wrong input."""
+def explaining_server_errors(advice: str) -> Iterator[None]:
+    """For the command line: a server that is down is wrong input."""
     try:
         yield
     except (RuntimeError, httpx.HTTPError) as error:
         url = configured_url()
-        if not url or not isinstance(error.__cause__ if isinstance(error, RuntimeError) else error, httpx.HTTPError):
+        cause = error.__cause__ if isinstance(error, RuntimeError) else error
+        if not url or not isinstance(cause, httpx.HTTPError):
             raise
         raise InputError(redact(f"Cannot use the Prefect server at {url} ({error}). {advice}")) from None

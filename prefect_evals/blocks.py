@@ -15,6 +15,8 @@ from prefect_evals.errors import InputError
 
 __all__ = ["EvalsStore"]
 
+FsspecOptions = dict[str, Any]
+
 
 class EvalsStore(Block):
     """A bucket or a folder for prefect-evals, with its credentials. `block://NAME/PATH` names a place in it."""
@@ -37,7 +39,7 @@ class EvalsStore(Block):
 
 
 @functools.cache
-def read_block(name: str) -> tuple[str, dict[str, Any]]:
+def read_block(name: str) -> tuple[str, FsspecOptions]:
     """Kept, so that a run goes on while the server is away."""
     block = _load(EvalsStore, name)
     return block.url, block.options.get_secret_value()

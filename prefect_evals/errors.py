@@ -3,7 +3,9 @@
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Generic, TypeVar
+
+SummaryType = TypeVar("SummaryType")
 
 
 class InputError(Exception):
@@ -14,10 +16,10 @@ class DamagedVersion(InputError):
     """A file of a stored version is missing or has changed."""
 
 
-class EvaluationFailed(Exception):
+class EvaluationFailed(Exception, Generic[SummaryType]):
     """The run is incomplete, its gate did not pass, or a build failed. `summary` is what it would have returned."""
 
-    def __init__(self, message: str, summary: dict[str, Any]) -> None:
+    def __init__(self, message: str, summary: SummaryType) -> None:
         super().__init__(message, summary)
         self.summary = summary
 
@@ -55,7 +57,8 @@ def within(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {str(error).rstrip('.')}{'' if str(error).endswith('?') else '.'}") from None
+        full_stop = "" if str(error).endswith("?") else "."
+        raise InputError(f"{place}: {str(error).rstrip('.')}{full_stop}") from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

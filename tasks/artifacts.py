@@ -8,10 +8,10 @@ from typing import Any
 
 from prefect import artifacts
 
-from prefect_evals.results.publish import Summary
 from prefect_evals.results.report.markdown import gate_as_markdown
 from prefect_evals.results.text.scores import notices, score_table
 from prefect_evals.results.text.tables import escape_markdown
+from prefect_evals.store.documents import Summary
 from prefect_evals.store.store import slug
 from prefect_evals.utils.paths import is_url
 

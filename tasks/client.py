@@ -1,4 +1,4 @@
-"""Calls to the Prefect server that wait for it while it is away."""
+"""Calls to the Prefect server that wait for it while it is down."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -3,17 +3,15 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from prefect.assets import Asset, AssetProperties
 from prefect.events import emit_event
 
 from prefect_evals.errors import EvaluationFailed
-from prefect_evals.results.publish import Summary
+from prefect_evals.store.documents import Summary
 from prefect_evals.store.store import Store, slug
+from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.paths import is_url, redact
-
-_FACTS = ("name", "version", "uri", "complete", "limit", "requests")
 
 
 def versions_asset(store: str, name: str) -> Asset:
@@ -24,8 +22,8 @@ def versions_asset(store: str, name: str) -> Asset:
     return Asset(key=key, properties=AssetProperties(name=name))
 
 
-def facts_of(summary: Summary) -> dict[str, Any]:
-    return {key: summary[key] for key in _FACTS}
+def facts_of(summary: Summary) -> JsonObject:
+    return {key: summary[key] for key in ("name", "version", "uri", "complete", "limit", "requests")}
 
 
 def announce_version(summary: Summary) -> None:
@@ -35,22 +33,22 @@ def announce_version(summary: Summary) -> None:
 
 def announce_verdict(summary: Summary) -> None:
     if gate := summary["gate"]:
-        facts = {key: gate[key] for key in ("verdict", "reason", "baseline", "limited", "promoted")}
+        facts: JsonObject = {key: gate[key] for key in ("verdict", "reason", "baseline", "limited", "promoted")}
         _emit(f"gate.{gate['verdict']}", summary["name"], facts_of(summary) | facts | {"report": summary["report"]})
 
 
 @contextmanager
-def announcing_failure() -> Iterator[dict[str, Any]]:
+def announcing_failure() -> Iterator[dict[str, str | None]]:
     """Yield the event's payload, to which the block adds the spec's `name` once it is known."""
-    payload: dict[str, Any] = {"name": None}
+    payload: dict[str, str | None] = {"name": None}
     try:
         yield payload
     except Exception as error:
         facts = facts_of(error.summary) if isinstance(error, EvaluationFailed) else {}
-        _emit("run.failed", payload["name"], payload | facts | {"error": redact(str(error))[:2000]})
+        _emit("run.failed", payload["name"], {**payload, **facts, "error": redact(str(error))[:2000]})
         raise
 
 
-def _emit(event: str, name: str | None, payload: dict[str, Any]) -> None:
+def _emit(event: str, name: str | None, payload: JsonObject) -> None:
     resource = {"prefect.resource.id": f"prefect-evals.evaluation.{slug(name or 'unknown')}"}
     emit_event(f"prefect-evals.{event}", resource | {"prefect.resource.name": name or "unknown"}, payload=payload)

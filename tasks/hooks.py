@@ -12,8 +12,8 @@ from prefect.runtime import flow_run
 from prefect_evals.execution.launchers import Launchers
 from prefect_evals.pipeline.hooks import Hooks
 from prefect_evals.planning.plan import Plan
-from prefect_evals.results.publish import Summary
 from prefect_evals.spec import Spec
+from prefect_evals.store.documents import Summary
 from prefect_evals.tasks.artifacts import ProgressArtifact
 from prefect_evals.tasks.events import announce_verdict, announce_version, facts_of, versions_asset
 from prefect_evals.tasks.launchers import open_launchers

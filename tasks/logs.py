@@ -29,8 +29,10 @@ def _says_it_once(record: logging.LogRecord) -> bool:
     flow = getattr(record, "flow_name", None)
     if flow not in (*_OUR_FLOWS, *_NO_FLOW):
         return True
-    if record.exc_info and isinstance(error := record.exc_info[1], _EXPLAINED):
-        record.msg, record.args, record.exc_info = "%s", (str(error),), None
+    error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, _EXPLAINED):
+        record.msg, record.args = "%s", (str(error),)
+        record.exc_info = None
         return record.name == "prefect.flow_runs" and flow in _OUR_FLOWS
     message = record.getMessage()
     if message.startswith("Finished in state") and any(f"{kind.__name__}:" in message for kind in _EXPLAINED):

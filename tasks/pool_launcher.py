@@ -43,7 +43,7 @@ def read_queue(pool: WorkPool, name: str | None) -> WorkQueue:
     """Prefect would create a misspelt one, and the lanes would wait in it."""
     queues = ask(lambda client: client.read_work_queues(work_pool_name=pool.name))
     for queue in queues:
-        if queue.name == name if name else queue.id == pool.default_queue_id:
+        if queue.name == name or (not name and queue.id == pool.default_queue_id):
             return queue
     hint = suggest(str(name), [queue.name for queue in queues])
     raise InputError(f"the pool {pool.name!r} has no queue {name!r}. {hint}")
@@ -71,7 +71,8 @@ def _lane_deployment(pool: str) -> str:
 
 def require_lane_deployment(pool: str) -> DeploymentResponse:
     name = _lane_deployment(pool)
-    if not (deployment := read_deployment(name)) or deployment.work_pool_name != pool:
+    deployment = read_deployment(name)
+    if not deployment or deployment.work_pool_name != pool:
         flag = shlex.join(["--lane-pool", pool])
         raise InputError(f"the pool {pool!r} has no deployment {name}. Run `prefect-evals deploy` with `{flag}`")
     return deployment
@@ -86,7 +87,9 @@ class PoolLauncher:
         assert candidate.pool and candidate.place
         if not configured_url():
             raise InputError("a `pool` needs a Prefect server. Set PREFECT_API_URL, or remove it")
-        self.name, self.job_dirs_root, self.wait_seconds = candidate.place, store, wait_seconds
+        self.name = candidate.place
+        self.job_dirs_root = store
+        self.wait_seconds = wait_seconds
         self._pool = read_pool(candidate.pool)
         found = read_deployment(_lane_deployment(candidate.pool))
         self._queue = read_queue(self._pool, candidate.queue or (found.work_queue_name if found else None))
@@ -97,7 +100,8 @@ class PoolLauncher:
         infrastructure = [self._pool.base_job_template, deployment.job_variables]
         self._refuse_unmounted(store, json.dumps(infrastructure, ensure_ascii=False))
         self.stamp: str | None = digest(infrastructure)
-        self.lanes = 1 if candidate.queue else max(live - self._holds_the_flow(), 1)
+        free_workers = live - 1 if self._holds_the_flow() else live
+        self.lanes = 1 if candidate.queue else max(free_workers, 1)
 
     def start(self, job_dir: JobDir, lane: int, title: str) -> "_PoolRun":
         arguments = {"board": job_dir.files.location, "number": lane, "parent": self._flow_run_id()}
@@ -193,8 +197,9 @@ class _PoolRun:
 
     def dismiss(self, *, is_dead: bool = False) -> None:
         # With its worker gone too, nothing else would ever end it.
-        state: State = Crashed(message="It gave no sign of life.") if is_dead else Cancelling()
+        state: State = Crashed(message="It sent no heartbeat.") if is_dead else Cancelling()
         # A lane that misses this finds its job closed.
         with contextlib.suppress(httpx.HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
-            if not (current := client.read_flow_run(self._id).state) or not current.is_final():
+            current = client.read_flow_run(self._id).state
+            if not current or not current.is_final():
                 client.set_flow_run_state(self._id, state)

@@ -21,13 +21,14 @@ from prefect_evals.utils.paths import redact
 
 def pool_statuses(spec: Spec) -> list[PoolStatus]:
     pools = unasked_pools(spec, "A `pool` needs a Prefect server: set PREFECT_API_URL to it.")
-    if not (pools and (url := configured_url())):
+    url = configured_url()
+    if not (pools and url):
         return pools
     try:
         # Unlike a run, a check does not wait for a server that is down.
         with get_client(sync_client=True) as client:
             client.hello()
-        return [_status(each["pool"], each["queue"]) for each in pools]
+        return [_status(named["pool"], named["queue"]) for named in pools]
     except httpx.HTTPError as error:
         advice = "Start it, or check PREFECT_API_URL and PREFECT_API_AUTH_STRING."
         cause = str(error).partition("\n")[0] or type(error).__name__
@@ -38,12 +39,13 @@ def _status(name: str, queue_name: str | None) -> PoolStatus:
     status = PoolStatus(pool=name, queue=queue_name, exists=False, live_workers=None, problem=None)
     try:
         pool = read_pool(name)
-        status["exists"], status["live_workers"] = True, count_live_workers(pool) if needs_workers(pool) else None
+        status["exists"] = True
+        status["live_workers"] = count_live_workers(pool) if needs_workers(pool) else None
         deployment = require_lane_deployment(name)
         queue = read_queue(pool, queue_name or deployment.work_queue_name)
     except InputError as error:
         message = str(error).removeprefix(f"There is no work pool {name!r}. ")
-        status["problem"] = message[0].upper() + message[1:] + "." * (not message.endswith((".", "?")))
+        status["problem"] = message[0].upper() + message[1:] + ("" if message.endswith((".", "?")) else ".")
         return status
     if pool.is_paused or queue.is_paused:
         status["problem"] = f"{'It' if pool.is_paused else 'Its queue'} is paused, so a run would wait. Resume it."

@@ -2,16 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 
 from prefect_evals.pipeline.preflight import preflight
-from prefect_evals.pipeline.preview import preview
+from prefect_evals.pipeline.preview import Forecast, preview
 from prefect_evals.results.export import export_version
 from prefect_evals.results.promote import promote_version
 from prefect_evals.spec import Spec
+from prefect_evals.store.aliases import Promotion
+from prefect_evals.store.documents import SpecDump, VersionSummary
 from prefect_evals.store.runs import find_version
 from prefect_evals.store.store import open_store
 from prefect_evals.store.versions import summarise
@@ -19,16 +20,14 @@ from prefect_evals.tasks.pool_status import pool_statuses
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def check(
-    spec: str | Path | dict[str, Any] | Spec, store: str | Path | None = None, limit: int | None = None
-) -> dict[str, Any]:
+def check(spec: str | Path | SpecDump | Spec, store: str | Path | None = None, limit: int | None = None) -> Forecast:
     """Validate a spec, and return what a run would generate and reuse."""
     checked, location = preflight(spec, _text(store), limit)
     return preview(checked, location, limit, pool_statuses(checked))
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def show(name: str, store: str | Path | None = None) -> dict[str, Any]:
+def show(name: str, store: str | Path | None = None) -> VersionSummary:
     """Return the scores of NAME or NAME@VERSION."""
     opened = open_store(_text(store))
     return summarise(opened, find_version(opened, name))
@@ -43,7 +42,7 @@ def export(
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def promote(name: str, alias: str, store: str | Path | None = None) -> dict[str, Any]:
+def promote(name: str, alias: str, store: str | Path | None = None) -> Promotion:
     """Point an alias at NAME@VERSION."""
     return promote_version(open_store(_text(store)), name, alias)
 

@@ -52,14 +52,17 @@ class RayLauncher:
 
     def __init__(self, runner: RayTaskRunner, candidate: Candidate, store: str, wait_seconds: float) -> None:
         assert candidate.ray and candidate.place
-        self.name, self.job_dirs_root, self.wait_seconds = candidate.place, store, wait_seconds
+        self.name = candidate.place
+        self.job_dirs_root = store
+        self.wait_seconds = wait_seconds
         self._runner = runner
         # prefect-ray pickles the context of the call. A task's would bring its parameters, so we use the flow's.
         self._context = contextvars.copy_context()
         self._asked = candidate.ray
         self._needs = {"GPU": candidate.ray.gpus, "CPU": candidate.ray.cpus} | candidate.ray.resources
         # A cluster of our own will not grow.
-        if not os.environ.get("RAY_ADDRESS") and (obstacle := self.obstacle()):
+        obstacle = None if os.environ.get("RAY_ADDRESS") else self.obstacle()
+        if obstacle:
             raise InputError(
                 f"{self.name}: {obstacle}. Lower `ray`'s `gpus` or `cpus`, or set RAY_ADDRESS to a cluster"
             )
@@ -69,7 +72,7 @@ class RayLauncher:
         parameters = {"job_dir": job_dir.files.location, "number": lane, "title": title}
         return _RayRun(self._context.copy().run(self._submit, parameters), self)
 
-    def _submit(self, parameters: dict[str, Any]) -> Any:
+    def _submit(self, parameters: dict[str, object]) -> Any:
         # Here, because each lane imports this module, and would pay seconds for it.
         from prefect.server.api.server import SubprocessASGIServer
 
@@ -78,7 +81,7 @@ class RayLauncher:
         url = get_current_settings().api.url or SubprocessASGIServer().api_url
         with (
             temporary_settings({PREFECT_API_URL: url}),
-            # Rounds of repair take the place of Ray's retries.
+            # The run's own retries take the place of Ray's.
             remote_options(num_gpus=asked.gpus, num_cpus=asked.cpus, resources=asked.resources, max_retries=0),
         ):
             return self._runner.submit(lane_task, parameters)

@@ -43,11 +43,12 @@ def on_a_server() -> Iterator[None]:
 
 
 def _start() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
     command = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port)]
     command += ["--no-ui", "--no-scheduler", "--no-late-runs", "--analytics-off"]
-    url, deadline = f"http://127.0.0.1:{port}/api", time.monotonic() + _STARTUP_SECONDS
+    url = f"http://127.0.0.1:{port}/api"
+    deadline = time.monotonic() + _STARTUP_SECONDS
     with tempfile.TemporaryFile() as log, httpx.Client(trust_env=False) as client:
         server = Tether(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         atexit.register(_stop, server)

@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import logging
-import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -52,12 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(visible(f"Error: {error}"), file=sys.stderr)
         return WRONG_INPUT
     except OSError as error:
-        from prefect_evals.utils.paths import redact
-
-        print(
-            visible(redact(f"Error: {error}. Stored generations are kept: mend this and run it again.")),
-            file=sys.stderr,
-        )
+        _print_error(f"{error}. Stored generations are kept: mend this and run it again.")
         return INCOMPLETE
     except MemoryError:
         print(
@@ -67,13 +61,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INCOMPLETE
     except Exception as error:  # Python's own status for it would be 1, which is the gate's.
         logging.getLogger("prefect_evals").debug("Where it was raised:", exc_info=True)
-        # A query or a login may stand in the message of any library.
-        cause = re.sub(r"://\S+", "://...", f"{type(error).__name__}: {error}")
-        print(
-            f"Error: {visible_line(cause)}. This may be a lack of memory, or a bug: --verbose shows where.",
-            file=sys.stderr,
-        )
+        cause = visible_line(f"{type(error).__name__}: {error}")
+        _print_error(f"{cause}. This may be a lack of memory, or a bug: --verbose shows where.")
         return INCOMPLETE
     except KeyboardInterrupt:
         print("Interrupted. Finished generations are stored: run the same command to go on.", file=sys.stderr)
         return 128 + signal.SIGINT
+
+
+def _print_error(message: str) -> None:
+    """A query or a login may stand in the message of any library."""
+    from prefect_evals.utils.paths import redact
+
+    print(visible(redact(f"Error: {message}")), file=sys.stderr)

@@ -3,8 +3,8 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -15,6 +15,7 @@ from prefect_evals.utils.escapes import visible
 
 if TYPE_CHECKING:
     from prefect_evals.pipeline.chat import Chat
+    from prefect_evals.store.documents import SpecDump
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,8 @@ def chat(
         raise InputError("Name either a spec, or a model with --model.")
     if not spec and (candidate or benchmark):
         raise InputError("--candidate and --benchmark pick from a spec. Name one in place of --model.")
-    if len(adapters := flags.adapters()) > 1:
+    adapters = flags.adapters()
+    if len(adapters) > 1:
         raise InputError("A chat has one adapter at most. Give --adapter once.")
     top, own, shared = _from_spec(spec, candidate, benchmark) if spec else ({}, {}, {})
     own |= flags.candidate() | next(iter(adapters.values()), {})
@@ -59,35 +61,38 @@ def chat(
     parts = {"candidates": {"model": own}, "benchmarks": {"input": shared | {"data": "-"}}}
     try:
         with without_spec_places(), open_chat(spec_from_flags(top | {"name": "chat"} | parts)) as opened:
-            answered = [_answer(opened, text) for text in (_lines(opened) if prompt is None else [prompt])]
+            turns = _lines(opened) if prompt is None else [prompt]
+            answered = [_answer(opened, text) for text in turns]
     except EngineError as error:
         logger.error("Error: %s", error)
         return INCOMPLETE
     return 0 if all(answered) else INCOMPLETE
 
 
-def _from_spec(source: str, candidate: str | None, benchmark: str | None) -> tuple[dict[str, Any], ...]:
+def _from_spec(source: str, candidate: str | None, benchmark: str | None) -> tuple["SpecDump", ...]:
     """The keys of the spec, the candidate and the benchmark that shape an answer to a typed turn."""
     from prefect_evals.planning.adapter_globs import expand_adapter_globs
     from prefect_evals.spec import load_spec
 
     spec = expand_adapter_globs(load_spec(source))
-    name = _pick("candidate", candidate, {name: each for name, each in spec.candidates.items() if each.model})
-    own = {key: each for key, each in spec.benchmarks.items() if name in spec.candidates_of(each)}
-    if not own:  # It only judges.
-        return spec.model_dump(include={"store", "seed"}), spec.candidates[name].model_dump(exclude={"prompt"}), {}
-    picked = own[_pick("benchmark", benchmark, own)]
+    name = _pick("candidate", candidate, [name for name in spec.candidates if spec.candidates[name].model])
+    top = spec.model_dump(include={"store", "seed"})
+    own = spec.candidates[name].model_dump(exclude={"prompt"})
+    benchmarks = [key for key in spec.benchmarks if name in spec.candidates_of(spec.benchmarks[key])]
+    if not benchmarks:  # It only judges.
+        return top, own, {}
+    picked = spec.benchmarks[_pick("benchmark", benchmark, benchmarks)]
     shared = picked.model_dump(include={"system", "chat", "generation", "truncate"})
     if picked.tools and picked.tools.column:
         logger.warning("A chat has no record, so the tools in %r are not offered.", picked.tools.column)
     if picked.tools and picked.tools.functions:
         shared["tools"] = picked.tools.model_dump(exclude={"column", "expected", "expected_in"})
-    return spec.model_dump(include={"store", "seed"}), spec.candidates[name].model_dump(exclude={"prompt"}), shared
+    return top, own, shared
 
 
-def _pick(noun: str, name: str | None, choices: Mapping[str, Any]) -> str:
+def _pick(noun: str, name: str | None, choices: list[str]) -> str:
     if name is None and len(choices) == 1:
-        return next(iter(choices))
+        return choices[0]
     if name is None or name not in choices:
         raise InputError(f"Name a {noun} that generates, with --{noun}. {suggest(name or '', choices)}")
     return name
@@ -101,7 +106,10 @@ def _lines(opened: "Chat") -> Iterator[str]:
 
         logger.info("/reset forgets the history. /exit or Ctrl-D ends the chat.")
     with contextlib.suppress(EOFError):
-        while (line := input("> " if sys.stdin.isatty() else "")).strip() != "/exit":
+        while True:
+            line = input("> " if sys.stdin.isatty() else "")
+            if line.strip() == "/exit":
+                return
             if line.strip() == "/reset":
                 opened.history = []
             elif line.strip():

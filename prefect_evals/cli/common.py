@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -20,7 +20,7 @@ FreshFlag = Annotated[bool, Parameter(help="Generate anew what the store has, to
 PrefectFlag = Annotated[bool, Parameter(help="Run as a Prefect flow, on a temporary server if none is configured.")]
 JsonFlag = Annotated[bool, Parameter(name="--json", help="Print JSON in place of text.")]
 VerboseFlag = Annotated[bool, Parameter(help="Also show the logs of Prefect and the engines.")]
-Reference = Annotated[
+VersionArgument = Annotated[
     str, Parameter(help="NAME, NAME@VERSION or NAME@ALIAS. A bare name is its latest complete, unlimited run.")
 ]
 
@@ -45,5 +45,5 @@ def set_up_logs(verbose: bool = False) -> None:
             os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 
-def print_result(content: Any, text: str, *, as_json: bool) -> None:
+def print_result(content: object, text: str, *, as_json: bool) -> None:
     print(json.dumps(content) if as_json else visible(text))

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from prefect_evals.cli.common import JsonFlag, Reference, StoreFlag, VerboseFlag, print_result, set_up_logs
+from prefect_evals.cli.common import JsonFlag, StoreFlag, VerboseFlag, VersionArgument, print_result, set_up_logs
 
 
 def compare(
@@ -29,7 +29,7 @@ def compare(
 
 
 def report(
-    name: Reference,
+    name: VersionArgument,
     /,
     *,
     output: str | None = None,
@@ -53,7 +53,7 @@ def report(
 
 
 def promote(
-    name: Reference,
+    name: VersionArgument,
     alias: str,
     /,
     *,
@@ -73,8 +73,10 @@ def promote(
     from prefect_evals.store.store import open_store
 
     done = promote_version(open_store(store), name, alias, force=force)
-    before = {None: "", done["version"]: ", as it was"}.get(done["previous"], f", and was {done['previous']}")
-    print_result(done, "{name}@{alias} is {version}".format(**done) + f"{before}.", as_json=as_json)
+    text = "{name}@{alias} is {version}".format_map(done)
+    if done["previous"]:
+        text += ", as it was" if done["previous"] == done["version"] else f", and was {done['previous']}"
+    print_result(done, f"{text}.", as_json=as_json)
 
 
 def aliases(name: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, verbose: VerboseFlag = False) -> None:
@@ -88,10 +90,11 @@ def aliases(name: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False,
     from prefect_evals.results.text.tables import as_plain_text
     from prefect_evals.store.store import open_store
 
-    entries = alias_history(open_store(store), name)
+    promotions = alias_history(open_store(store), name)
     table = [["alias", "version", "promoted (UTC)", "by", "gate", "state"]]
-    for each in entries:
-        facts = [each["time"][:19].replace("T", " "), each["by"], each["verdict"] or "-"]
-        table.append([each["alias"], each["version"], *facts, "current" if each["current"] else "replaced"])
-    text = as_plain_text(table) if entries else f"{name} has no aliases. `prefect-evals promote` makes one."
-    print_result(entries, text, as_json=as_json)
+    for promotion in promotions:
+        facts = [promotion["time"][:19].replace("T", " "), promotion["by"], promotion["verdict"] or "-"]
+        state = "current" if promotion["current"] else "replaced"
+        table.append([promotion["alias"], promotion["version"], *facts, state])
+    text = as_plain_text(table) if promotions else f"{name} has no aliases. `prefect-evals promote` makes one."
+    print_result(promotions, text, as_json=as_json)

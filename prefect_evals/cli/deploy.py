@@ -29,8 +29,8 @@ def deploy(
     """
     set_up_logs(verbose)
     from prefect_evals.flows import deploy
-    from prefect_evals.flows.server import explaining_server_faults
+    from prefect_evals.flows.server import explaining_server_errors
     from prefect_evals.results.text.tables import as_plain_text
 
-    with explaining_server_faults("Start it, or check PREFECT_API_URL and PREFECT_API_AUTH_STRING."):
+    with explaining_server_errors("Start it, or check PREFECT_API_URL and PREFECT_API_AUTH_STRING."):
         print(as_plain_text(deploy.deploy(pool, lane_pool or [], spec, store, cron, timezone)))

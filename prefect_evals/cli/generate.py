@@ -1,7 +1,6 @@
 """`generate`."""
 
 import logging
-from typing import Any
 
 from prefect_evals.cli.common import INCOMPLETE, FreshFlag, StoreFlag, VerboseFlag, set_up_logs
 from prefect_evals.cli.flags import ModelFlags, SettingFlags, spec_from_flags, without_spec_places
@@ -46,7 +45,7 @@ def generate(
     """
     set_up_logs(verbose)
     from prefect_evals.pipeline.batch import FieldNames, answer_records
-    from prefect_evals.results.text.scores import probe_notices, timing_lines, tool_notices
+    from prefect_evals.results.text.scores import adapter_notices, timing_lines, tool_notices
     from prefect_evals.utils.paths import absolute, redact
 
     flags, settings = flags or ModelFlags(), settings or SettingFlags()
@@ -57,7 +56,8 @@ def generate(
         raise InputError("There are several adapters. Say with --adapter-field which field picks a record's.")
     if adapter_field and not adapters:
         raise InputError("--adapter-field picks among adapters. Name each with --adapter NAME=PATH.")
-    variants: dict[str, dict[str, Any]] = {_BASE: {}} | adapters if adapter_field or not adapters else adapters
+    has_base = adapter_field or not adapters
+    variants = {_BASE: {}, **adapters} if has_base else adapters
     generation = settings.generation() | {"repeats": repeats, "logprobs": logprobs}
     source = {"data": input, "encoding": encoding, "sheet": sheet}
     spec = spec_from_flags(
@@ -72,7 +72,7 @@ def generate(
     with without_spec_places():
         names = FieldNames(answer_field, error_field, adapter_field)
         summary = answer_records(spec, absolute(output), names, fresh=fresh)
-    for line in (*probe_notices(summary), *timing_lines(summary)):
+    for line in (*adapter_notices(summary["adapters"]), *timing_lines(summary["timing"])):
         logger.info(line)
     counts = summary["requests"]
     logger.info(

@@ -3,8 +3,8 @@
 import contextlib
 import logging
 import sys
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from prefect_evals.cli.common import (
     INCOMPLETE,
@@ -21,6 +21,8 @@ from prefect_evals.cli.common import (
 from prefect_evals.errors import EvaluationFailed
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 def run(
@@ -40,11 +42,13 @@ def run(
         spec: The spec's path or URL.
     """
     set_up_logs(verbose)
-    from prefect_evals.results.text.scores import scores_as_text, timing_lines
+    from prefect_evals.pipeline.runs import run_evaluation
+    from prefect_evals.results.text.scores import summary_as_text, timing_lines
 
-    summary = _summary_of("evaluate", spec, store, prefect=prefect, limit=limit, fresh=fresh)
+    summary = _summary_of(run_evaluation, "evaluate", spec, store, prefect=prefect, limit=limit, fresh=fresh)
     counts = "{generated} generated, {reused} reused, {failed} failed".format(**summary["requests"])
-    lines = [scores_as_text(summary), *timing_lines(summary), f"{counts}, in {summary['seconds']['total']:.1f} s"]
+    lines = [summary_as_text(summary), *timing_lines(summary["timing"])]
+    lines.append(f"{counts}, in {summary['seconds']['total']:.1f} s")
     print_result(summary, "\n".join(lines), as_json=as_json)
     if not summary["complete"]:
         return INCOMPLETE
@@ -66,46 +70,40 @@ def build(
         spec: The spec's path or URL.
     """
     set_up_logs(verbose)
+    from prefect_evals.pipeline.runs import run_build
     from prefect_evals.results.text.tables import as_plain_text
 
-    summary = _summary_of("build", spec, store, prefect=prefect)
+    summary = _summary_of(run_build, "build", spec, store, prefect=prefect)
     table = [["candidate", "engine", "build", "where, or why not"]]
-    for each in summary["builds"]:
-        state = each["state"] + (", compiled" if each["compiled"] else "")
-        place = each["error"] or each["uri"] or each["folder"]
-        table += [[candidate, each["engine"], state, place] for candidate in each["candidates"]]
+    for built in summary["builds"]:
+        state = f"{built['state']}, compiled" if built["compiled"] else built["state"]
+        place = built["error"] or built["uri"] or built["folder"] or "-"
+        table += [[candidate, built["engine"], state, place] for candidate in built["candidates"]]
     print_result(summary, as_plain_text(table), as_json=as_json)
     return 0 if summary["complete"] else INCOMPLETE
 
 
-@contextlib.contextmanager
-def _keeping_output_clear() -> Iterator[None]:
-    """Ray and users' scorers print, and the standard output is for the result alone."""
-    with contextlib.redirect_stdout(sys.stderr):
-        yield
-
-
-@_keeping_output_clear()
 def _summary_of(
-    command: Literal["evaluate", "build"], source: str, store: str | None, *, prefect: bool, **arguments: Any
-) -> dict[str, Any]:
-    """From the flow, or from the function that the flow wraps; whether or not it is complete."""
+    function: Callable[..., T], flow: str, source: str, store: str | None, *, prefect: bool, **arguments: Any
+) -> T:
+    """From the function, or from the flow that wraps it; whether or not it is complete."""
     from prefect_evals.cli.routing import needs_prefect
     from prefect_evals.pipeline.preflight import preflight
-    from prefect_evals.pipeline.runs import run_build, run_evaluation
 
-    spec, location = preflight(source, store, arguments.get("limit"))
-    if not (prefect or needs_prefect(spec)):
-        return run_build(spec, location) if command == "build" else run_evaluation(spec, location, **arguments)
-    logger.info("Starting the flow for %s.", spec.name)
-    from prefect_evals import flows
-    from prefect_evals.flows.server import explaining_server_faults
+    # Ray and users' scorers print, and the standard output is for the result alone.
+    with contextlib.redirect_stdout(sys.stderr):
+        spec, location = preflight(source, store, arguments.get("limit"))
+        if not (prefect or needs_prefect(spec)):
+            return function(spec, location, **arguments)
+        logger.info("Starting the flow for %s.", spec.name)
+        from prefect_evals import flows
+        from prefect_evals.flows.server import explaining_server_errors
 
-    try:
-        with explaining_server_faults("Start it, or set PREFECT_API_URL to nothing to run without it."):
-            return dict(getattr(flows, command)(source, store=store, **arguments))
-    except EvaluationFailed as failure:
-        return failure.summary
+        try:
+            with explaining_server_errors("Start it, or set PREFECT_API_URL to nothing to run without it."):
+                return getattr(flows, flow)(source, store=store, **arguments)
+        except EvaluationFailed as failure:
+            return failure.summary
 
 
 def check(

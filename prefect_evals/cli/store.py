@@ -18,7 +18,7 @@ def verify(*, store: StoreFlag = None, as_json: JsonFlag = False, verbose: Verbo
     from prefect_evals.store.verify import verify_store
 
     report = verify_store(open_store(store, must_exist=True))
-    lines = ["{path} {problem}. {remedy}".format(**each) for each in report["damaged"]]
+    lines = ["{path} {problem}. {remedy}".format_map(damage) for damage in report["damaged"]]
     lines.append(f"{report['store']}: {report['checked']} files checked, {len(report['damaged'])} damaged.")
     print_result(report, "\n".join(lines), as_json=as_json)
     return INCOMPLETE if report["damaged"] else 0
@@ -55,11 +55,11 @@ def prune(
     if name and keep is None and older_than_days is None:
         raise InputError(f"Say which versions of {name!r} stay, with --keep or --older-than-days.")
     age = None if older_than_days is None else datetime.timedelta(days=older_than_days)
-    retention = Retention(name, keep, age, datetime.timedelta(hours=grace_hours))
+    retention = Retention(name, keep, older_than=age, grace=datetime.timedelta(hours=grace_hours))
     report = prune_store(open_store(store, must_exist=True), retention, remove=yes)
     if items := report["items"]:
-        table = [["kind", "name", "size"], *([each["kind"], each["name"], decimal(each["bytes"])] for each in items)]
-        total = decimal(sum(each["bytes"] for each in items))
+        table = [["kind", "name", "size"], *([item["kind"], item["name"], decimal(item["bytes"])] for item in items)]
+        total = decimal(sum(item["bytes"] for item in items))
         lines = [as_plain_text(table), f"Removed {total}." if yes else f"Add --yes to remove these {total}."]
     else:
         lines = ["There is nothing to remove."]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from prefect_evals.cli.common import JsonFlag, Reference, StoreFlag, VerboseFlag, print_result, set_up_logs
+from prefect_evals.cli.common import JsonFlag, StoreFlag, VerboseFlag, VersionArgument, print_result, set_up_logs
 
 
 def versions(name: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False, verbose: VerboseFlag = False) -> None:
@@ -19,27 +19,27 @@ def versions(name: str, /, *, store: StoreFlag = None, as_json: JsonFlag = False
     from prefect_evals.store.runs import history
     from prefect_evals.store.store import open_store
 
-    entries = history(open_store(store), name)
-    print_result(entries, as_plain_text(history_table(entries)), as_json=as_json)
+    listed = history(open_store(store), name)
+    print_result(listed, as_plain_text(history_table(listed)), as_json=as_json)
 
 
 def show(
-    name: Reference, /, *, store: StoreFlag = None, as_json: JsonFlag = False, verbose: VerboseFlag = False
+    name: VersionArgument, /, *, store: StoreFlag = None, as_json: JsonFlag = False, verbose: VerboseFlag = False
 ) -> None:
     """Show a version's scores."""
     set_up_logs(verbose)
-    from prefect_evals.results.text.scores import scores_as_text
+    from prefect_evals.results.text.scores import version_as_text
     from prefect_evals.store.runs import find_version
     from prefect_evals.store.store import open_store
     from prefect_evals.store.versions import summarise
 
     opened = open_store(store)
     summary = summarise(opened, find_version(opened, name))
-    print_result(summary, scores_as_text(summary), as_json=as_json)
+    print_result(summary, version_as_text(summary, gate=None, speeds={}), as_json=as_json)
 
 
 def export(
-    name: Reference,
+    name: VersionArgument,
     /,
     *,
     output: Annotated[str | None, Parameter(help="A .jsonl, .json, .csv, .tsv or .parquet file.")] = None,

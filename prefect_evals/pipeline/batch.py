@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from prefect_evals.dataset.headers import Named
 from prefect_evals.dataset.prompts.fields import fields_named
@@ -12,11 +12,15 @@ from prefect_evals.dataset.writers import TEXT_SUFFIXES, check_output, write_rec
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.pipeline.stages import Run, generate_all_missing, planned
 from prefect_evals.planning.run_db import RunDB, open_run_db
+from prefect_evals.planning.run_records import RequestCounts
 from prefect_evals.results.manifest import adapter_reports
 from prefect_evals.scoring.metrics import Tally
+from prefect_evals.scoring.results import RowCounts, Subject
 from prefect_evals.scoring.row import Row
 from prefect_evals.spec import Spec
+from prefect_evals.store.documents import AdapterReport
 from prefect_evals.store.store import open_store
+from prefect_evals.store.timing import LaneTiming
 from prefect_evals.utils.json_text import as_text, loads
 
 _LOGPROB_FIELDS = ("token_ids", "logprobs")
@@ -29,34 +33,44 @@ class FieldNames(NamedTuple):
     """The field in which a record names its candidate. A record that names none gets the spec's first."""
 
 
-def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -> dict[str, Any]:
-    """Write every record of the spec's one benchmark with its answer. Return the counts, timing and probes."""
+class BatchResult(TypedDict):
+    requests: RequestCounts
+    health: RowCounts
+    """Of all the candidates, and counted only with tools."""
+    timing: list[LaneTiming]
+    adapters: list[AdapterReport]
+
+
+def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -> BatchResult:
+    """Write every record of the spec's one benchmark with its answer."""
     ((name, benchmark),) = spec.benchmarks.items()
     assert isinstance(benchmark.data, str)
     check_output(output, TEXT_SUFFIXES)
     if output in find_files(benchmark.data):
         raise InputError("--output is also the input, which it would replace. Name another file.")
     extras: tuple[str, ...] = _LOGPROB_FIELDS if benchmark.generation.logprobs else ()
-    extras += ("transcript",) * bool(benchmark.tools)
-    if len({names.answer, names.error, *extras} - {""}) < 2 + len(extras):
+    extras += ("transcript",) if benchmark.tools else ()
+    new_fields = [names.answer, names.error, *extras]
+    if not all(new_fields) or len(set(new_fields)) < len(new_fields):
         raise InputError("--answer-field and --error-field must be two different names, which nothing else takes.")
     reserved = dict.fromkeys(extras, f"Rename it, or leave out --{'tools' if benchmark.tools else 'logprobs'}")
     reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
     columns = _columns(spec, source_of(benchmark), fields_named(spec, benchmark), reserved, names.adapter)
     run = Run(spec, open_store(spec.store).location, fresh=fresh)
-    with planned(run, route=lambda fields: _candidate(spec, fields, names.adapter)) as plan:
+    with planned(run, route=lambda fields: _candidate(spec, fields, names.adapter)) as (plan, _):
         plan.begin()
         timing = generate_all_missing(run, plan)
         with open_run_db(plan.run_db) as run_db:
             counts = run_db.request_counts()
-            tally = Tally({}, [])
-            for unscored in run_db.rows(name) if benchmark.tools else ():
-                tally.add(unscored.row, "", [], 0)
+            tally = Tally(Subject(benchmark=name, candidate=""), scorers=[])
+            if benchmark.tools:
+                for unscored in run_db.rows(name):
+                    tally.add(unscored.row, answer="", row_scores=[], cluster=0)
             added = {names.answer: "output"} | {extra: extra for extra in extras}
-            columns += [*added, *([names.error] if counts["failed"] else [])]
+            columns += [*added, names.error] if counts["failed"] else added
             write_records(output, _answered(run_db, name, added, names.error), columns)
         plan.finish(is_complete=not counts["failed"])
-    return {"requests": counts, "health": tally.counts(), "timing": timing, "adapters": adapter_reports(plan)}
+    return BatchResult(requests=counts, health=tally.counts(), timing=timing, adapters=adapter_reports(plan))
 
 
 def _candidate(spec: Spec, fields: Fields, adapter_field: str | None) -> str:
@@ -67,11 +81,12 @@ def _candidate(spec: Spec, fields: Fields, adapter_field: str | None) -> str:
 def _columns(
     spec: Spec, source: Source, named: Named, reserved: dict[str, str], adapter_field: str | None
 ) -> list[str]:
-    columns: dict[str, Any] = {}
+    columns: Fields = {}
     for place, fields in read_records(*source, named):
-        for taken in reserved.keys() & fields.keys():
-            raise InputError(f"{place}: the field {taken!r} exists already. {reserved[taken]}.")
-        if (adapter := _candidate(spec, fields, adapter_field)) not in spec.candidates:
+        if taken := [field for field in reserved if field in fields]:
+            raise InputError(f"{place}: the field {taken[0]!r} exists already. {reserved[taken[0]]}.")
+        adapter = _candidate(spec, fields, adapter_field)
+        if adapter not in spec.candidates:
             hint = suggest(adapter, list(spec.candidates)[1:])
             raise InputError(f"{place}: no --adapter is named {adapter!r}. {hint} Leave it empty for the base model.")
         columns |= fields

@@ -68,7 +68,8 @@ class Chat:
         started = time.monotonic()
         if isinstance(self._planner, ToolPlanner):
             completion, added = self._talk(self._planner.loop, request)
-            if (ending := ending_of(completion.transcript)) in UNANSWERED:
+            ending = ending_of(completion.transcript)
+            if ending in UNANSWERED:
                 raise RowError(f"this turn: it {UNANSWERED[ending]}, with no answer. --verbose shows its steps")
             show(as_lines(completion.transcript or "") if ending == "call" else completion.text)
         else:
@@ -81,19 +82,22 @@ class Chat:
     def _talk(self, loop: ToolLoop, request: Request) -> ConversationResult:
         talk = loop.talk(request.key, Opening.of(request)[1], _log_step)
         outcome: Completion | RowError | None = None
-        while not isinstance(needed := resume(talk, outcome), ConversationResult):
+        while True:
+            needed = resume(talk, outcome)
+            if isinstance(needed, ConversationResult):
+                return needed
             try:
                 outcome = self._generate(needed, lambda _: None) if isinstance(needed, Request) else self._call(needed)
             except RowError as error:
                 outcome = error
-        return needed
 
     def _call(self, call: FunctionCall) -> Completion:
         assert self._executor
         return self._executor.submit(call).result()
 
     def _generate(self, request: Request, show: Callable[[str], None]) -> Completion:
-        shown, completions, failures = "", [], {}
+        shown = ""
+        completions, failures = [], {}
         self._engine.submit(self._model, [request], drain=True)
         for message in self._engine.poll():
             if isinstance(message, PartialText) and message.text.startswith(shown):
@@ -125,8 +129,10 @@ def _log_step(number: int, step: Step) -> None:
 @contextmanager
 def open_chat(spec: Spec) -> Iterator[Chat]:
     """The spec has one candidate, and one benchmark whose data is not read. Only builds use its store, if any."""
-    ((name, candidate),), (benchmark,) = spec.candidates.items(), spec.benchmarks.values()
-    tools, keys = benchmark.tools and ToolDefinitions(benchmark.tools), (benchmark, candidate, spec.seed)
+    ((name, candidate),) = spec.candidates.items()
+    (benchmark,) = spec.benchmarks.values()
+    tools = ToolDefinitions(benchmark.tools) if benchmark.tools else None
+    keys = (benchmark, candidate, spec.seed)
     planner = ToolPlanner(tools, *keys) if tools else RowPlanner(*keys)
     if candidate.place:
         logger.warning("A chat runs on this host, not on %s.", candidate.place)
@@ -139,7 +145,8 @@ def open_chat(spec: Spec) -> Iterator[Chat]:
     store = open_store(spec.store) if spec.store else None
     if store:
         store.prepare_for_writing()
-    context, settings = resolved.model.context or 0, setup.settings or Generation()
+    context = resolved.model.context or 0
+    settings = setup.settings or Generation()
     workload = WorkloadSize(
         prompt_tokens=context,
         new_tokens=settings.max_tokens or DEFAULT_MAX_TOKENS,
@@ -151,7 +158,8 @@ def open_chat(spec: Spec) -> Iterator[Chat]:
     workload = with_adapters(workload, [resolved])
     with scratch_folder() as scratch, ExitStack() as opened:
         executor = opened.enter_context(ToolExecutor(tools.tools, tools.code)) if tools and tools.code else None
-        built, model = build(resolved, workload, store), prepare_model(resolved, scratch)
+        built = build(resolved, workload, store)
+        model = prepare_model(resolved, scratch)
         logger.info("Loading the model on %s.", resolved.engine.options.name)
         with load_engine(built, [model], workload, stream=True) as engine:
             yield Chat(engine, model, planner, executor, has_turns=bool(tools or setup.chat_template))

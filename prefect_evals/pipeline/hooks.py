@@ -7,8 +7,8 @@ from typing import TypeVar
 from prefect_evals.errors import InputError
 from prefect_evals.execution.launchers import Launchers
 from prefect_evals.planning.plan import Plan
-from prefect_evals.results.publish import Summary
 from prefect_evals.spec import Spec
+from prefect_evals.store.documents import Summary
 
 T = TypeVar("T")
 

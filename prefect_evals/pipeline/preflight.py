@@ -14,17 +14,14 @@ _THROWN_AWAY = "it starts in a folder that is thrown away"
 
 
 def preflight(
-    source: SpecSource,
-    store: str | None,
-    limit: int | None,
-    *,
-    is_deployed: bool = False,
+    source: SpecSource, store: str | None, limit: int | None, *, is_deployed: bool = False
 ) -> tuple[Spec, str]:
     """Return the spec and the place of its store."""
     if limit is not None and limit < 1:
         raise InputError(f"The limit is {limit}. Make it 1 or more, or leave it out.")
     current_timeouts()
-    source, store = typed_spec(source), store and store.strip()
+    source = typed_spec(source)
+    store = store and store.strip()
     if is_deployed:
         _refuse_relative_paths(source, store)
     spec = load_spec(source)
@@ -61,8 +58,8 @@ def _refuse_relative_paths(source: SpecSource, store: str | None) -> None:
 
 def _refuse_travelling_secrets(spec: Spec, store: str) -> None:
     for name, candidate in spec.candidates.items():
-        for key, url in [("store", store), *locations_in(candidate, ["candidates", name])] if candidate.place else ():
-            if redact(url) != url:
+        for key, url in [("store", store), *locations_in(candidate, ["candidates", name])]:
+            if candidate.place and redact(url) != url:
                 raise InputError(
                     f"`{key}` has a login or a query in its URL, which would be sent to {candidate.place}. "
                     "Put the credentials in the workers' environment, or in a block."

@@ -17,6 +17,7 @@ from prefect_evals.planning.make_plan import Route, make_plan
 from prefect_evals.planning.plan import Plan, scratch_folder
 from prefect_evals.results.manifest import keys_used
 from prefect_evals.spec import Spec
+from prefect_evals.store.documents import KeysUsed
 from prefect_evals.store.leases import Uses, leasing
 from prefect_evals.store.store import Store
 from prefect_evals.store.timing import LaneTiming
@@ -50,7 +51,7 @@ def replanning_once(stages: Callable[[Run], T], run: Run) -> T:
 
 
 @contextmanager
-def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
+def planned(run: Run, route: Route | None = None) -> Iterator[tuple[Plan, KeysUsed]]:
     """Make the rows and requests, and find those that the store can answer. The plan lasts as long as the block."""
     use_cache = run.trusts_descriptions and not run.fresh
     describe = functools.partial(describe_at, run.launchers, run.store, use_cache=use_cache)
@@ -59,11 +60,13 @@ def planned(run: Run, route: Route | None = None) -> Iterator[Plan]:
         def work() -> Plan:
             plan = make_plan(run.spec, run.store, run.limit, scratch, fresh=run.fresh, route=route, describe=describe)
             Store(run.store).prepare_for_writing()
-            baseline = run.spec.gate and run.spec.gate.baseline
-            narrow_lease(Uses(references=[run.spec.name, *([baseline] if baseline else [])], **keys_used(plan)))
             return plan
 
-        yield run.hooks.run_stage("plan", work)
+        plan = run.hooks.run_stage("plan", work)
+        uses = keys_used(plan)
+        baselines = [run.spec.gate.baseline] if run.spec.gate and run.spec.gate.baseline else []
+        narrow_lease(Uses(references=[run.spec.name, *baselines], **uses))
+        yield plan, uses
 
 
 def build_engines(run: Run, plan: Plan) -> list[BuildReport]:

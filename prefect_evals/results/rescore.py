@@ -6,13 +6,13 @@ Its rows join the run database as a candidate that is never published, so that t
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prefect_evals.errors import InputError
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.planning.run_records import PlannedRow, RowId
-from prefect_evals.results.compare.gate import Rescored
+from prefect_evals.results.compare.findings import Rescored
 from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.results.compare.reader import VersionReader, open_reader
 from prefect_evals.results.compare.sides import Side
@@ -20,8 +20,9 @@ from prefect_evals.results.score import SCORER_FAILED, CandidateScorer
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.scoring.row import Row
 from prefect_evals.spec import Candidate
+from prefect_evals.store.documents import Manifest
 from prefect_evals.store.store import Store
-from prefect_evals.store.versions import Manifest, row_schema, write_row_files
+from prefect_evals.store.versions import row_schema, write_row_files
 
 _SCORED_TEXTS = ("choices", "continuation", "document")
 
@@ -40,8 +41,8 @@ class _StoredRow(NamedTuple):
         # An answer on which only a scorer failed may suit this run's.
         is_answered = not self.error or self.error.startswith(SCORER_FAILED)
         return PlannedRow(
-            target,
-            self.prompt,
+            target=target,
+            prompt=self.prompt,
             truncated=self.truncated,
             output=self.output,
             error=None if is_answered else self.error,
@@ -61,47 +62,43 @@ class Rescoring:
 
     def finish(self, reader: VersionReader, manifest: Manifest) -> Rescored:
         """Call it once the judges have answered."""
-        candidate_scorers = {
-            benchmark: CandidateScorer(self.plan, benchmark, name) for benchmark, name in self.plan.spec.pairs()
-        }
-        scorers = [
-            (benchmark, scorer) for benchmark in candidate_scorers for scorer in self.plan.benchmarks[benchmark].scorers
-        ]
-        faults: dict[str, str] = {}
+        candidate_scorers = [CandidateScorer(self.plan, *pair) for pair in self.plan.spec.pairs()]
+        scorers = [(name, scorer) for name, loaded in self.plan.benchmarks.items() for scorer in loaded.scorers]
+        scorer_errors: dict[str, str] = {}
 
         def rows(run_db: RunDB) -> Iterator[Row]:
-            for row in (
-                row for candidate_scorer in candidate_scorers.values() for row in candidate_scorer.rows(run_db)
-            ):
-                if row.error and row.error.startswith(SCORER_FAILED):
-                    faults.setdefault(row.benchmark, row.error)
-                yield row
+            for candidate_scorer in candidate_scorers:
+                for row in candidate_scorer.rows(run_db):
+                    if row.error and row.error.startswith(SCORER_FAILED):
+                        scorer_errors.setdefault(row.benchmark, row.error)
+                    yield row
 
-        (folder := self.plan.run_db.with_name("baseline")).mkdir()
+        folder = self.plan.run_db.with_name("baseline")
+        folder.mkdir()
         schema = row_schema(list(dict.fromkeys(scorer.metric_name for _, scorer in scorers)))
         with open_run_db(self.plan.run_db) as run_db:
             files = write_row_files(rows(run_db), schema, folder)
-        results = {
-            "version": "baseline",
-            "rows": [candidate_scorer.tally.counts() for candidate_scorer in candidate_scorers.values()],
-            "metrics": [
-                metric for candidate_scorer in candidate_scorers.values() for metric in candidate_scorer.tally.metrics()
-            ],
-        }
-        reader.adopt(side := Side(manifest | results, str(self.baseline)), files)
-        by_record = {(benchmark, scorer.metric_name) for benchmark, scorer in scorers if scorer.reads_record}
-        return Rescored(side, self.hindrances, faults, by_record)
+        tallies = [candidate_scorer.tally for candidate_scorer in candidate_scorers]
+        counts = [tally.counts() for tally in tallies]
+        metrics = [metric for tally in tallies for metric in tally.metrics()]
+        side = Side({**manifest, "version": "baseline", "rows": counts, "metrics": metrics}, str(self.baseline))
+        reader.adopt(side, files)
+        reads_record = {(benchmark, scorer.metric_name) for benchmark, scorer in scorers if scorer.reads_record}
+        return Rescored(side, self.hindrances, scorer_errors, reads_record)
 
 
 def start_rescoring(plan: Plan, rules: GateRules | None) -> Rescoring | None:
     """Put the baseline's rows into the run database, and with them the calls to any judge."""
-    if not (rules and (baseline := rules.stored)):
+    if not (rules and rules.stored):
         return None
+    baseline = rules.stored
     gated = {(check.benchmark, check.metric) for check in rules.margins}
     scorers: dict[str, list[Scorer]] = {}
     hindrances = {}
-    for benchmark in (name for name in plan.benchmarks if name in baseline.benchmarks):
-        for scorer in (each for each in plan.benchmarks[benchmark].scorers if (benchmark, each.metric_name) in gated):
+    for benchmark, loaded in plan.benchmarks.items():
+        for scorer in loaded.scorers:
+            if benchmark not in baseline.benchmarks or (benchmark, scorer.metric_name) not in gated:
+                continue
             if hindrance := _hindrance(plan, baseline, benchmark, scorer):
                 hindrances[benchmark, scorer.metric_name] = hindrance
             else:
@@ -110,8 +107,9 @@ def start_rescoring(plan: Plan, rules: GateRules | None) -> Rescoring | None:
         with open_reader(Store(plan.store)) as reader, open_run_db(plan.run_db) as run_db:
             for benchmark in scorers:
                 _restore(plan, reader, run_db, baseline, benchmark)
-    except InputError as error:  # The run goes on, since it may be the one that mends the baseline.
-        scorers, hindrances = {}, dict.fromkeys(gated, str(error).rstrip("."))
+    except InputError as error:  # The run goes on, since it may be the one that repairs the baseline.
+        scorers = {}
+        hindrances = dict.fromkeys(gated, str(error).rstrip("."))
     rescoring = Rescoring(_plan_for(plan, baseline, scorers), baseline, hindrances)
     if rescoring.plan.has_second_pass:
         rescoring.plan.add_second_pass()
@@ -133,19 +131,21 @@ def _hindrance(plan: Plan, baseline: Side, benchmark: str, scorer: Scorer) -> st
 
 
 def _restore(plan: Plan, reader: VersionReader, run_db: RunDB, baseline: Side, benchmark: str) -> None:
-    name, beside = str(baseline), plan.spec.candidates_of(plan.spec.benchmarks[benchmark])[0]
+    name = str(baseline)
+    any_candidate = plan.spec.candidates_of(plan.spec.benchmarks[benchmark])[0]
     run_db.index_sample_ids()
-    for values in reader.samples(baseline, benchmark).values(_StoredRow._fields):
+    for values in reader.samples(baseline, benchmark).rows_by_sample(_StoredRow._fields):
         repeats = list(map(_StoredRow._make, values))
-        for position, target, expected in run_db.expectation(benchmark, beside, repeats[0].sample_id):
+        for position, target, expected in run_db.expectation(benchmark, any_candidate, repeats[0].sample_id):
             for repeat, row in enumerate(repeats):
                 run_db.add_row(RowId(benchmark, name, position, repeat), row.planned(target, expected))
     run_db.fail_other_samples(benchmark, name, "the baseline has no such sample")
 
 
 def _plan_for(plan: Plan, baseline: Side, scorers: dict[str, list[Scorer]]) -> Plan:
-    name, stored = str(baseline), baseline.manifest["resolved"]["candidates"][baseline.candidate]
-    own: dict[str, Any] = {"reasoning": stored["reasoning"]} if "reasoning" in stored else {}
+    name = str(baseline)
+    stored = baseline.manifest["resolved"]["candidates"][baseline.candidate]
+    own = {"reasoning": stored["reasoning"]} if "reasoning" in stored else {}
     changes = {
         "candidates": plan.spec.candidates | {name: Candidate(model=name, **own)},
         "benchmarks": {key: plan.spec.benchmarks[key].model_copy(update={"candidates": [name]}) for key in scorers},

@@ -1,4 +1,4 @@
-"""From rows' marks to a metric and its standard error. The rows of one cluster count as one piece of evidence."""
+"""From rows' scores to a metric and its standard error. The rows of one cluster count as one piece of evidence."""
 
 import functools
 import math
@@ -13,14 +13,14 @@ from typing import Any, Protocol
 Estimate = tuple[float | None, float | None]
 """A value and its standard error."""
 Counts = Mapping[str, float]
-BEST_VALUES = {"bleu": 100, "chrf": 100, "perplexity": None, "bits": None}
-"""By `way`, the top of a scale that does not end at 1."""
+BEST_VALUES: dict[str | None, int | None] = {"bleu": 100, "chrf": 100, "perplexity": None, "bits": None}
+"""By aggregation, the top of a scale that does not end at 1."""
 _HELD_BYTES = 2**22
 
 
 class Totals(Protocol):
     @property
-    def way(self) -> str | None:
+    def aggregation(self) -> str | None:
         """The name under which a comparison can compute it again from a version's rows."""
 
     def add(self, cluster: Hashable, part: Any) -> None: ...
@@ -31,7 +31,7 @@ class Totals(Protocol):
 class Mean:
     """A cluster that is a number is one sample, whose rows come together. Only named ones are held in memory."""
 
-    way = "mean"
+    aggregation = "mean"
 
     def __init__(self) -> None:
         self._open: dict[Hashable, list[float]] = defaultdict(lambda: [0.0, 0])
@@ -50,9 +50,11 @@ class Mean:
         self._close(list(self._open))
         if not self._rows:
             return None, None
-        mean, clusters = self._sum / self._rows, self._clusters
+        mean = self._sum / self._rows
+        if self._clusters == 1:
+            return mean, None
         spread = max(self._squares - 2 * mean * self._products + mean**2 * self._squared_rows, 0)
-        return mean, math.sqrt(spread * clusters / (clusters - 1)) / self._rows if clusters > 1 else None
+        return mean, math.sqrt(spread * self._clusters / (self._clusters - 1)) / self._rows
 
     def _close(self, clusters: list[Hashable]) -> None:
         for total, rows in (self._open.pop(cluster) for cluster in clusters if cluster is not None):
@@ -70,9 +72,13 @@ class Pooled:
     That needs each cluster's counts again. As in `Mean`, only named ones are held, and the others go to a file.
     """
 
-    def __init__(self, way: str, compute: Callable[[Counts], float], needed: Callable[[Counts], Counts] = dict) -> None:
+    def __init__(
+        self, aggregation: str, compute: Callable[[Counts], float], needed: Callable[[Counts], Counts] = dict
+    ) -> None:
         """`needed` drops, from the whole corpus's counts, those that `compute` never reads."""
-        self.way, self._compute, self._needed = way, compute, needed
+        self.aggregation = aggregation
+        self._compute = compute
+        self._needed = needed
         self._open: dict[Hashable, Counter[Any]] = defaultdict(Counter)
         self._latest: int | None = None
         self._sum: Counter[str] = Counter()
@@ -88,22 +94,26 @@ class Pooled:
 
     def estimate(self) -> Estimate:
         self._close(list(self._open))
-        if (count := self._clusters) < 2:
+        count = self._clusters
+        if count < 2:
             return self.value() if count else None, None
-        centre = sum(without := self.without_each()) / count
-        return self.value(), math.hypot(*(each - centre for each in without)) * math.sqrt((count - 1) / count)
+        values = self.leave_one_out()
+        centre = sum(values) / count
+        return self.value(), math.hypot(*(value - centre for value in values)) * math.sqrt((count - 1) / count)
 
     def value(self) -> float:
         return self._compute(self.whole())
 
-    def without_each(self) -> "array[float]":
+    def leave_one_out(self) -> "array[float]":
+        """The value without each cluster in turn."""
         whole = self.whole()
 
         @functools.lru_cache(maxsize=10_000)
         def without(counts: frozenset[tuple[str, float]]) -> float:
             return self._compute({**whole, **{key: whole[key] - count for key, count in counts}})
 
-        return array("d", (without(frozenset(item for item in each if item[0] in whole)) for each in self._read()))
+        by_cluster = (frozenset((key, count) for key, count in counts if key in whole) for counts in self._read())
+        return array("d", map(without, by_cluster))
 
     def whole(self) -> Counts:
         self._close(list(self._open))
@@ -123,7 +133,7 @@ class Pooled:
 class Whole:
     """Any function of all the rows. Nothing is known of its error."""
 
-    way = None
+    aggregation = None
 
     def __init__(self, compute: Callable[[list[Any]], float]) -> None:
         self._compute = compute

@@ -1,10 +1,11 @@
-"""How far a candidate's answers, and its odds along the reference's answers, are from the reference's."""
+"""How far a candidate's outputs, and its log-probabilities of the reference's outputs, are from the reference's."""
 
 import statistics
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prefect_evals.engines.worker.loglikelihood import common_length
+from prefect_evals.scoring.results import DriftResult, OutputAgreement
 from prefect_evals.scoring.row import RowDrift
 
 
@@ -29,17 +30,20 @@ class Divergences:
         self._outputs += 1
         if reference == output:
             return None
-        self._places[place := common_length(reference, output)] += 1
+        place = common_length(reference, output)
+        self._places[place] += 1
         return place
 
-    def entry(self) -> dict[str, Any]:
+    def result(self) -> OutputAgreement:
         place = statistics.median_low(self._places.elements()) if self._places else None
         return {"outputs": self._outputs, "equal_outputs": self._outputs - self._places.total(), "diverges_at": place}
 
 
 class DriftTally:
-    def __init__(self, names: dict[str, str]) -> None:
-        self._names, self._divergences = names, Divergences()
+    def __init__(self, benchmark: str, candidate: str, reference: str) -> None:
+        self._pair = (benchmark, candidate)
+        self.reference = reference
+        self._divergences = Divergences()
         self._scored = self._tokens = self._top_tokens = self._shared_tokens = 0
         self._change = 0.0
 
@@ -59,10 +63,14 @@ class DriftTally:
             return RowDrift(diverges_at=diverges_at)
         return RowDrift(diverges_at=diverges_at, logprob=own.logprob, tokens=own.tokens, top_tokens=own.top_tokens)
 
-    def entry(self) -> dict[str, Any]:
-        odds = {
+    def result(self) -> DriftResult:
+        benchmark, candidate = self._pair
+        return {
+            "benchmark": benchmark,
+            "candidate": candidate,
+            "reference": self.reference,
+            **self._divergences.result(),
             "scored": self._scored,
             "top_token_agreement": self._top_tokens / self._tokens if self._tokens else None,
             "logprob_change": self._change / self._shared_tokens if self._shared_tokens else None,
         }
-        return self._names | self._divergences.entry() | odds

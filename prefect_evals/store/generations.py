@@ -63,26 +63,27 @@ def steps_key(fingerprint: str) -> str:
 
 
 def store_adapter_check(store: Store, fingerprint: str, outcome: AdapterCheck) -> None:
-    """Kept beside the answers, so that a run that reuses them all can still say that their adapter acted."""
+    """Kept beside the completions, so that a run that reuses them all can still report their adapter's check."""
     store.write_json(f"probes/{fingerprint}.json", outcome)
 
 
 def stored_adapter_check(store: Store, fingerprint: str) -> AdapterCheck | None:
     try:
-        return dict(store.read_json(f"probes/{fingerprint}.json"))
+        return store.read_json(f"probes/{fingerprint}.json")
     except (FileNotFoundError, InputError):
         return None
 
 
-def remove_damaged(store: Store, batches: list[str], probed: list[str]) -> None:
-    """Of these batches and these generators' probes, those that are still damaged."""
+def remove_damaged(store: Store, batches: list[str], with_adapter: list[str]) -> None:
+    """Of these batches and these fingerprints' adapter checks, those that are still damaged."""
     for path in batches:
         with contextlib.suppress(FileNotFoundError):
             if not is_named_for(path, store.sha256(path)):
                 store.remove(path)
                 logger.warning("Removed the damaged %s. This run's answers are stored again.", path)
-    for fingerprint in (fingerprint for fingerprint in probed if stored_adapter_check(store, fingerprint) is None):
-        store.remove(f"probes/{fingerprint}.json")
+    for fingerprint in with_adapter:
+        if stored_adapter_check(store, fingerprint) is None:
+            store.remove(f"probes/{fingerprint}.json")
 
 
 def batches_of(store: Store, fingerprint: str) -> list[str]:

@@ -3,11 +3,11 @@
 import logging
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from prefect_evals.errors import InputError
+from prefect_evals.store.documents import Manifest
 from prefect_evals.store.store import Store
-from prefect_evals.store.versions import Manifest, download_row_file, version_folder
+from prefect_evals.store.versions import download_row_file, version_folder
 from prefect_evals.utils.paths import redact
 
 logger = logging.getLogger(__name__)
@@ -35,14 +35,15 @@ def push_version(store: Store, manifest: Manifest, repository: str) -> None:
 def _commit(repository: str, manifest: Manifest, files: dict[str, Path]) -> None:
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
-    api, version = HfApi(), manifest["version"]
+    api = HfApi()
+    version = manifest["version"]
     # The rows hold the data, which may not be for everyone. A repository that exists keeps its visibility.
     repository = api.create_repo(repository, repo_type="dataset", private=True, exist_ok=True).repo_id
     present = set(api.list_repo_files(repository, repo_type="dataset"))
     if "manifest.json" not in present and present - {".gitattributes", "README.md"}:
         raise InputError(f"The dataset {repository} holds other data, which a version would hide. Name a new one.")
     outdated = sorted(path for path in present - files.keys() if path.startswith("rows/part-"))
-    operations: list[Any] = [
+    operations: list[CommitOperationAdd | CommitOperationDelete] = [
         *(CommitOperationAdd(path, copy) for path, copy in files.items()),
         *map(CommitOperationDelete, outdated),
     ]

@@ -33,7 +33,8 @@ class Lease(BaseModel):
 @contextlib.contextmanager
 def leasing(store: Store) -> Iterator[Callable[[Uses], None]]:
     """Yield the function that narrows the lease to what the run uses."""
-    path, lease = f"{FOLDER}/{uuid.uuid4().hex}.json", Lease()
+    path = f"{FOLDER}/{uuid.uuid4().hex}.json"
+    lease = Lease()
 
     def write() -> None:
         # A run that is refused must not leave a new store behind.
@@ -62,7 +63,8 @@ def leasing(store: Store) -> Iterator[Callable[[Uses], None]]:
 
 def live_leases(store: Store) -> dict[str, Lease]:
     """By their path in the store."""
-    leases, now = {}, datetime.datetime.now(datetime.UTC)
+    leases = {}
+    now = datetime.datetime.now(datetime.UTC)
     for path in (f"{FOLDER}/{name}" for name in store.names_in(FOLDER)):
         with contextlib.suppress(FileNotFoundError, InputError, ValueError):  # It has ended, or is no lease.
             lease = Lease.model_validate(store.read_json(path))

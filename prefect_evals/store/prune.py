@@ -6,15 +6,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from prefect_evals.store.aliases import aliased_in, aliases_of
 from prefect_evals.store.builds import build_files, has_build
+from prefect_evals.store.documents import Manifest, RunRecord
 from prefect_evals.store.leases import FOLDER as LEASES
 from prefect_evals.store.leases import live_leases
-from prefect_evals.store.runs import RunRecord, default_run, read_runs, records_in
+from prefect_evals.store.runs import default_run, read_runs, records_in
 from prefect_evals.store.store import Store, slug
-from prefect_evals.store.versions import Manifest, manifest_in
+from prefect_evals.store.versions import manifest_in
+from prefect_evals.utils.references import Reference
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +27,9 @@ Sizes = dict[str, int]
 _KEY = "[0-9a-f]{32}"
 _VERSION = re.compile(r"(versions/[a-z0-9-]+/[0-9a-f]{12})/.+")
 _REPORT = re.compile(r"reports/([a-z0-9-]+/[0-9a-f]{12})/[0-9a-f]{12}\.html")
-_GENERATOR = re.compile(rf"(?:generations|probes)/({_KEY})(?:/.+|\.json)")
+_GENERATIONS = re.compile(rf"(?:generations|probes)/({_KEY})(?:/.+|\.json)")
 _BUILD = re.compile(rf"builds/({_KEY})/.+")
-_BOARD = re.compile(rf"(work/{_KEY})/.+")
+_JOB_DIR = re.compile(rf"(work/{_KEY})/.+")
 _HALF_WRITTEN = re.compile(rf".*/\.{_KEY}\.partial")
 _LEASE = re.compile(rf"{LEASES}/{_KEY}\.json")
 _NAMED = re.compile(r"(?:versions|runs|aliases)/[a-z0-9-]+/.+")
@@ -49,18 +51,34 @@ class Item(NamedTuple):
     files: Sizes
 
 
+class ListedItem(TypedDict):
+    kind: str
+    name: str
+    bytes: int
+
+
+class PruneReport(TypedDict):
+    store: str
+    removed: bool
+    items: list[ListedItem]
+    spared: int
+    """How many more would go, but that they are young or in use."""
+
+
 def _turn_to_go(path: str) -> int:
     """What refers to a file goes before it, so that an interrupted prune leaves no damage."""
-    return 0 if path.startswith("runs/") else 1 if path.endswith(("/manifest.json", "/build.json")) else 2
+    if path.startswith("runs/"):
+        return 0
+    return 1 if path.endswith(("/manifest.json", "/build.json")) else 2
 
 
-def prune_store(store: Store, retention: Retention, *, remove: bool) -> dict[str, Any]:
+def prune_store(store: Store, retention: Retention, *, remove: bool) -> PruneReport:
     survey = _Survey(store, retention)
     items = survey.items()
     if remove:
         items = [item for item in items if survey.remove(item)]
-    listed = [{"kind": each.kind, "name": each.name, "bytes": sum(each.files.values())} for each in items]
-    return {"store": str(store), "removed": remove, "items": listed, "spared": survey.spared}
+    listed = [ListedItem(kind=item.kind, name=item.name, bytes=sum(item.files.values())) for item in items]
+    return PruneReport(store=str(store), removed=remove, items=listed, spared=survey.spared)
 
 
 class _Survey:
@@ -82,7 +100,7 @@ class _Survey:
     def items(self) -> list[Item]:
         # Versions come first: those that stay say which of the rest is in use.
         items = [*self._versions(), *self._generations(), *self._builds()]
-        items += self._old(Item("unfinished", folder, files) for folder, files in self._grouped(_BOARD).items())
+        items += self._old(Item("unfinished", folder, files) for folder, files in self._grouped(_JOB_DIR).items())
         taken = {path for item in items for path in item.files} | self._leases.keys()
         loose = {
             path: size
@@ -108,7 +126,7 @@ class _Survey:
         if item.name in self._uses.get(item.kind, ()):
             return "a version that stays uses it"
         if item.kind == "version":
-            name, _, version = item.name.partition("@")
+            name, version, _ = Reference.parse(item.name)
             if version in aliases_of(self._store, name).values():
                 return "it has just been promoted"
             folder = f"runs/{slug(name)}"
@@ -117,11 +135,12 @@ class _Survey:
         return None
 
     def _is_leased(self, item: Item) -> bool:
+        name = Reference.parse(item.name).name
         for uses in (lease.uses for lease in self._leases.values()):
             if not uses or item.kind == "unfinished" or item.name in (*uses.generators, *uses.builds):
                 return True
-            name = re.escape(item.name.partition("@")[0])
-            if item.kind == "version" and any(re.match(f"{name}($|[@:])", each) for each in uses.references):
+            used_names = (Reference.parse(text, is_name=lambda start: start == name).name for text in uses.references)
+            if item.kind == "version" and name in used_names:
                 return True
         return False
 
@@ -138,7 +157,8 @@ class _Survey:
 
     def _versions_of(self, name: str, folders: dict[str, Sizes], reports: dict[str, Sizes]) -> Iterator[Item]:
         runs = records_in(self._store, f"runs/{name}")
-        aliased, recorded = set(aliased_in(self._store, name).values()), {run["version"] for run in runs.values()}
+        aliased = set(aliased_in(self._store, name).values())
+        recorded = {run["version"] for run in runs.values()}
         stored = {folder.rpartition("/")[2] for folder in folders}
         past = self._past_retention([run for run in runs.values() if run["version"] in stored]) - aliased
         for version in sorted(stored | aliased | recorded):
@@ -173,7 +193,7 @@ class _Survey:
 
     def _generations(self) -> list[Item]:
         unused = {
-            key: files for key, files in self._grouped(_GENERATOR).items() if key not in self._uses["generations"]
+            key: files for key, files in self._grouped(_GENERATIONS).items() if key not in self._uses["generations"]
         }
         return self._old(Item("generations", key, files) for key, files in unused.items())
 

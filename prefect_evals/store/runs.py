@@ -3,30 +3,38 @@
 import logging
 import shlex
 import uuid
-from typing import Any
+from typing import TypedDict
 
 from prefect_evals.errors import InputError, suggest
+from prefect_evals.scoring.results import MetricResult, RowCounts
 from prefect_evals.store.aliases import aliases_of
+from prefect_evals.store.documents import Manifest, RunRecord
+from prefect_evals.store.gate_results import Verdict
 from prefect_evals.store.store import Store, slug
-from prefect_evals.store.versions import (
-    REPUBLISH,
-    Manifest,
-    has_version,
-    read_manifest,
-    version_ids,
-    without_false_numbers,
-)
-from prefect_evals.utils.references import is_version
+from prefect_evals.store.versions import REPUBLISH, erase_false_numbers, has_version, read_manifest, version_ids
+from prefect_evals.utils.references import Reference, is_version
 
 logger = logging.getLogger(__name__)
 
-RunRecord = dict[str, Any]
+
+class ListedVersion(TypedDict):
+    version: str
+    finished: str
+    complete: bool
+    rows: list[RowCounts]
+    metrics: list[MetricResult]
+    runs: int
+    limited: bool
+    """Whether it has only run under `--limit`."""
+    verdict: Verdict | None
+    aliases: list[str]
 
 
 def record_run(store: Store, record: RunRecord) -> str:
     """Return its path in the store."""
     moment = "".join(filter(str.isdigit, record["finished"].partition("+")[0]))
-    store.write_json(path := f"runs/{slug(record['name'])}/{moment}-{uuid.uuid4().hex[:8]}.json", record)
+    path = f"runs/{slug(record['name'])}/{moment}-{uuid.uuid4().hex[:8]}.json"
+    store.write_json(path, record)
     return path
 
 
@@ -62,38 +70,56 @@ def read_runs(store: Store, name: str) -> list[RunRecord]:
     raise InputError(f"The store {store} has no version of {name!r}. {hint}")
 
 
-def history(store: Store, name: str) -> list[dict[str, Any]]:
-    """One entry a version, the most recently run first."""
+def history(store: Store, name: str) -> list[ListedVersion]:
+    """The most recently run first."""
     by_version: dict[str, list[RunRecord]] = {}
     aliases = aliases_of(store, name)
     for run in read_runs(store, name):
         by_version.setdefault(run["version"], []).append(run)
-    return [
-        {key: runs[0][key] for key in ("version", "finished", "complete", "rows")}
-        | {"metrics": without_false_numbers(runs[0]["metrics"])}
-        | {"runs": len(runs), "limited": all(run["limit"] is not None for run in runs)}
-        | {"verdict": (default_run(runs)["gate"] or {}).get("verdict")}
-        | {"aliases": [alias for alias in aliases if aliases[alias] == version]}
-        for version, runs in by_version.items()
-    ]
+    return [_listed(runs, aliases) for runs in by_version.values()]
+
+
+def _listed(runs: list[RunRecord], aliases: dict[str, str]) -> ListedVersion:
+    latest = runs[0]
+    erase_false_numbers(latest["metrics"])
+    gate = default_run(runs)["gate"]
+    return ListedVersion(
+        version=latest["version"],
+        finished=latest["finished"],
+        complete=latest["complete"],
+        rows=latest["rows"],
+        metrics=latest["metrics"],
+        runs=len(runs),
+        limited=all(run["limit"] is not None for run in runs),
+        verdict=gate["verdict"] if gate else None,
+        aliases=[alias for alias, version in aliases.items() if version == latest["version"]],
+    )
+
+
+def has_runs(store: Store, name: str) -> bool:
+    return bool(store.names_in(f"runs/{slug(name)}"))
+
+
+def parse_reference(store: Store, text: str) -> Reference:
+    return Reference.parse(text, is_name=lambda name: has_runs(store, name))
 
 
 def find_version(store: Store, reference: str, *, passes_over_damage: bool = True) -> Manifest:
     """Resolve NAME, NAME@ALIAS or NAME@VERSION, where the start of a version is enough. No whole history is read."""
-    name, at, wanted = reference.partition("@")
-    if not at:
+    name, wanted, _ = Reference.parse(reference)
+    if wanted is None:
         return read_manifest(store, name, _default_version(store, name, passes_over_damage))
     aliases = {} if is_version(wanted) else aliases_of(store, name)
-    start = aliases.get(wanted, wanted)
     if wanted in aliases:
-        return read_manifest(store, name, start)
-    alike = [each for each in store.names_in(f"versions/{slug(name)}") if start and each.startswith(start)]
-    if len(matches := [each for each in alike if has_version(store, name, each)]) == 1:
+        return read_manifest(store, name, aliases[wanted])
+    alike = [version for version in store.names_in(f"versions/{slug(name)}") if wanted and version.startswith(wanted)]
+    matches = [version for version in alike if has_version(store, name, version)]
+    if len(matches) == 1:
         return read_manifest(store, name, matches[0])
     if len(alike) == 1:  # Its manifest is missing, which this explains.
         return read_manifest(store, name, alike[0])
     read_runs(store, name)  # Refuses a name that the store does not have.
-    if not is_version(start):
+    if not is_version(wanted):
         command = shlex.join(["prefect-evals", "promote", f"{name}@VERSION", wanted])
         hint = suggest(wanted, aliases) if aliases else f"Make it with `{command}`."
         raise InputError(f"No versions match {reference}, and it is no alias. {hint}")
@@ -105,7 +131,7 @@ def _default_version(store: Store, name: str, passes_over_damage: bool) -> str:
     damaged = set()
     for run in filter(_is_full, map(store.read_json, _newest_first(store, f"runs/{slug(name)}"))):
         if not passes_over_damage or has_version(store, name, run["version"]):
-            return str(run["version"])
+            return run["version"]
         if run["version"] not in damaged:
             damaged.add(run["version"])
             logger.warning(
@@ -114,7 +140,7 @@ def _default_version(store: Store, name: str, passes_over_damage: bool) -> str:
     run = read_runs(store, name)[0]
     kind = "limited" if run["complete"] else "incomplete"
     logger.warning("%s has no complete run without --limit. This is its latest version, which is %s.", name, kind)
-    return str(run["version"])
+    return run["version"]
 
 
 def default_run(runs: list[RunRecord]) -> RunRecord:
@@ -123,4 +149,4 @@ def default_run(runs: list[RunRecord]) -> RunRecord:
 
 
 def _is_full(run: RunRecord) -> bool:
-    return bool(run["complete"]) and run["limit"] is None
+    return run["complete"] and run["limit"] is None

@@ -52,12 +52,13 @@ def open_store(location: str | None, *, must_exist: bool = False) -> "Store":
         exists = fs.exists(marker)
     if must_exist and not exists:
         raise InputError(f"There is no store at {store}: it has no {_MARKER}. Name one with --store.")
-    if exists and (found := store.read_json(_MARKER)["format"]) > FORMAT:
+    found = store.read_json(_MARKER)["format"] if exists else FORMAT
+    if found > FORMAT:
         raise InputError(f"The store {store} has format {found}, from a newer release. Upgrade prefect-evals.")
     return store
 
 
-def _as_json(content: Any) -> bytes:
+def _as_json(content: object) -> bytes:
     return storable(json.dumps(content, indent=2, ensure_ascii=False) + "\n").encode()
 
 
@@ -93,7 +94,8 @@ class Store:
             entries = self._at(folder, lambda path: self._fs.ls(path, detail=False))
         except (FileNotFoundError, NotADirectoryError):
             return []
-        return sorted(name for entry in entries if not (name := posixpath.basename(entry.rstrip("/"))).startswith("."))
+        names = (posixpath.basename(entry.rstrip("/")) for entry in entries)
+        return sorted(name for name in names if not name.startswith("."))
 
     def sizes_under(self, folder: str) -> dict[str, int]:
         """Every file, half-written ones too, by its path in the store."""
@@ -135,11 +137,11 @@ class Store:
     def writing(self, path: str) -> contextlib.AbstractContextManager[Path]:
         return whole_file(self.uri(path))
 
-    def write_json(self, path: str, content: Any) -> None:
+    def write_json(self, path: str, content: object) -> None:
         with self.writing(path) as scratch:
             scratch.write_bytes(_as_json(content))
 
-    def create_json(self, path: str, content: Any) -> bool:
+    def create_json(self, path: str, content: object) -> bool:
         """Of several writers of one path, one succeeds. Their contents must differ."""
         encoded = _as_json(content)
         with contextlib.suppress(FileExistsError):

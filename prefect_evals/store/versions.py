@@ -15,15 +15,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prefect_evals.errors import DamagedVersion, InputError
+from prefect_evals.scoring.results import MetricResult
 from prefect_evals.scoring.row import Row
+from prefect_evals.store.documents import Manifest, VersionSummary
 from prefect_evals.store.store import Store, slug
 from prefect_evals.utils.json_text import digest
 
-Manifest = dict[str, Any]
+ArrowRecord = dict[str, Any]
+"""A row as Arrow takes and gives it, by column."""
 
 REPUBLISH = "Restore it, or run its spec again."
 REQUEST_FILE = "requests.parquet"
-_NO_NUMBER = {"value": None, "stderr": None}
 _ROWS_PER_GROUP = 2_000
 _GROUPS_PER_FILE = 100
 
@@ -58,7 +60,7 @@ def row_schema(metrics: Sequence[str]) -> pa.Schema:
     )
 
 
-def row_groups(rows: Iterable[dict[str, Any]], schema: pa.Schema) -> Iterator[pa.Table]:
+def row_groups(rows: Iterable[ArrowRecord], schema: pa.Schema) -> Iterator[pa.Table]:
     remaining = iter(rows)
     while group := list(itertools.islice(remaining, _ROWS_PER_GROUP)):
         yield pa.Table.from_pylist(group, schema)
@@ -76,11 +78,10 @@ def write_row_files(rows: Iterable[Row], schema: pa.Schema, folder: Path) -> lis
 
 
 def write_request_file(requests: Iterable[tuple[str, str]], folder: Path) -> Path:
-    """The generator and the key of each answer that a version was made from, for `verify`."""
+    """The model fingerprint and the key of each completion that a version was made from, for `verify`."""
     schema = pa.schema({"generator": pa.string(), "key": pa.string()})
-    with pq.ParquetWriter(
-        file := folder / REQUEST_FILE, schema, compression="zstd", write_page_checksum=True
-    ) as writer:
+    file = folder / REQUEST_FILE
+    with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
         remaining = iter(requests)
         while group := list(itertools.islice(remaining, 100_000)):
             writer.write_table(pa.table(list(zip(*group, strict=True)), schema))
@@ -100,15 +101,17 @@ def read_requests(store: Store, folder: str) -> pa.Table | None:
 
 
 def store_version(store: Store, manifest: Manifest, card: str, row_files: list[Path], request_file: Path) -> bool:
-    """Publish a version, or mend it, unless it is there and whole. Return whether it was written."""
+    """Publish a version, or repair it, unless it is there and whole. Return whether it was written."""
     folder = version_folder(manifest["name"], manifest["version"])
     with contextlib.suppress(DamagedVersion):
-        require_whole(store, stored := manifest_in(store, folder))
+        stored = manifest_in(store, folder)
+        require_whole(store, stored)
         if stored.get("lists_requests") and read_requests(store, folder) is None:
             raise DamagedVersion
         return False
     digests = {}
-    for path, file in ({f"rows/{file.name}": file for file in row_files} | {REQUEST_FILE: request_file}).items():
+    files = {f"rows/{file.name}": file for file in row_files} | {REQUEST_FILE: request_file}
+    for path, file in files.items():
         with store.writing(f"{folder}/{path}") as scratch, file.open("rb") as content:
             shutil.copyfile(file, scratch)
             digests[path] = hashlib.file_digest(content, "sha256").hexdigest()
@@ -116,8 +119,9 @@ def store_version(store: Store, manifest: Manifest, card: str, row_files: list[P
     del digests[REQUEST_FILE]
     with store.writing(f"{folder}/README.md") as scratch:
         scratch.write_text(card, encoding="utf-8")
-    manifest = manifest | {"files": digests, "lists_requests": True}
-    store.write_json(f"{folder}/manifest.json", manifest | {"seal": seal_of(manifest)})
+    sealed: Manifest = {**manifest, "files": digests, "lists_requests": True}
+    sealed["seal"] = seal_of(sealed)
+    store.write_json(f"{folder}/manifest.json", sealed)
     return True
 
 
@@ -144,19 +148,22 @@ def version_ids(store: Store, name: str) -> set[str]:
 
 def read_manifest(store: Store, name: str, version: str) -> Manifest:
     manifest = manifest_in(store, version_folder(name, version))
-    groups = [
-        entry | _NO_NUMBER if _missed_false_positives(manifest, entry) else entry
-        for entry in manifest.get("groups", ())
-    ]
-    return manifest | {"metrics": without_false_numbers(manifest["metrics"]), "groups": without_false_numbers(groups)}
+    manifest.setdefault("groups", [])
+    erase_false_numbers(manifest["metrics"] + manifest["groups"])
+    for group in manifest["groups"]:
+        if _missed_false_positives(manifest, group):
+            group["value"] = group["stderr"] = None
+    return manifest
 
 
-def without_false_numbers(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def erase_false_numbers(results: list[MetricResult]) -> None:
     """Earlier releases gave 0 to a candidate whose rows had all failed."""
-    return [entry | _NO_NUMBER if entry["failed"] == entry["n"] else entry for entry in entries]
+    for result in results:
+        if result["failed"] == result["n"]:
+            result["value"] = result["stderr"] = None
 
 
-def _missed_false_positives(manifest: Manifest, group: dict[str, Any]) -> bool:
+def _missed_false_positives(manifest: Manifest, group: MetricResult) -> bool:
     """Earlier releases took the F1 of a label's own rows for the label's."""
     if group.get("summed_by") != "macro_f1" or "labels" in group:
         return False
@@ -177,17 +184,21 @@ def manifest_in(store: Store, folder: str) -> Manifest:
     return manifest
 
 
-def summarise(store: Store, manifest: Manifest) -> dict[str, Any]:
-    return {
-        "name": manifest["name"],
-        "version": manifest["version"],
-        "uri": store.shown(version_folder(manifest["name"], manifest["version"])),
-        **{key: manifest[key] for key in ("complete", "metrics", "rows", "adapters")},
-        **{key: manifest.get(key, []) for key in ("groups", "drift")},
-    }
+def summarise(store: Store, manifest: Manifest) -> VersionSummary:
+    return VersionSummary(
+        name=manifest["name"],
+        version=manifest["version"],
+        uri=store.shown(version_folder(manifest["name"], manifest["version"])),
+        complete=manifest["complete"],
+        metrics=manifest["metrics"],
+        rows=manifest["rows"],
+        adapters=manifest["adapters"],
+        groups=manifest.get("groups", []),
+        drift=manifest.get("drift", []),
+    )
 
 
-def read_rows(store: Store, manifest: Manifest) -> Iterator[dict[str, Any]]:
+def read_rows(store: Store, manifest: Manifest) -> Iterator[ArrowRecord]:
     for path in manifest["files"]:
         with tempfile.NamedTemporaryFile() as copy:
             download_row_file(store, manifest, path, Path(copy.name))

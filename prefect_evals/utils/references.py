@@ -1,6 +1,32 @@
-"""What may follow the `@` of a reference."""
+"""NAME[@VERSION][:CANDIDATE], by which users name what a store holds."""
 
 import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Reference(NamedTuple):
+    name: str
+    version: str | None
+    """An alias, or the start of a version's id."""
+    candidate: str = ""
+
+    @classmethod
+    def parse(cls, text: str, is_name: Callable[[str], bool] | None = None) -> "Reference":
+        """Names may hold colons, so `is_name` tells where one ends. Without it, the text names no candidate."""
+        name, at, rest = text.partition("@")
+        if not is_name:
+            return cls(name, rest if at else None)
+        if at:
+            version, _, candidate = rest.partition(":")
+            return cls(name, version, candidate)
+        while ":" in name and not is_name(name):
+            name = name.rpartition(":")[0]
+        return cls(name, None, text[len(name) + 1 :])
+
+    @property
+    def without_candidate(self) -> str:
+        return self.name if self.version is None else f"{self.name}@{self.version}"
 
 
 def is_version(text: str) -> bool:

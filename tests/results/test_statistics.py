@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from prefect_evals.results.compare.statistics import ALPHA, ClusterStats, holm, verdicts
+from prefect_evals.results.compare.gate import verdicts
+from prefect_evals.results.compare.statistics import ALPHA, ClusterStats, PValues, holm
 
 TRIALS = 10_000
 MARGIN = 0.03
@@ -21,7 +22,7 @@ def right_or_wrong(rows, fixed, broken):
 @functools.cache
 def p_values(rows, fixed, broken, bound):
     evidence = right_or_wrong(rows, fixed, broken)
-    return evidence.p_above(bound), evidence.p_below(bound)
+    return PValues(better=evidence.p_above(bound), worse=evidence.p_below(bound))
 
 
 def simulate(rows, fixed, broken, bound, comparisons=1):
@@ -36,16 +37,16 @@ def noise_of(rate):
 
 
 def share(title, outcomes):
-    print(f"\n{title}: {(found := float(np.mean(outcomes))):.4f}")
+    found = float(np.mean(outcomes))
+    print(f"\n{title}: {found:.4f}")
     return found
 
 
 @pytest.mark.parametrize("rows", SIZES)
 @pytest.mark.parametrize(("fixed", "broken"), [(0, 0.002), (0, 0.01), (0.01, 0.04), (0.05, 0.05), (0.3, 0.1), (0.7, 0)])
 def test_intervals_cover_the_truth(rows, fixed, broken):
-    assert share(
-        "coverage", [min(found) > ALPHA for (found,) in simulate(rows, fixed, broken, fixed - broken)]
-    ) >= 0.95 - noise_of(0.95)
+    covered = [min(found) > ALPHA for (found,) in simulate(rows, fixed, broken, fixed - broken)]
+    assert share("coverage", covered) >= 0.95 - noise_of(0.95)
 
 
 @pytest.mark.parametrize("rows", SIZES)
@@ -96,7 +97,8 @@ def test_intervals_of_other_scores_cover_the_truth(rows, draw):
 def test_an_interval_inverts_the_test_which_at_zero_is_mcnemars(rows, fixed, broken):
     evidence = right_or_wrong(rows, fixed, broken)
     low, high = evidence.interval()
-    assert (evidence.p_above(low), evidence.p_below(high)) == pytest.approx((ALPHA, ALPHA))
+    assert evidence.p_above(low) == pytest.approx(ALPHA)
+    assert evidence.p_below(high) == pytest.approx(ALPHA)
     assert evidence.p_value() == pytest.approx(stats.binomtest(fixed, fixed + broken).pvalue)
 
 
@@ -104,6 +106,15 @@ def test_an_interval_inverts_the_test_which_at_zero_is_mcnemars(rows, fixed, bro
 def test_a_lone_score_gets_the_exact_binomial_interval(right):
     evidence = ClusterStats.of(1.0 * (np.arange(40) < right), np.ones(40), 0, 1)
     assert evidence.interval() == pytest.approx(tuple(stats.binomtest(right, 40).proportion_ci()), abs=1e-9)
+
+
+def test_equal_clusters_are_merged_as_numpy_would_merge_them():
+    totals, sizes = np.random.default_rng(7).integers(1, 5, (2, 100))
+    pairs, counts = np.unique(np.column_stack([totals, sizes]), axis=0, return_counts=True)
+    merged = ClusterStats.of(totals / 2, sizes, 0, 1)
+    assert list(merged.totals) == list(pairs[:, 0] / 2)
+    assert list(merged.sizes) == list(pairs[:, 1])
+    assert list(merged.counts) == list(counts)
 
 
 def test_no_differing_row_is_no_certainty():

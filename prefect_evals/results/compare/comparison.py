@@ -1,103 +1,124 @@
 """`compare`: two candidates on all the benchmarks that they share."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 from prefect_evals.errors import InputError
 from prefect_evals.results.compare.differences import Difference, difference
-from prefect_evals.results.compare.pairing import Pairing
-from prefect_evals.results.compare.reader import VersionReader, open_reader
+from prefect_evals.results.compare.pairing import Pairing, SampleAccount
+from prefect_evals.results.compare.reader import HEALTH_WORDS, open_reader
 from prefect_evals.results.compare.scorer_changes import has_edited_source
 from prefect_evals.results.compare.sides import Side, find_side
 from prefect_evals.results.text.tables import as_plain_text
 from prefect_evals.results.text.verdicts import difference_table
+from prefect_evals.store.gate_results import DifferenceResult
 from prefect_evals.store.store import Store
 from prefect_evals.utils.escapes import visible_line
 
-_FEW = 5
-_UNPAIRED = {
-    "only_baseline": "only the baseline has",
-    "only_candidate": "only the candidate has",
-    "changed": "have other content or another target now",
-}
-ILL_WORDS = {"failed": "failed", "cut_off": "were cut off", "truncated": "had a cut prompt"}
+_IDS_SHOWN = 5
 
 
-def compare_references(store: Store, baseline: str, candidate: str) -> dict[str, Any]:
-    sides = find_side(store, baseline), find_side(store, candidate)
-    if not set(sides[0].benchmarks) & set(sides[1].benchmarks):
-        raise InputError(f"{sides[0]} and {sides[1]} share no benchmark. Rows pair by its name and their sample's id.")
+class DifferenceWithIds(DifferenceResult):
+    fixed_ids: list[str]
+    broken_ids: list[str]
+    unscored_ids: list[str]
+
+
+class Comparison(TypedDict):
+    baseline: str
+    candidate: str
+    comparisons: list[DifferenceWithIds]
+    samples: list[SampleAccount]
+    notices: list[str]
+
+
+def compare_references(store: Store, baseline_reference: str, candidate_reference: str) -> Comparison:
+    baseline, candidate = find_side(store, baseline_reference), find_side(store, candidate_reference)
+    shared = [name for name in candidate.benchmarks if name in baseline.benchmarks]
+    if not shared:
+        raise InputError(f"{baseline} and {candidate} share no benchmark. Rows pair by its name and their sample's id.")
+    notices = list(_what_one_side_lacks(baseline, candidate))
+    result = Comparison(baseline=str(baseline), candidate=str(candidate), comparisons=[], samples=[], notices=notices)
     with open_reader(store) as reader:
-        return compare(reader, *sides)
+        for benchmark in shared:
+            pairing = Pairing(reader, baseline, candidate, benchmark)
+            result["samples"].append(pairing.account())
+            differences = [difference(pairing, metric) for metric in candidate.metrics(benchmark)]
+            result["comparisons"] += [_with_ids(pairing, found) for found in differences]
+            result["notices"] += [*notices_of(pairing, differences), *_health_notices(pairing)]
+    return result
 
 
-def compare(reader: VersionReader, baseline: Side, candidate: Side) -> dict[str, Any]:
-    comparisons, samples, notices = [], [], list(_what_one_side_lacks(baseline, candidate))
-    for benchmark in (name for name in candidate.benchmarks if name in baseline.benchmarks):
-        pairing = Pairing(reader, baseline, candidate, benchmark)
-        samples.append(pairing.account())
-        found = [difference(pairing, metric) for metric in candidate.metrics(benchmark)]
-        for each in found:
-            ids = {f"{key}_ids": pairing.after.names(getattr(each, key)) for key in ("fixed", "broken", "unscored")}
-            comparisons.append(each.entry() | ids)
-        notices += [*notices_of(pairing, found), *_ills(pairing)]
-    names = {"baseline": str(baseline), "candidate": str(candidate)}
-    return names | {"comparisons": comparisons, "samples": samples, "notices": notices}
+def _with_ids(pairing: Pairing, found: Difference) -> DifferenceWithIds:
+    ids = pairing.candidate_samples.ids_at
+    return DifferenceWithIds(
+        **found.result(), fixed_ids=ids(found.fixed), broken_ids=ids(found.broken), unscored_ids=ids(found.unscored)
+    )
 
 
 def notices_of(pairing: Pairing, differences: list[Difference]) -> Iterator[str]:
     """All that a comparison leaves out."""
-    for key, words in _UNPAIRED.items():
-        if (ids := getattr(pairing, key)) and not pairing.is_by_position:
-            yield f"{pairing.benchmark}: {_left_out(ids, words)}"
-    before, after = (side.definition(pairing.benchmark).get("cluster") for side in pairing.sides)
-    if before != after:
-        yield f"{pairing.benchmark}: the sides differ in `cluster`. Intervals use the candidate's: {after or 'none'}."
-    for each in differences:
-        place = "{benchmark}, {metric}".format_map(each.names)
-        if not each.problem and has_edited_source(*pairing.sides, pairing.benchmark, each.names["metric"]):
-            yield f"{place}: its scorer's file was edited between the versions, so they may be scored differently."
-        if each.problem:
-            yield f"{place}: not compared, since {each.problem}."
-        elif len(each.unscored):
-            yield f"{place}: {_left_out(pairing.after.names(each.unscored), 'have no score on one side')}"
+    benchmark = pairing.benchmark
+    unpaired = {
+        "only the baseline has": pairing.only_baseline,
+        "only the candidate has": pairing.only_candidate,
+        "have other content or another target now": pairing.changed,
+    }
+    for why, ids in unpaired.items():
+        if ids and not pairing.is_by_position:
+            yield f"{benchmark}: {_left_out(ids, why)}"
+    cluster = pairing.candidate.definition(benchmark).get("cluster")
+    if cluster != pairing.baseline.definition(benchmark).get("cluster"):
+        yield f"{benchmark}: the sides differ in `cluster`. Intervals use the candidate's: {cluster or 'none'}."
+    for found in differences:
+        metric = found.metric["metric"]
+        topic = f"{benchmark}, {metric}"
+        if found.problem:
+            yield f"{topic}: not compared, since {found.problem}."
+            continue
+        if has_edited_source(pairing.baseline, pairing.candidate, benchmark, metric):
+            yield f"{topic}: its scorer's file was edited between the versions, so they may be scored differently."
+        if len(found.unscored):
+            yield f"{topic}: {_left_out(pairing.candidate_samples.ids_at(found.unscored), 'have no score on one side')}"
 
 
-def comparison_as_text(found: dict[str, Any]) -> str:
-    lines = [f"baseline:  {found['baseline']}", f"candidate: {found['candidate']}", ""]
-    if found["comparisons"]:
-        lines += [as_plain_text(difference_table(found["comparisons"])), ""]
-    for each in found["comparisons"]:
-        changes = (name for name in ("broken", "fixed") if each[name])
-        lines += [f"{each['benchmark']}, {each['metric']}, {name}: {_some_of(each[f'{name}_ids'])}" for name in changes]
-    for each in (each for each in found["samples"] if each.get("outputs")):
-        line = "{benchmark}: {equal_outputs} of {outputs} outputs are equal."
-        rest = (
-            "" if each["diverges_at"] is None else " The others diverge after {diverges_at} characters, at the median."
-        )
-        lines.append((line + rest).format_map(each))
-    return "\n".join([*lines, *map(visible_line, found["notices"])])
+def comparison_as_text(comparison: Comparison) -> str:
+    lines = [f"baseline:  {comparison['baseline']}", f"candidate: {comparison['candidate']}", ""]
+    if comparison["comparisons"]:
+        lines += [as_plain_text(difference_table(comparison["comparisons"])), ""]
+    for found in comparison["comparisons"]:
+        for change, ids in (("broken", found["broken_ids"]), ("fixed", found["fixed_ids"])):
+            if ids:
+                lines.append(f"{found['benchmark']}, {found['metric']}, {change}: {_some_of(ids)}")
+    for account in comparison["samples"]:
+        if account.get("outputs"):
+            lines.append("{benchmark}: {equal_outputs} of {outputs} outputs are equal.".format_map(account))
+            if account["diverges_at"] is not None:
+                lines[-1] += f" The others diverge after {account['diverges_at']} characters, at the median."
+    return "\n".join([*lines, *map(visible_line, comparison["notices"])])
 
 
 def _some_of(ids: list[str]) -> str:
-    shown = ", ".join(visible_line(each[:40]) for each in ids[:_FEW])
-    return shown + (f" and {len(ids) - _FEW} more" if ids[_FEW:] else "")
+    shown = ", ".join(visible_line(sample_id[:40]) for sample_id in ids[:_IDS_SHOWN])
+    return f"{shown} and {len(ids) - _IDS_SHOWN} more" if len(ids) > _IDS_SHOWN else shown
 
 
 def _what_one_side_lacks(baseline: Side, candidate: Side) -> Iterator[str]:
-    for side in {each.version: each for each in (baseline, candidate) if not each.manifest["complete"]}.values():
-        yield f"{side.version} is INCOMPLETE."
+    incomplete = dict.fromkeys(side.version for side in (baseline, candidate) if not side.manifest["complete"])
+    yield from (f"{version} is INCOMPLETE." for version in incomplete)
     for own, other, word in ((baseline, candidate, "baseline"), (candidate, baseline, "candidate")):
         yield from (f"{name}: only the {word} has it." for name in own.benchmarks if name not in other.benchmarks)
-    for benchmark in (name for name in baseline.benchmarks if name in candidate.benchmarks):
-        lacking = (metric for metric in baseline.metrics(benchmark) if metric not in candidate.metrics(benchmark))
-        yield from (f"{benchmark}, {metric}: only the baseline has it." for metric in lacking)
+    for benchmark in baseline.benchmarks:
+        if benchmark in candidate.benchmarks:
+            lacking = (metric for metric in baseline.metrics(benchmark) if metric not in candidate.metrics(benchmark))
+            yield from (f"{benchmark}, {metric}: only the baseline has it." for metric in lacking)
 
 
-def _ills(pairing: Pairing) -> Iterator[str]:
-    for ill, (before, after) in pairing.ills.items():
-        if before or after:
-            counts = f"{before} of the baseline's samples {ILL_WORDS[ill]}, and {after} of the candidate's"
+def _health_notices(pairing: Pairing) -> Iterator[str]:
+    for condition, words in HEALTH_WORDS.items():
+        on_baseline, on_candidate = pairing.count(condition)
+        if on_baseline or on_candidate:
+            counts = f"{on_baseline} of the baseline's samples {words}, and {on_candidate} of the candidate's"
             yield f"{pairing.benchmark}: {counts}."
 
 

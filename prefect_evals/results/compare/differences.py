@@ -2,125 +2,163 @@
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-import scipy
 
-from prefect_evals.results.compare.metric_values import Measure, NotComparable
+from prefect_evals.results.compare.metric_values import MetricValues, NotComparable
 from prefect_evals.results.compare.pairing import Pairing
 from prefect_evals.results.compare.scorer_changes import has_other_scorer
-from prefect_evals.results.compare.statistics import ClusterStats
+from prefect_evals.results.compare.statistics import ClusterStats, mcnemar
+from prefect_evals.scoring.results import MetricResult
+from prefect_evals.store.gate_results import DifferenceResult, MetricId
 
-_NUMBERS = ("baseline_value", "value", "difference", "low", "high", "p_value")
 _NO_SAMPLES = functools.partial(np.zeros, 0, int)
+_TIE = 0.5
 
 
 @dataclass
 class Difference:
-    names: dict[str, Any]
-    numbers: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(_NUMBERS))
-    evidence: ClusterStats | None = None
+    """The numbers are there unless it has a `problem`. Samples are positions on the candidate's side."""
+
+    metric: MetricId
     problem: str | None = None
+    stats: ClusterStats | None = None
+    baseline_value: float | None = None
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p_value: float | None = None
     compared: int = 0
     fixed: np.ndarray = field(default_factory=_NO_SAMPLES)
-    """As positions on the candidate's side."""
     broken: np.ndarray = field(default_factory=_NO_SAMPLES)
     unscored: np.ndarray = field(default_factory=_NO_SAMPLES)
     """Paired, but with no score on one side."""
     unanswered: int = 0
     """Of those, how many the candidate alone did not answer, where no score is known to be the worst."""
 
-    def entry(self) -> dict[str, Any]:
-        counts = {"n": self.compared} | {name: len(getattr(self, name)) for name in ("fixed", "broken", "unscored")}
-        return self.names | self.numbers | counts | {"problem": self.problem}
-
-
-def names_of(entry: dict[str, Any]) -> dict[str, Any]:
-    facts = {
-        "higher_is_better": entry.get("higher_is_better", True),
-        "model_labelled": bool(entry.get("model_labelled")),
-    }
-    return {key: entry[key] for key in ("benchmark", "candidate", "metric")} | facts
-
-
-def difference(
-    pairing: Pairing, metric: str, *, spare_baseline: bool = False, left_out: np.ndarray | None = None
-) -> Difference:
-    """With `spare_baseline`, a sample that failed there is left out, and not taken for a wrong answer."""
-    (_, candidate), benchmark = pairing.sides, pairing.benchmark
-    entry = candidate.metrics(benchmark)[metric]
-    found = Difference(names_of(entry))
-    try:
-        before, after = _measures(pairing, entry | found.names)
-        paired, partners = pairing.paired, pairing.partners[pairing.paired]
-        lacks_there, lacks_here = before.unanswered(before, after)[partners], after.unanswered(before, after)[paired]
-        found.unanswered = int((lacks_here & ~lacks_there).sum())
-        counts = before.is_scored[partners] & after.is_scored[paired] & ~lacks_there & ~lacks_here
-        if spare_baseline:
-            counts &= ~pairing.before.ills["failed"][partners]
-        if left_out is not None:
-            counts &= ~left_out[paired]
-        positions, found.unscored = paired[counts], paired[~counts]
-        _require_same_scores(pairing, metric, before, after, positions)
-        _fill_in(found, before, after, pairing.partners[positions], positions)
-    except NotComparable as reason:
-        found.problem = str(reason)
-    return found
-
-
-def _measures(pairing: Pairing, entry: dict[str, Any]) -> tuple[Measure, Measure]:
-    (baseline, candidate), benchmark, metric = pairing.sides, pairing.benchmark, entry["metric"]
-    if pairing.is_by_position:
-        raise NotComparable("its samples are known by position only. Give the benchmark an `id`, and run both again")
-    for side, whose in ((candidate, "candidate"), (baseline, "baseline")):
-        if (counts := side.counts(benchmark))["failed"] == counts["expected"]:
-            raise NotComparable(f"all the {whose}'s rows failed")
-    ties = None
-    if not pairing.spans_versions and candidate.scorer(benchmark, metric).get("against") == baseline.candidate:
-        # The judge has compared these two already, and the baseline would tie with itself.
-        ties = np.full(len(pairing.before), 0.5)
-    elif metric not in baseline.metrics(benchmark):
-        raise NotComparable("the baseline has no such metric. Run it again with this scorer")
-    elif has_other_scorer(baseline, candidate, benchmark, metric):
-        raise NotComparable(
-            "the scorer changed between the versions, so they were scored differently. Run the baseline again"
+    def result(self) -> DifferenceResult:
+        return DifferenceResult(
+            **self.metric,
+            baseline_value=self.baseline_value,
+            value=self.value,
+            difference=self.stats.mean if self.stats else None,
+            low=self.low,
+            high=self.high,
+            p_value=self.p_value,
+            n=self.compared,
+            fixed=len(self.fixed),
+            broken=len(self.broken),
+            unscored=len(self.unscored),
+            problem=self.problem,
         )
-    return Measure(baseline, benchmark, entry, pairing.before, ties), Measure(
-        candidate, benchmark, entry, pairing.after
+
+
+def id_of(metric: MetricResult) -> MetricId:
+    return MetricId(
+        benchmark=metric["benchmark"],
+        candidate=metric["candidate"],
+        metric=metric["metric"],
+        higher_is_better=metric.get("higher_is_better", True),
+        model_labelled=metric.get("model_labelled", False),
     )
 
 
-def _require_same_scores(pairing: Pairing, metric: str, before: Measure, after: Measure, positions: np.ndarray) -> None:
-    """What a scorer calls is in no manifest, but a change shows where the same answers get other scores."""
-    if not pairing.spans_versions or pairing.sides[1].metrics(pairing.benchmark)[metric].get("model_labelled"):
-        return
-    same = positions[pairing.has_same_answers[positions]]
-    is_close = np.isclose(before.scores[pairing.partners[same]], after.scores[same], rtol=1e-9, atol=1e-9)
-    for name in pairing.after.names(same[~is_close][:1]):
+def is_same_score(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.isclose(first, second, rtol=1e-9, atol=1e-9, equal_nan=True)
+
+
+def difference(
+    pairing: Pairing, name: str, *, skip_failed_baseline: bool = False, left_out: np.ndarray | None = None
+) -> Difference:
+    """With `skip_failed_baseline`, a sample that failed there is left out, and not taken for a wrong answer."""
+    metric = pairing.candidate.metrics(pairing.benchmark)[name]
+    found = Difference(id_of(metric))
+    try:
+        baseline, candidate = _values_of_both(pairing, metric)
+
+        # Choose the pairs to compare. Each of these masks is over `pairing.paired`.
+        baseline_unanswered = baseline.unanswered(baseline, candidate)[pairing.paired_on_baseline]
+        candidate_unanswered = candidate.unanswered(baseline, candidate)[pairing.paired]
+        is_compared = baseline.is_scored[pairing.paired_on_baseline] & candidate.is_scored[pairing.paired]
+        is_compared &= ~baseline_unanswered & ~candidate_unanswered
+        if skip_failed_baseline:
+            is_compared &= ~pairing.baseline_samples.health["failed"][pairing.paired_on_baseline]
+        if left_out is not None:
+            is_compared &= ~left_out[pairing.paired]
+        found.unanswered = int((candidate_unanswered & ~baseline_unanswered).sum())
+        found.unscored = pairing.paired[~is_compared]
+        positions = pairing.paired[is_compared]
+
+        if pairing.spans_versions and not found.metric["model_labelled"]:
+            _require_same_scores(pairing, baseline, candidate, positions)
+        _estimate(found, baseline, candidate, pairing.partners[positions], positions)
+    except NotComparable as error:
+        found.problem = str(error)
+    return found
+
+
+def _values_of_both(pairing: Pairing, metric: MetricResult) -> tuple[MetricValues, MetricValues]:
+    baseline, candidate = pairing.baseline, pairing.candidate
+    benchmark, name = metric["benchmark"], metric["metric"]
+    if pairing.is_by_position:
+        raise NotComparable("its samples are known by position only. Give the benchmark an `id`, and run both again")
+    for side, whose in ((candidate, "candidate"), (baseline, "baseline")):
+        counts = side.counts(benchmark)
+        if counts["failed"] == counts["expected"]:
+            raise NotComparable(f"all the {whose}'s rows failed")
+    ties = None
+    if not pairing.spans_versions and candidate.scorer(benchmark, name).get("against") == baseline.candidate:
+        # The judge has compared these two already, and the baseline would tie with itself.
+        ties = np.full(len(pairing.baseline_samples), _TIE)
+    elif name not in baseline.metrics(benchmark):
+        raise NotComparable("the baseline has no such metric. Run it again with this scorer")
+    elif has_other_scorer(baseline, candidate, benchmark, name):
         raise NotComparable(
-            f"the scorer changed between the versions: the same answer to sample {name[:60]!r} has another "
+            "the scorer changed between the versions, so they were scored differently. Run the baseline again"
+        )
+    baseline_values = MetricValues(baseline, metric, pairing.baseline_samples, scores=ties)
+    return baseline_values, MetricValues(candidate, metric, pairing.candidate_samples)
+
+
+def _require_same_scores(
+    pairing: Pairing, baseline: MetricValues, candidate: MetricValues, positions: np.ndarray
+) -> None:
+    """What a scorer calls is in no manifest, but a change shows where the same answers get other scores."""
+    answered_alike = positions[pairing.has_same_answers[positions]]
+    baseline_scores = baseline.scores[pairing.partners[answered_alike]]
+    scored_otherwise = answered_alike[~is_same_score(baseline_scores, candidate.scores[answered_alike])]
+    if len(scored_otherwise):
+        (sample_id,) = pairing.candidate_samples.ids_at(scored_otherwise[:1])
+        raise NotComparable(
+            f"the scorer changed between the versions: the same answer to sample {sample_id[:60]!r} has another "
             "score. Run the baseline again"
         )
 
 
-def _fill_in(found: Difference, before: Measure, after: Measure, partners: np.ndarray, positions: np.ndarray) -> None:
-    gains = (after.scores[positions] - before.scores[partners]) * (1 if after.rises_with_rows else -1)
-    found.compared, found.fixed, found.broken = len(positions), positions[gains > 0], positions[gains < 0]
-    clusters = after.clusters(positions)
-    old, new = before.shares(partners, clusters), after.shares(positions, clusters)
-    totals = new.totals - old.totals
+def _estimate(
+    found: Difference, baseline: MetricValues, candidate: MetricValues, partners: np.ndarray, positions: np.ndarray
+) -> None:
+    """Fill in the numbers, from the candidate's samples at `positions` and the baseline's at `partners`."""
+    changes = candidate.scores[positions] - baseline.scores[partners]
+    gains = changes if candidate.higher_score_is_better else -changes
+    found.compared = len(positions)
+    found.fixed = positions[gains > 0]
+    found.broken = positions[gains < 0]
+
+    clusters = candidate.clusters(positions)
+    old, new = baseline.shares(partners, clusters), candidate.shares(positions, clusters)
+    change_by_cluster = new.totals - old.totals
     if old.scale and new.scale:
-        reach = max(old.scale[1], new.scale[1]) - min(old.scale[0], new.scale[0])
+        largest_change = max(old.scale.high, new.scale.high) - min(old.scale.low, new.scale.low)
+    else:  # As with a perplexity. The largest change that was seen stands in.
+        largest_change = float(abs(change_by_cluster).max()) / clusters.mean_size
+    stats = clusters.stats(change_by_cluster, (-largest_change, largest_change))
+
+    found.stats = stats
+    found.baseline_value, found.value = old.value, new.value
+    found.low, found.high = stats.interval()
+    is_right_or_wrong = largest_change == 1 and set(stats.totals) <= {-1, 0, 1}
+    if is_right_or_wrong and clusters.mean_size == 1:
+        found.p_value = mcnemar(len(found.fixed), len(found.broken))
     else:
-        reach = float(abs(totals).max()) / clusters.size
-    found.evidence = evidence = clusters.evidence(totals, (-reach, reach))
-    is_right_or_wrong = reach == clusters.size == 1 and set(evidence.totals) <= {-1, 0, 1}
-    p_value = _mcnemar(len(found.fixed), len(found.broken)) if is_right_or_wrong else evidence.p_value()
-    numbers = (old.value, new.value, evidence.mean, *evidence.interval(), p_value)
-    found.numbers = dict(zip(_NUMBERS, numbers, strict=True))
-
-
-def _mcnemar(fixed: int, broken: int) -> float:
-    """The exact test: a fair coin decides which way each differing row goes."""
-    return min(1.0, 2 * float(scipy.special.bdtr(min(fixed, broken), fixed + broken, 0.5))) if fixed + broken else 1.0
+        found.p_value = stats.p_value()

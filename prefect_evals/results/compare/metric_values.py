@@ -4,30 +4,34 @@ import json
 import math
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from prefect_evals.results.compare.reader import Samples
+from prefect_evals.results.compare.reader import SampleTable
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.results.compare.statistics import ClusterStats
 from prefect_evals.scoring.aggregate import BEST_VALUES, Pooled
+from prefect_evals.scoring.base import Range
 from prefect_evals.scoring.loglikelihood import FORMULAS
+from prefect_evals.scoring.metrics import zero_is_worst
 from prefect_evals.scoring.registry import SCORERS, read_scorer
+from prefect_evals.scoring.results import MetricResult
 
 # Each costs a computation of the metric. Beyond this, clusters are left out in bundles.
 _MOST_JACKKNIVES = 1000
+_LEFT_OUT = -1
 
 
 class NotComparable(Exception):
-    """Why no interval can be given."""
+    """Why no confidence interval can be given."""
 
 
 class Shares(NamedTuple):
     value: float
     totals: np.ndarray
     """By cluster. They add up to the value, times the number of samples."""
-    scale: tuple[float, float] | None
+    scale: Range | None
     """The least and the most that a sample can have, where there are such."""
 
 
@@ -35,89 +39,112 @@ class Shares(NamedTuple):
 class Clusters:
     labels: np.ndarray
     """For each sample, the number of its cluster or bundle."""
-    size: float
+    mean_size: float
+    """Of the clusters, even where they are bundled."""
 
     @property
     def sizes(self) -> np.ndarray:
         return np.bincount(self.labels)
 
-    def evidence(self, totals: np.ndarray, scale: tuple[float, float] | None) -> ClusterStats:
-        seen = totals / self.sizes
+    def stats(self, totals: np.ndarray, scale: tuple[float, float] | None) -> ClusterStats:
+        """The scale is widened to the clusters' means."""
+        means = totals / self.sizes
         lowest, highest = scale or (math.inf, -math.inf)
-        found = ClusterStats.of(totals, self.sizes, float(min(lowest, seen.min())), float(max(highest, seen.max())))
-        return replace(found, cluster_size=self.size)
+        stats = ClusterStats.of(totals, self.sizes, float(min(lowest, means.min())), float(max(highest, means.max())))
+        return replace(stats, cluster_size=self.mean_size)
 
 
-class Measure:
+class MetricValues:
     def __init__(
-        self, side: Side, benchmark: str, entry: dict[str, Any], samples: Samples, scores: np.ndarray | None = None
+        self, side: Side, metric: MetricResult, samples: SampleTable, scores: np.ndarray | None = None
     ) -> None:
-        self._side, self._benchmark, self._samples = side, benchmark, samples
-        self._metric, self._way = entry["metric"], entry.get("summed_by", "mean")
+        self._name = metric["metric"]
+        self._scorer = side.scorer(metric["benchmark"], self._name)
+        self._samples = samples
+        self._aggregation = metric.get("summed_by", "mean")
+        self._range = Range(*metric["range"]) if "range" in metric else None
         # A perplexity falls as its rows' log-likelihoods rise.
-        self.rises_with_rows = entry["higher_is_better"] or self._way in ("perplexity", "bits")
-        self.scores = samples.scores(self._metric) if scores is None else scores
+        is_perplexity = self._aggregation in ("perplexity", "bits")
+        self.higher_score_is_better = metric.get("higher_is_better", True) or is_perplexity
+        self.scores = samples.scores(self._name) if scores is None else scores
         self.is_scored = ~np.isnan(self.scores)
-        self._range = entry.get("range")
 
-    def unanswered(self, *sides: "Measure") -> np.ndarray:
+    def count_scored(self) -> int:
+        return int(self.is_scored.sum())
+
+    def unanswered(self, *sides: "MetricValues") -> np.ndarray:
         """The samples with no answer whose 0 might flatter them, to judge by the scores that these sides have."""
-        scorer = self._side.scorer(self._benchmark, self._metric)
-        function = scorer["of"] if scorer.get("name") == "majority" else scorer
+        row_scorer = self._scorer["of"] if self._scorer.get("name") == "majority" else self._scorer
+        has_known_range = self._range or not row_scorer or row_scorer["name"] in SCORERS
         seen = np.concatenate([side.scores[side.is_scored] for side in sides])
-        zero_is_worst = self.rises_with_rows and len(seen) and seen.min() >= 0 and seen.max() > 0
-        if not function or function["name"] in SCORERS or self._range or zero_is_worst:
+        # The zeros in question are among these, so it takes a score above them to show anything.
+        is_zero_safe = self.higher_score_is_better and seen.any() and zero_is_worst(seen.min())
+        if has_known_range or is_zero_safe:
             return np.zeros(len(self.scores), bool)
-        return self._samples.lacks_answer(self._metric)
+        return self._samples.lacks_answer(self._name)
+
+    def stats(self) -> ClusterStats:
+        """For the value itself, not for a difference."""
+        positions = self._samples.positions_where(self.is_scored)
+        clusters = self.clusters(positions)
+        shares = self.shares(positions, clusters)
+        return clusters.stats(shares.totals, shares.scale)
 
     def clusters(self, positions: np.ndarray) -> Clusters:
         """Of these samples, which are in the order of their ids."""
-        if self._way is None:
+        if self._aggregation is None:
             raise NotComparable("its task sums it up in a way of its own, so it has no interval")
         if not len(positions):
             raise NotComparable("no sample can be compared")
-        # Numbered as they first appear, so that the order of the data does not decide the bundles.
-        _, firsts, labels = np.unique(self._samples.cluster_labels[positions], return_index=True, return_inverse=True)
-        labels = np.argsort(np.argsort(firsts))[labels]
-        size = len(positions) / int(labels.max() + 1)
-        return Clusters(labels if self._way == "mean" else labels % _MOST_JACKKNIVES, size)
+        # So that the order of the data does not decide the bundles.
+        labels = _numbered_by_first_appearance(self._samples.cluster_labels[positions])
+        mean_size = len(positions) / int(labels.max() + 1)
+        return Clusters(labels if self._aggregation == "mean" else labels % _MOST_JACKKNIVES, mean_size)
 
     def shares(self, positions: np.ndarray, clusters: Clusters) -> Shares:
-        if self._way != "mean":
-            return self._by_jackknife(positions, clusters)
+        if self._aggregation != "mean":
+            return self._jackknife_shares(positions, clusters)
         scores = self.scores[positions]
-        scale = (self._range[0], self._range[1]) if self._range else (min(0.0, scores.min()), max(1.0, scores.max()))
+        scale = self._range or Range(min(0.0, scores.min()), max(1.0, scores.max()))
         return Shares(float(scores.mean()), np.bincount(clusters.labels, scores), scale)
 
-    def alone(self) -> ClusterStats:
-        """For the value itself, not for a difference."""
-        positions = self._samples.by_id[self.is_scored[self._samples.by_id]]
-        shares = self.shares(positions, clusters := self.clusters(positions))
-        return clusters.evidence(shares.totals, shares.scale)
-
-    def _by_jackknife(self, positions: np.ndarray, clusters: Clusters) -> Shares:
-        sizes, count = clusters.sizes, len(positions)
+    def _jackknife_shares(self, positions: np.ndarray, clusters: Clusters) -> Shares:
+        """A corpus-level metric is no mean, so a cluster's share comes from how the value moves without it."""
+        sizes = clusters.sizes
         if len(sizes) < 2:
             raise NotComparable("a metric over the corpus needs two samples or clusters")
-        parts: list[Counter[str]] = [Counter() for _ in sizes]
-        labels = np.full(len(self._samples), -1)
-        labels[positions] = clusters.labels
-        for label, rows in zip(labels, self._samples.values(["counts"]), strict=True):
-            for (by_metric,) in rows if label >= 0 else ():
-                parts[label].update(json.loads((by_metric or {}).get(self._metric) or "{}"))
-        pooled = self._pooled()
-        for label, counts in enumerate(parts):
+        pooled = self._empty_totals()
+        for label, counts in enumerate(self._counts_by_cluster(positions, clusters)):
             pooled.add(label, counts)
-        value, without = pooled.value(), np.array(pooled.without_each())
-        if not np.isfinite([value, *without]).all():
+        value = pooled.value()
+        values_without = np.array(pooled.leave_one_out())
+        if not np.isfinite([value, *values_without]).all():
             raise NotComparable("its value is not finite")
-        influence = (count - sizes) * (value - without)
-        best = BEST_VALUES.get(self._way, 1)
-        return Shares(value, influence + sizes * (value - influence.sum() / count), (0, best) if best else None)
+        influence = (len(positions) - sizes) * (value - values_without)
+        common_share = value - influence.sum() / len(positions)
+        best = BEST_VALUES.get(pooled.aggregation, 1)
+        return Shares(value, influence + sizes * common_share, Range(0, best) if best else None)
 
-    def _pooled(self) -> Pooled:
-        if self._way in FORMULAS:
-            return Pooled(self._way, FORMULAS[self._way])
-        totals = read_scorer(self._side.scorer(self._benchmark, self._metric)).totals()
+    def _counts_by_cluster(self, positions: np.ndarray, clusters: Clusters) -> list[Counter[str]]:
+        counts: list[Counter[str]] = [Counter() for _ in clusters.sizes]
+        labels = np.full(len(self._samples), _LEFT_OUT)
+        labels[positions] = clusters.labels
+        for label, rows in zip(labels, self._samples.rows_by_sample(["counts"]), strict=True):
+            if label != _LEFT_OUT:
+                for (by_metric,) in rows:
+                    counts[label].update(json.loads((by_metric or {}).get(self._name) or "{}"))
+        return counts
+
+    def _empty_totals(self) -> Pooled:
+        if self._aggregation in FORMULAS:
+            return Pooled(self._aggregation, FORMULAS[self._aggregation])
+        totals = read_scorer(self._scorer).totals()
         assert isinstance(totals, Pooled)
         return totals
+
+
+def _numbered_by_first_appearance(labels: np.ndarray) -> np.ndarray:
+    """[7, 3, 7, 5] becomes [0, 1, 0, 2]."""
+    _, first_positions, numbers_by_value = np.unique(labels, return_index=True, return_inverse=True)
+    rank_of_first_position = np.argsort(np.argsort(first_positions))
+    return rank_of_first_position[numbers_by_value]

@@ -2,11 +2,10 @@
 
 import copy
 import functools
-import pickle
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
-from typing import Any
+from typing import NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -14,149 +13,221 @@ import pyarrow.compute as pc
 
 from prefect_evals.dataset.prompts.samples import Sampler
 from prefect_evals.dataset.prompts.targets import Expectations
-from prefect_evals.results.compare.reader import Row, Samples, VersionReader
+from prefect_evals.dataset.readers import Fields
+from prefect_evals.results.compare.reader import SampleTable, VersionReader
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.scoring.drift import Divergences
 from prefect_evals.spec import Benchmark
 from prefect_evals.tools.calls.expected import without_nulls
+from prefect_evals.tools.calls.transcript import all_it_said
 from prefect_evals.utils.json_text import loads
 
-_ASKING_KEYS = ("prompt", "choices", "continuation", "document")
-_NONE = -1
+_QUESTION_KEYS = ("prompt", "choices", "continuation", "document")
+_NO_PARTNER = -1
+
+
+class SampleAccount(TypedDict):
+    """One of `compare`'s `samples`: unpaired ids, then counts on the baseline and the candidate, then drift."""
+
+    benchmark: str
+    paired: int
+    only_baseline: list[str]
+    only_candidate: list[str]
+    changed: list[str]
+    failed: list[int]
+    cut_off: list[int]
+    truncated: list[int]
+    outputs: NotRequired[int]
+    equal_outputs: NotRequired[int]
+    diverges_at: NotRequired[int | None]
+
+
+class _RowTexts(NamedTuple):
+    input: str
+    output: str | None
+    target: str | None
+    finish_reason: str
+    transcript: str | None
 
 
 class Pairing:
-    """Samples are known by their positions on the candidate's side, and listed in the order of their ids."""
+    """A sample is known by its position on the candidate's side. Masks and `partners` have an item for each."""
+
+    paired: np.ndarray
+    """The samples that both sides have unchanged, in the order of their ids."""
+    changed: list[str]
 
     def __init__(self, reader: VersionReader, baseline: Side, candidate: Side, benchmark: str) -> None:
-        self.sides, self.benchmark = (baseline, candidate), benchmark
-        self.before, self.after = before, after = [reader.samples(side, benchmark) for side in self.sides]
+        self.baseline, self.candidate = baseline, candidate
+        self.benchmark = benchmark
+        self.baseline_samples = old = reader.samples(baseline, benchmark)
+        self.candidate_samples = new = reader.samples(candidate, benchmark)
         self.spans_versions = baseline.version != candidate.version
-        self._has_one_order = before.ids.equals(after.ids)
-        self.partners = np.arange(len(after), dtype=np.int32) if self._has_one_order else _partners(before, after)
-        """For each sample, its position on the baseline's side."""
-        self.has_same_answers = np.zeros(len(after), bool)
-        """Known only between versions."""
-        self.has_other_record = np.zeros(len(after), bool)
-        self._is_changed = np.zeros(len(after), bool)
-        self._has_other_target = np.zeros(len(after), bool)
-        self._divergences = self._read_texts() if self.spans_versions else None
-        self._is_shared = self.partners != _NONE
-        is_taken = np.zeros(len(before), bool)
-        is_taken[self.partners[self._is_shared]] = True
-        self.only_baseline = sorted(before.names(np.flatnonzero(~is_taken)))
-        self.only_candidate = after.names(after.by_id[~self._is_shared[after.by_id]])
+        # Between versions, a position is no sign of the same sample.
+        self.is_by_position = self.spans_versions and (old.has_positional_ids() or new.has_positional_ids())
+        self.is_rescored = False
         self.retargeted = 0
         """How many paired samples have another target than the baseline was published with."""
-        self._leave_out(self._is_changed | self._has_other_target)
 
-    def scored_again(self, reader: VersionReader, baseline: Side) -> "Pairing":
-        """With the baseline's scores by the candidate's scorers and targets, so that another target is no change."""
-        other = copy.copy(self)
-        other.is_by_position, other.spans_versions = self.is_by_position, False
-        other.sides, other.before = (baseline, self.sides[1]), reader.samples(baseline, self.benchmark)
-        other.partners = np.arange(len(self.after), dtype=np.int32)
-        other.retargeted = int((self._has_other_target & ~self._is_changed).sum())
-        other._leave_out(self._is_changed)
-        return other
+        # Match the ids.
+        self._has_same_order = old.ids.equals(new.ids)
+        self.partners = np.arange(len(new), dtype=np.int32) if self._has_same_order else _find_partners(old, new)
+        """Each sample's position on the baseline's side."""
+        self._has_partner = self.partners != _NO_PARTNER
+        is_a_partner = np.zeros(len(old), bool)
+        is_a_partner[self.partners[self._has_partner]] = True
+        self.only_baseline = sorted(old.ids_at(np.flatnonzero(~is_a_partner)))
+        self.only_candidate = new.ids_at(new.positions_where(~self._has_partner))
+
+        # Between versions, one id may stand for other content. Within a version, these masks stay false.
+        self.has_same_answers = np.zeros(len(new), bool)
+        self.has_other_record = np.zeros(len(new), bool)
+        self._has_other_question = np.zeros(len(new), bool)
+        self._has_other_target = np.zeros(len(new), bool)
+        self._divergences = self._compare_texts() if self.spans_versions else None
+        self._leave_out(self._has_other_question | self._has_other_target)
+
+    def with_rescored_baseline(self, reader: VersionReader, baseline: Side) -> "Pairing":
+        """That has this run's samples in their order, and its targets, so another target is no longer a change."""
+        rescored = copy.copy(self)
+        rescored.is_rescored = True
+        rescored.spans_versions = False
+        rescored.baseline = baseline
+        rescored.baseline_samples = reader.samples(baseline, self.benchmark)
+        rescored.partners = np.arange(len(self.candidate_samples), dtype=np.int32)
+        rescored.retargeted = int((self._has_other_target & ~self._has_other_question).sum())
+        rescored._leave_out(self._has_other_question)
+        return rescored
 
     def _leave_out(self, is_changed: np.ndarray) -> None:
-        order = self.after.by_id
-        self.changed = self.after.names(order[is_changed[order]])
-        self.paired = order[(self._is_shared & ~is_changed)[order]]
-
-    @functools.cached_property
-    def is_by_position(self) -> bool:
-        """Between versions, a position is no sign of the same sample."""
-        is_counted = [pc.any(pc.equal(samples.ids, "0")).as_py() for samples in (self.before, self.after)]
-        has_no_id = ["id" not in side.definition(self.benchmark) for side in self.sides]
-        return self.spans_versions and any(map(all, zip(is_counted, has_no_id, strict=True)))
+        samples = self.candidate_samples
+        self.changed = samples.ids_at(samples.positions_where(is_changed))
+        self.paired = samples.positions_where(self._has_partner & ~is_changed)
 
     @property
-    def ills(self) -> dict[str, list[int]]:
-        """On each side, how many paired samples have each."""
-        sides = (self.before, self.partners[self.paired]), (self.after, self.paired)
-        return {name: [int(side.ills[name][paired].sum()) for side, paired in sides] for name in self.after.ills}
+    def paired_on_baseline(self) -> np.ndarray:
+        return self.partners[self.paired]
 
-    def account(self) -> dict[str, Any]:
-        unpaired = {name: getattr(self, name) for name in ("only_baseline", "only_candidate", "changed")}
-        outputs = {} if self.is_by_position else (self._divergences or self._read_texts()).entry()
-        return {"benchmark": self.benchmark, "paired": len(self.paired), **unpaired, **self.ills, **outputs}
+    def count(self, condition: str) -> list[int]:
+        """How many paired samples have this condition of health, on the baseline and on the candidate."""
+        on_baseline = self.baseline_samples.health[condition][self.paired_on_baseline]
+        on_candidate = self.candidate_samples.health[condition][self.paired]
+        return [int(on_baseline.sum()), int(on_candidate.sum())]
 
-    def _read_texts(self) -> Divergences:
-        """All that needs both sides' texts, in one pass."""
+    def account(self) -> SampleAccount:
+        account = SampleAccount(
+            benchmark=self.benchmark,
+            paired=len(self.paired),
+            only_baseline=self.only_baseline,
+            only_candidate=self.only_candidate,
+            changed=self.changed,
+            failed=self.count("failed"),
+            cut_off=self.count("cut_off"),
+            truncated=self.count("truncated"),
+        )
+        if self.is_by_position:
+            return account
+        divergences = self._divergences or self._compare_texts()
+        return {**account, **divergences.result()}
+
+    def _compare_texts(self) -> Divergences:
+        """Fill in the masks, and count how the outputs diverge, in one pass over both sides."""
         divergences = Divergences()
-        pairs = zip(self._partners_rows(), self.after.values(Row._fields), strict=True)
-        for position, pair in enumerate(pairs):
-            old, new = ([*map(Row._make, rows)] for rows in pair)
-            if old and self.spans_versions:
+        pairs = zip(self._rows_of_partners(), _rows_of(self.candidate_samples), strict=True)
+        for position, (old, new) in enumerate(pairs):
+            if not old:
+                continue
+            has_other_question = has_other_target = False
+            if self.spans_versions:
+                has_other_question, has_other_target = self._changes(old[0], new[0])
                 self.has_other_record[position] = old[0].input != new[0].input
-                self._is_changed[position], self._has_other_target[position] = self._changes(old[0], new[0])
-            if old and not self._is_changed[position]:
-                self.has_same_answers[position] = bool(answers := _answers(old)) and answers == _answers(new)
-                for theirs, own in () if self._has_other_target[position] else zip(old, new, strict=False):
-                    divergences.add(theirs.said, own.said)
+                self._has_other_question[position] = has_other_question
+                self._has_other_target[position] = has_other_target
+                self.has_same_answers[position] = not has_other_question and _are_same_answers(old, new)
+            if not (has_other_question or has_other_target):
+                for old_row, new_row in zip(old, new, strict=False):
+                    old_text = all_it_said(old_row.output, old_row.transcript)
+                    divergences.add(old_text, all_it_said(new_row.output, new_row.transcript))
         return divergences
 
-    def _partners_rows(self) -> Iterator[list[tuple[Any, ...]]]:
-        samples = self.before.values(Row._fields)
-        if self._has_one_order:
-            yield from samples
+    def _rows_of_partners(self) -> Iterator[list[_RowTexts]]:
+        """The baseline's, in the candidate's order. Reordering goes through a file, since texts may not fit memory."""
+        samples = self.baseline_samples
+        if self._has_same_order:
+            yield from _rows_of(samples)
             return
         with closing(sqlite3.connect("")) as scratch:
-            scratch.execute("CREATE TABLE samples (position INTEGER PRIMARY KEY, rows)")
-            scratch.executemany("INSERT INTO samples VALUES (?, ?)", enumerate(map(pickle.dumps, samples)))
+            scratch.execute(f"CREATE TABLE texts ({', '.join(_RowTexts._fields)})")
+            scratch.executemany("INSERT INTO texts VALUES (?, ?, ?, ?, ?)", samples.rows(_RowTexts._fields))
+            select = "SELECT * FROM texts WHERE rowid > ? AND rowid <= ? ORDER BY rowid"  # SQLite counts from 1.
             for partner in self.partners:
-                found = scratch.execute("SELECT rows FROM samples WHERE position = ?", (int(partner),)).fetchone()
-                yield pickle.loads(found[0]) if found else []
+                rows = [] if partner == _NO_PARTNER else scratch.execute(select, samples.row_span(int(partner)))
+                yield list(map(_RowTexts._make, rows))
 
-    def _changes(self, old: Row, new: Row) -> tuple[bool, bool]:
+    def _changes(self, old: _RowTexts, new: _RowTexts) -> tuple[bool, bool]:
         """Whether it asks something else, and whether it expects something else."""
         has_other_target = old.target != new.target and None not in (old.target, new.target)
         if old.input == new.input:
             return False, has_other_target
-        first, second = loads(old.input), loads(new.input)
-        tools = [side.definition(self.benchmark).get("tools", {}) for side in self.sides]
-        has_other_tools, has_other_calls = (
-            without_nulls(first.get(tools[0].get(key))) != without_nulls(second.get(tools[1].get(key)))
-            for key in ("column", "expected")
-        )
-        asked = [(sampler.asked(first), sampler.asked(second)) for sampler in self._samplers]
-        if any(map(any, asked)):
-            is_changed = any(one != other for one, other in asked)
-        else:  # With no prompt, any field but the answers and the target may be the question.
-            is_changed = any(first[name] != second[name] for name in (first.keys() & second.keys()) - self._not_asked)
-        return is_changed or has_other_tools, has_other_target or has_other_calls
+        old_record, new_record = loads(old.input), loads(new.input)
+        has_other_tools = self._differ_in_tools("column", old_record, new_record)
+        has_other_calls = self._differ_in_tools("expected", old_record, new_record)
+        return self._differ_in_question(old_record, new_record) or has_other_tools, has_other_target or has_other_calls
+
+    def _differ_in_tools(self, key: str, old: Fields, new: Fields) -> bool:
+        """In the field that this key of `tools` names on each side."""
+        old_field = self.baseline.definition(self.benchmark).get("tools", {}).get(key)
+        new_field = self.candidate.definition(self.benchmark).get("tools", {}).get(key)
+        return bool(without_nulls(old.get(old_field)) != without_nulls(new.get(new_field)))
+
+    def _differ_in_question(self, old: Fields, new: Fields) -> bool:
+        questions = [(sampler.asked(old), sampler.asked(new)) for sampler in self._samplers]
+        if any(old_question or new_question for old_question, new_question in questions):
+            return any(old_question != new_question for old_question, new_question in questions)
+        # With no prompt, any field but the answers and the target may be the question.
+        return any(old[name] != new[name] for name in (old.keys() & new.keys()) - self._answer_and_target_fields)
 
     @functools.cached_property
     def _samplers(self) -> list[Sampler]:
-        keys = [{key: side.definition(self.benchmark).get(key) for key in _ASKING_KEYS} for side in self.sides]
-        return [Sampler(Benchmark.model_construct(None, **each), 0) for each in keys[: 1 + (keys[0] != keys[1])]]
+        """One for each side's templates, where those differ."""
+        definitions = (side.definition(self.benchmark) for side in (self.baseline, self.candidate))
+        old, new = ({key: definition.get(key) for key in _QUESTION_KEYS} for definition in definitions)
+        distinct = [old] if old == new else [old, new]
+        return [Sampler(Benchmark.model_construct(None, **templates), 0) for templates in distinct]
 
     @functools.cached_property
-    def _not_asked(self) -> set[str | None]:
-        answers = {
-            each.get("column") for side in self.sides for each in side.manifest["resolved"]["candidates"].values()
-        }
-        return answers | self.target_fields
+    def _answer_and_target_fields(self) -> set[str]:
+        fields = set(self.target_fields)
+        for side in (self.baseline, self.candidate):
+            fields.update(candidate.get("column") for candidate in side.manifest["resolved"]["candidates"].values())
+        return fields
 
     @functools.cached_property
     def target_fields(self) -> set[str]:
-        targets = (side.definition(self.benchmark).get("target") for side in self.sides)
-        return {name for each in targets for name in Expectations(Benchmark.model_construct(target=each)).field_names}
+        targets = (side.definition(self.benchmark).get("target") for side in (self.baseline, self.candidate))
+        benchmarks = (Benchmark.model_construct(target=target) for target in targets)
+        return {name for benchmark in benchmarks for name in Expectations(benchmark).field_names}
 
 
-def _partners(before: Samples, after: Samples) -> np.ndarray:
+def _find_partners(baseline: SampleTable, candidate: SampleTable) -> np.ndarray:
     """In a stable sort of both, a shared id stands twice in a row. A hash table would take far more memory."""
-    ids = pa.concat_arrays([before.ids, after.ids])
-    order = np.asarray(pc.sort_indices(ids), np.int32)
-    ordered = ids.take(order)
-    firsts = np.flatnonzero(pc.equal(ordered[:-1], ordered[1:]))
-    partners = np.full(len(after), _NONE, np.int32)
-    partners[order[firsts + 1] - len(before)] = order[firsts]
+    ids = pa.concat_arrays([baseline.ids, candidate.ids])
+    origins = np.asarray(pc.sort_indices(ids), np.int32)
+    sorted_ids = ids.take(origins)
+    first_of_two = np.flatnonzero(pc.equal(sorted_ids[:-1], sorted_ids[1:]))
+    on_baseline = origins[first_of_two]
+    on_candidate = origins[first_of_two + 1] - len(baseline)
+    partners = np.full(len(candidate), _NO_PARTNER, np.int32)
+    partners[on_candidate] = on_baseline
     return partners
 
 
-def _answers(rows: list[Row]) -> list[str | None]:
-    is_unknown = any(row.finish_reason in ("scored", "error") for row in rows)
-    return [] if is_unknown else [row.transcript or row.output for row in rows]
+def _rows_of(samples: SampleTable) -> Iterator[list[_RowTexts]]:
+    return (list(map(_RowTexts._make, rows)) for rows in samples.rows_by_sample(_RowTexts._fields))
+
+
+def _are_same_answers(old: list[_RowTexts], new: list[_RowTexts]) -> bool:
+    # The text of a row that failed, or that holds log-likelihoods, is not what was scored.
+    if any(row.finish_reason in ("scored", "error") for row in old + new):
+        return False
+    return [row.transcript or row.output for row in old] == [row.transcript or row.output for row in new]

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,127 +17,152 @@ import pyarrow.parquet as pq
 from prefect_evals.dataset.prompts.clusters import Asked, cluster_labels
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.scoring.metrics import CUT_OFF
+from prefect_evals.store.documents import SpecDump
 from prefect_evals.store.store import Store
-from prefect_evals.store.versions import download_row_file
-from prefect_evals.tools.calls.transcript import all_it_said
+from prefect_evals.store.versions import ArrowRecord, download_row_file
+
+HEALTH_WORDS = {"failed": "failed", "cut_off": "were cut off", "truncated": "had a cut prompt"}
+
+ReadColumns = Callable[[Sequence[str]], Iterator[pa.Table]]
+Cells = tuple[Any, ...]
+"""A row's values in the columns that were asked for."""
 
 
-class Row(NamedTuple):
-    input: str
-    output: str | None
-    target: str | None
-    finish_reason: str
-    transcript: str | None
+class SampleTable:
+    """In the order of the data, in which a sample's repeats follow each other. A position counts samples, not rows."""
 
-    @property
-    def said(self) -> str | None:
-        return all_it_said(self.output, self.transcript)
-
-
-class Samples:
-    """In the order of the data, in which a sample's repeats follow each other."""
-
-    def __init__(self, tables: Callable[[Sequence[str]], Iterator[pa.Table]], definition: dict[str, Any]) -> None:
-        self._tables, self._definition = tables, definition
-        ids, firsts, ills = [], [], []
-        for table in tables(["sample_id", "repeat", "finish_reason", "truncated"]):
-            firsts.append(is_first := table["repeat"].to_numpy() == 0)
-            ids += table["sample_id"].filter(is_first).chunks
-            reasons = (pc.is_in(table["finish_reason"], pa.array(each)) for each in (["error"], CUT_OFF))
-            ills.append(np.array([each.to_numpy() for each in (*reasons, table["truncated"])]))
+    def __init__(self, read: ReadColumns, definition: SpecDump, cluster_file: Path | None = None) -> None:
+        self._read = read
+        self._definition = definition
+        self._cluster_file = cluster_file
+        ids, is_first_repeat, failed, cut_off, truncated = [], [], [], [], []
+        for table in read(["sample_id", "repeat", "finish_reason", "truncated"]):
+            is_first_repeat.append(table["repeat"].to_numpy() == 0)
+            ids += table["sample_id"].filter(is_first_repeat[-1]).chunks
+            failed.append(pc.is_in(table["finish_reason"], pa.array(["error"])).to_numpy())
+            cut_off.append(pc.is_in(table["finish_reason"], pa.array(CUT_OFF)).to_numpy())
+            truncated.append(table["truncated"].to_numpy())
         self.ids = pa.concat_arrays(ids)
-        self._starts = np.flatnonzero(np.concatenate(firsts))
-        by_sample = np.logical_or.reduceat(np.hstack(ills), self._starts, axis=1)
-        self.ills: dict[str, np.ndarray] = dict(zip(("failed", "cut_off", "truncated"), by_sample, strict=True))
-        """Which samples have a row that failed, was cut off, or had its prompt cut."""
+        self._row_starts = np.flatnonzero(np.concatenate([*is_first_repeat, [True]]))
+        """Each sample's first row, and then the number of rows."""
+        by_row = {"failed": failed, "cut_off": cut_off, "truncated": truncated}
+        self.health = {condition: self._in_any_row(np.concatenate(masks)) for condition, masks in by_row.items()}
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    def has_positional_ids(self) -> bool:
+        """With no `id` and nothing asked, samples are numbered from 0. No manifest says so, but no digest is "0"."""
+        return "id" not in self._definition and pc.any(pc.equal(self.ids, "0")).as_py()
+
+    def positions_where(self, mask: np.ndarray) -> np.ndarray:
+        """Sorted by id, so that the order of the data cannot reach a result."""
+        holds_in_id_order = mask[self._id_order]
+        return self._id_order[holds_in_id_order]
+
     @functools.cached_property
-    def by_id(self) -> np.ndarray:
-        """Their positions, sorted by id, so that the order of the data cannot reach a result."""
+    def _id_order(self) -> np.ndarray:
         return np.asarray(pc.sort_indices(self.ids), np.int32)
 
-    def names(self, positions: np.ndarray) -> list[str]:
+    def ids_at(self, positions: np.ndarray) -> list[str]:
         return list(self.ids.take(positions).to_pylist())
 
+    def row_span(self, position: int) -> list[int]:
+        """A sample's first row, and the row after its last."""
+        return self._row_starts[position : position + 2].tolist()
+
     def scores(self, metric: str) -> np.ndarray:
-        """Each one's mean over its repeats, or NaN."""
-        rows = self._row_scores(metric)
-        if len(rows) == len(self):
-            return rows
-        ends = itertools.pairwise(itertools.chain(self._starts, [len(rows)]))
-        known = ([score for score in rows[start:end].tolist() if not math.isnan(score)] for start, end in ends)
-        return np.fromiter((math.fsum(each) / len(each) if each else math.nan for each in known), float, len(self))
+        """Each sample's mean over its repeats, or NaN."""
+        row_scores = self._row_scores(metric)
+        if len(row_scores) == len(self):
+            return row_scores
+        means = (_mean_of_known(row_scores[start:end].tolist()) for start, end in itertools.pairwise(self._row_starts))
+        return np.fromiter(means, float, len(self))
+
+    def scores_of_answers(self, metric: str) -> np.ndarray:
+        """NaN where a row has no answer, and so got its score from us and not from the scorer."""
+        return np.where(self.lacks_answer(metric), np.nan, self.scores(metric))
 
     def lacks_answer(self, metric: str) -> np.ndarray:
         """Which have a row in which the scorer found no answer, and which got 0 or no score for that."""
-        nothing = [
-            pc.struct_field(each["extracted"], [metric]).is_null().to_numpy() for each in self._tables(["extracted"])
-        ]
-        return np.logical_or.reduceat(
-            np.concatenate(nothing) & (np.nan_to_num(self._row_scores(metric)) == 0), self._starts
-        )
+        extracted = (pc.struct_field(table["extracted"], [metric]) for table in self._read(["extracted"]))
+        has_no_answer = np.concatenate([column.is_null().to_numpy() for column in extracted])
+        has_no_credit = np.nan_to_num(self._row_scores(metric)) == 0
+        return self._in_any_row(has_no_answer & has_no_credit)
 
     @functools.cached_property
     def cluster_labels(self) -> np.ndarray:
-        return cluster_labels(self._definition, (Asked(*rows[0]) for rows in self.values(Asked._fields)))
+        if self._cluster_file:
+            return np.load(self._cluster_file)
+        return cluster_labels(self._definition, (Asked(*rows[0]) for rows in self.rows_by_sample(Asked._fields)))
+
+    def rows(self, columns: Sequence[str]) -> Iterator[Cells]:
+        for table in self._read(list(dict.fromkeys(columns))):
+            yield from zip(*(table[name].to_pylist() for name in columns), strict=True)
+
+    def rows_by_sample(self, columns: Sequence[str]) -> Iterator[list[Cells]]:
+        rows = self.rows(columns)
+        return (list(itertools.islice(rows, repeats)) for repeats in np.diff(self._row_starts))
 
     def _row_scores(self, metric: str) -> np.ndarray:
-        return np.concatenate(
-            [pc.struct_field(each["scores"], [metric]).to_numpy() for each in self._tables(["scores"])]
-        )
+        columns = (pc.struct_field(table["scores"], [metric]) for table in self._read(["scores"]))
+        return np.concatenate([column.to_numpy() for column in columns])
 
-    def values(self, columns: Sequence[str]) -> Iterator[list[tuple[Any, ...]]]:
-        """Read anew: each sample's rows."""
-        names = ["sample_id", *columns]
-        tables = self._tables(list(dict.fromkeys(names)))
-        rows = (row for table in tables for row in zip(*(table[name].to_pylist() for name in names), strict=True))
-        return ([row[1:] for row in repeats] for _, repeats in itertools.groupby(rows, lambda row: row[0]))
+    def _in_any_row(self, row_mask: np.ndarray) -> np.ndarray:
+        return np.logical_or.reduceat(row_mask, self._row_starts[:-1])
+
+
+def _mean_of_known(scores: list[float]) -> float:
+    known = [score for score in scores if not math.isnan(score)]
+    return math.fsum(known) / len(known) if known else math.nan
 
 
 class VersionReader:
     """Fetches each version's files once, and reads them a row group at a time."""
 
     def __init__(self, store: Store, folder: Path) -> None:
-        self.store, self._folder = store, folder
+        self.store = store
+        self._folder = folder
         self._copies: dict[str, list[Path]] = {}
+        self.cluster_files: dict[tuple[Side, str], Path] = {}
+        """By side and benchmark, the cluster labels that this run has worked out already."""
         self.samples = functools.lru_cache(maxsize=3)(self._samples)
 
     def adopt(self, side: Side, files: list[Path]) -> None:
         """Rows that are in no stored version."""
         self._copies[side.version] = files
 
-    def rows(self, side: Side, benchmark: str, columns: Sequence[str], ids: Sequence[str]) -> Iterator[dict[str, Any]]:
+    def rows(self, side: Side, benchmark: str, columns: Sequence[str], ids: Sequence[str]) -> Iterator[ArrowRecord]:
         wanted = pa.array(ids, pa.string())
         for table in self._tables(side, benchmark, columns):
             yield from table.filter(pc.is_in(table["sample_id"], wanted)).to_pylist()
 
-    def _samples(self, side: Side, benchmark: str) -> Samples:
-        return Samples(functools.partial(self._tables, side, benchmark), side.definition(benchmark))
+    def _samples(self, side: Side, benchmark: str) -> SampleTable:
+        read = functools.partial(self._tables, side, benchmark)
+        return SampleTable(read, side.definition(benchmark), self.cluster_files.get((side, benchmark)))
 
     def _tables(self, side: Side, benchmark: str, columns: Sequence[str]) -> Iterator[pa.Table]:
         """A column that the version lacks is null."""
-        own, start = side.row_numbers(benchmark), 0
+        wanted = side.row_numbers(benchmark)
+        start = 0
         for copy in self._files(side):
             with pq.ParquetFile(copy) as file:
                 for group in range(file.num_row_groups):
                     end = start + file.metadata.row_group(group).num_rows
-                    if shared := range(max(start, own.start), min(end, own.stop)):
+                    if overlap := range(max(start, wanted.start), min(end, wanted.stop)):
                         table = file.read_row_group(group, columns, use_threads=False)
-                        table = table.slice(shared.start - start, len(shared))
+                        table = table.slice(overlap.start - start, len(overlap))
                         found = dict(zip(table.column_names, table.columns, strict=True))
-                        yield pa.table({name: found.get(name, pa.nulls(len(shared))) for name in columns})
+                        yield pa.table({name: found.get(name, pa.nulls(len(overlap))) for name in columns})
                     start = end
 
     def _files(self, side: Side) -> list[Path]:
         if side.version not in self._copies:
-            files = enumerate(side.manifest["files"])
-            copies = {path: self._folder / f"{len(self._copies)}-{part}.parquet" for part, path in files}
-            for path, copy in copies.items():
-                download_row_file(self.store, side.manifest, path, copy)
-            self._copies[side.version] = list(copies.values())
+            copies = []
+            for part, path in enumerate(side.manifest["files"]):
+                copies.append(self._folder / f"{len(self._copies)}-{part}.parquet")
+                download_row_file(self.store, side.manifest, path, copies[-1])
+            self._copies[side.version] = copies
         return self._copies[side.version]
 
 

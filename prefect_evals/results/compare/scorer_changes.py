@@ -1,8 +1,7 @@
 """Whether two versions were scored alike, as far as their manifests tell."""
 
-from typing import Any
-
 from prefect_evals.results.compare.sides import Side
+from prefect_evals.store.documents import SpecDump
 
 
 def has_other_scorer(baseline: Side, candidate: Side, benchmark: str, metric: str) -> bool:
@@ -16,7 +15,7 @@ def has_edited_source(baseline: Side, candidate: Side, benchmark: str, metric: s
     return all(sources) and sources[0] != sources[1]
 
 
-def _recipe(side: Side, benchmark: str, metric: str) -> list[Any]:
+def _recipe(side: Side, benchmark: str, metric: str) -> list[object]:
     """A default scorer is one with no options."""
     scorer, definition = side.scorer(benchmark, metric), side.definition(benchmark)
     candidates = side.manifest["resolved"]["candidates"]
@@ -26,6 +25,6 @@ def _recipe(side: Side, benchmark: str, metric: str) -> list[Any]:
     return [{"name": metric} | scorer, judges, judges_settings, task, definition.get("scorer_code", {}).get(metric)]
 
 
-def _without_releases(candidate: dict[str, Any]) -> dict[str, Any]:
+def _without_releases(candidate: SpecDump) -> SpecDump:
     """An upgraded library does not make another judge. Another address, body or precision does."""
     return candidate | {"engine": candidate.get("engine", {}) | {"versions": None}}

@@ -1,12 +1,13 @@
 """One candidate of one version."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.store.runs import find_version
-from prefect_evals.store.store import Store, slug
-from prefect_evals.store.versions import Manifest
+from prefect_evals.scoring.custom import Function
+from prefect_evals.scoring.results import MetricResult, RowCounts
+from prefect_evals.store.documents import Manifest, SpecDump
+from prefect_evals.store.runs import find_version, parse_reference
+from prefect_evals.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -26,55 +27,49 @@ class Side:
 
     @property
     def benchmarks(self) -> list[str]:
-        return [each["benchmark"] for each in self.manifest["rows"] if each["candidate"] == self.candidate]
+        return [counts["benchmark"] for counts in self.manifest["rows"] if counts["candidate"] == self.candidate]
 
-    def counts(self, benchmark: str) -> dict[str, Any]:
-        own = (benchmark, self.candidate)
-        return dict(next(each for each in self.manifest["rows"] if (each["benchmark"], each["candidate"]) == own))
+    def counts(self, benchmark: str) -> RowCounts:
+        return next(counts for counts in self.manifest["rows"] if self._is_own(counts, benchmark))
 
     def row_numbers(self, benchmark: str) -> range:
         """A version's rows are in the order of its manifest's counts."""
-        counts = self.manifest["rows"]
-        index = [(each["benchmark"], each["candidate"]) for each in counts].index((benchmark, self.candidate))
-        start = sum(each["expected"] for each in counts[:index])
-        return range(start, start + counts[index]["expected"])
+        own = self.counts(benchmark)
+        earlier = self.manifest["rows"][: self.manifest["rows"].index(own)]
+        start = sum(counts["expected"] for counts in earlier)
+        return range(start, start + own["expected"])
 
-    def metrics(self, benchmark: str) -> dict[str, dict[str, Any]]:
-        own = (benchmark, self.candidate)
-        return {
-            each["metric"]: each for each in self.manifest["metrics"] if (each["benchmark"], each["candidate"]) == own
-        }
+    def metrics(self, benchmark: str) -> dict[str, MetricResult]:
+        return {result["metric"]: result for result in self.manifest["metrics"] if self._is_own(result, benchmark)}
 
-    def definition(self, benchmark: str) -> dict[str, Any]:
+    def definition(self, benchmark: str) -> SpecDump:
         return dict(self.manifest["resolved"]["benchmarks"][benchmark])
 
-    def scorer(self, benchmark: str, metric: str) -> dict[str, Any]:
+    def scorer(self, benchmark: str, metric: str) -> SpecDump:
         """Its keys in the spec. A default one, or one of lm-eval's, has none."""
         for scorer in self.definition(benchmark)["scorers"]:
-            if (scorer.get("metric") or scorer["name"].rpartition(":")[2]) == metric:
+            # Not validated, since a plug-in may be missing here. The rule for a function also fits a built-in's name.
+            if Function.model_construct(name=scorer["name"], metric=scorer.get("metric")).metric_name == metric:
                 return dict(scorer)
         return {}
 
+    def _is_own(self, result: RowCounts | MetricResult, benchmark: str) -> bool:
+        return result["benchmark"] == benchmark and result["candidate"] == self.candidate
+
 
 def candidates_in(manifest: Manifest) -> list[str]:
-    return list(dict.fromkeys(each["candidate"] for each in manifest["rows"]))
+    return list(dict.fromkeys(counts["candidate"] for counts in manifest["rows"]))
 
 
-def split_reference(store: Store, reference: str) -> tuple[str, str]:
-    """NAME[@VERSION][:CANDIDATE], where the name and the candidate may hold colons too."""
-    name, at, rest = reference.partition("@")
-    if at:
-        version, _, candidate = rest.partition(":")
-        return f"{name}@{version}", candidate
-    parts = reference.split(":")
-    names = (":".join(parts[:count]) for count in range(len(parts), 1, -1))
-    name = next((each for each in names if store.names_in(f"runs/{slug(each)}")), parts[0])
-    return name, reference[len(name) + 1 :]
+def split_reference(store: Store, text: str) -> tuple[str, str]:
+    reference = parse_reference(store, text)
+    return reference.without_candidate, reference.candidate
 
 
 def find_side(store: Store, reference: str) -> Side:
     version, candidate = split_reference(store, reference)
-    names = candidates_in(manifest := find_version(store, version))
+    manifest = find_version(store, version)
+    names = candidates_in(manifest)
     if not candidate and len(names) > 1:
         raise InputError(
             f"{version} has several candidates. Name one, as in {version}:{names[0]}. {suggest('', names)}"

@@ -10,21 +10,29 @@ import bisect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 ALPHA = 0.025
-"""For one side, so that a lone verdict can be read from the 95% interval."""
+"""For one side, so that a lone verdict can be read from the 95% confidence interval."""
 _MOST_SAMPLES = 10**9
 _STEPS = 2**40
+
+
+class PValues(NamedTuple):
+    """For the claims that a check is better, and that it is worse, than its bound."""
+
+    better: float
+    worse: float
 
 
 @dataclass(frozen=True)
 class ClusterStats:
     totals: np.ndarray
     sizes: np.ndarray
-    times: np.ndarray
+    counts: np.ndarray
     """How many clusters have each total and size."""
     lowest: float
     highest: float
@@ -34,57 +42,60 @@ class ClusterStats:
     @classmethod
     def of(cls, totals: np.ndarray, sizes: np.ndarray, lowest: float, highest: float) -> "ClusterStats":
         # Sorted and merged, so that the order of the rows cannot reach even the last digit.
-        kinds, times = np.unique(totals + 1j * sizes, return_counts=True)
-        return cls(kinds.real, kinds.imag, times, lowest, highest, float(np.mean(sizes)))
+        pairs, counts = _distinct_pairs(totals, sizes)
+        return cls(pairs[:, 0], pairs[:, 1], counts, lowest, highest, cluster_size=float(np.mean(sizes)))
 
     @property
     def samples(self) -> float:
-        return float(self.sizes @ self.times)
+        return float(self.sizes @ self.counts)
 
     @property
     def mean(self) -> float:
-        return float(self.totals @ self.times) / self.samples
+        return float(self.totals @ self.counts) / self.samples
 
-    def flipped(self) -> "ClusterStats":
+    def negated(self) -> "ClusterStats":
         return replace(self, totals=-self.totals, lowest=-self.highest, highest=-self.lowest)
 
     def p_above(self, bound: float) -> float:
-        """The p-value of the claim that the mean is above the bound."""
-        terms = np.append(self.totals - bound * self.sizes, (self.lowest - bound) * self.cluster_size)
-        times = np.append(self.times, 1)
-        gains, losses = np.maximum(terms, 0), np.maximum(-terms, 0)
-        gain, loss = gains @ times, losses @ times
+        """The p-value of the claim that the mean is above the bound: the chance that losses outweigh gains."""
+        unseen_excess = (self.lowest - bound) * self.cluster_size
+        excesses = np.append(self.totals - bound * self.sizes, unseen_excess)
+        counts = np.append(self.counts, 1)
+        gains, losses = np.maximum(excesses, 0), np.maximum(-excesses, 0)
+        gain, loss = gains @ counts, losses @ counts
         if not (gain and loss):
-            return float(not gain)
-        gain_scale, loss_scale = gains**2 @ times / gain, losses**2 @ times / loss
-        return float(
-            scipy.special.betainc(gain / gain_scale, loss / loss_scale, loss_scale / (gain_scale + loss_scale))
-        )
+            return 0.0 if gain else 1.0
+        # Each weighted sum is taken as the gamma variable that has its mean and its variance.
+        gain_scale = gains**2 @ counts / gain
+        loss_scale = losses**2 @ counts / loss
+        break_even = loss_scale / (gain_scale + loss_scale)
+        return float(scipy.special.betainc(gain / gain_scale, loss / loss_scale, break_even))
 
     def p_below(self, bound: float) -> float:
-        return self.flipped().p_above(-bound)
+        return self.negated().p_above(-bound)
 
     def p_value(self) -> float:
         """Two-sided, for a mean of zero."""
         return min(1.0, 2 * self.p_above(0), 2 * self.p_below(0))
 
     def interval(self) -> tuple[float, float]:
-        return self._low(), 0.0 - self.flipped()._low()
+        """The 95% confidence interval: the bounds that neither one-sided test rules out."""
+        return self._low(), 0.0 - self.negated()._low()  # A plain minus could give -0.0.
 
     def samples_to_settle(self, bound: float, alpha: float) -> int | None:
         """About how many samples in all would put the mean on one side of the bound, if they were like these."""
 
-        def doubt(log_factor: float) -> float:
-            grown = replace(self, times=self.times * math.exp(log_factor))
-            return min(grown.p_above(bound), grown.p_below(bound)) - alpha
+        def is_settled(log_growth: float) -> bool:
+            grown = replace(self, counts=self.counts * math.exp(log_growth))
+            return min(grown.p_above(bound), grown.p_below(bound)) <= alpha
 
-        if doubt(most := math.log(_MOST_SAMPLES / self.samples)) > 0:
+        most_log_growth = math.log(_MOST_SAMPLES / self.samples)
+        if not is_settled(most_log_growth):
             return None
-        needed = self.samples * math.exp(
-            _first_where(lambda log_factor: doubt(log_factor) <= 0, 0, most) if doubt(0) > 0 else 0
-        )
-        step = 10 ** max(0, int(math.log10(needed)) - 1)
-        return math.ceil(needed / step) * step
+        log_growth = 0 if is_settled(0) else _first_where(is_settled, 0, most_log_growth)
+        needed = self.samples * math.exp(log_growth)
+        unit_of_second_digit = 10 ** max(0, int(math.log10(needed)) - 1)
+        return math.ceil(needed / unit_of_second_digit) * unit_of_second_digit
 
     def _low(self) -> float:
         if self.mean <= self.lowest or self.p_above(self.lowest) >= ALPHA:
@@ -94,23 +105,32 @@ class ClusterStats:
         return _first_where(lambda bound: self.p_above(bound) >= ALPHA, self.lowest, self.mean)
 
 
+def _distinct_pairs(totals: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What `np.unique(axis=0, return_counts=True)` gives for the two columns, many times faster."""
+    order = np.lexsort((sizes, totals))
+    totals, sizes = totals[order], sizes[order]
+    differs_from_previous = (totals[1:] != totals[:-1]) | (sizes[1:] != sizes[:-1])
+    starts = np.flatnonzero(np.append(True, differs_from_previous))
+    return np.stack([totals[starts], sizes[starts]], axis=1, dtype=float), np.diff(starts, append=len(totals))
+
+
 def _first_where(holds: Callable[[float], bool], low: float, high: float) -> float:
     """By bisection, since importing SciPy's solvers would take a tenth of a short run."""
     step = (high - low) / _STEPS
     return low + step * bisect.bisect_left(range(_STEPS), True, key=lambda index: holds(low + step * index))
 
 
+def mcnemar(fixed: int, broken: int) -> float:
+    """The exact test's two-sided p-value: a fair coin decides which way each differing sample goes."""
+    return min(1.0, 2 * float(scipy.special.bdtr(min(fixed, broken), fixed + broken, 0.5))) if fixed + broken else 1.0
+
+
 def holm(p_values: Sequence[float]) -> list[bool]:
     """Which claims stand, so that the chance of any false one among them all is `ALPHA` at most."""
     stands = [False] * len(p_values)
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+    surest_first = sorted(range(len(p_values)), key=lambda index: p_values[index])
+    for rank, index in enumerate(surest_first):
         if p_values[index] > ALPHA / (len(p_values) - rank):
             break
         stands[index] = True
     return stands
-
-
-def verdicts(p_values: Sequence[tuple[float, float]]) -> list[str]:
-    """From each check's p-values for being better, and for being worse, than its bound."""
-    passes, fails = (holm([each[side] for each in p_values]) for side in (0, 1))
-    return ["pass" if good else "fail" if bad else "inconclusive" for good, bad in zip(passes, fails, strict=True)]

@@ -5,10 +5,11 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from prefect_evals.results.report.content import Content, Entry
-from prefect_evals.results.text.verdicts import metric_label
+from prefect_evals.results.report.content import Content, MetricWithInterval
+from prefect_evals.results.text.verdicts import is_gated, metric_label
+from prefect_evals.store.gate_results import MetricEstimate
 
 MOST_CHARTS = 12
 _MOST_LINES = 6
@@ -23,7 +24,7 @@ _COLOURS = (
 )
 # Matplotlib knows no CSS variables. Each of these stands for one until the drawing is text.
 _CODES = {name: f"#0102{index:02}" for index, name in enumerate(_COLOURS)}
-_STYLE: dict[str, Any] = {
+_STYLE = {
     **{"svg.fonttype": "none", "svg.hashsalt": "", "text.parse_math": False, "text.usetex": False, "font.size": 9},
     **dict.fromkeys(("text.color", "xtick.labelcolor", "ytick.labelcolor"), _CODES["ink"]),
     **dict.fromkeys(("axes.edgecolor", "xtick.color", "ytick.color", "grid.color"), _CODES["line"]),
@@ -33,13 +34,28 @@ _STYLE: dict[str, Any] = {
 # Matplotlib's settings are global.
 _DRAWING = threading.Lock()
 
-Draw = Callable[[Any], None]
+Axes = Any
+"""Matplotlib's."""
+Estimate = TypeVar("Estimate", bound=MetricEstimate)
 
 
 class Chart(NamedTuple):
     title: str
     height: float
-    draw: Draw
+    draw: Callable[[Axes], None]
+
+
+class _Bar(NamedTuple):
+    estimate: MetricEstimate
+    dot: float | None
+    colour: str = "series-0"
+
+
+class _Point(NamedTuple):
+    place: int
+    value: float | None
+    low: float | None = None
+    high: float | None = None
 
 
 def as_svg(chart: Chart) -> str:
@@ -52,7 +68,8 @@ def as_svg(chart: Chart) -> str:
         figure = Figure((4.8, chart.height), layout="constrained")
         chart.draw(figure.add_subplot())
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(text := io.StringIO(), format="svg", transparent=True, metadata=metadata)
+        text = io.StringIO()
+        figure.savefig(text, format="svg", transparent=True, metadata=metadata)
     svg = text.getvalue()[text.getvalue().index("<svg") :]
     return re.sub(
         r"(fill|stroke): #0102(0\d|1[01])", lambda found: f"{found[1]}: var(--{_COLOURS[int(found[2])]})", svg
@@ -60,55 +77,62 @@ def as_svg(chart: Chart) -> str:
 
 
 def scores(content: Content) -> list[Chart]:
-    gated = {(each["benchmark"], each["metric"]): each["floor"] for each in (content.gate or {}).get("floors", ())}
-    return [
-        _bars(title, entries, "value", gated.get((entries[0]["benchmark"], entries[0]["metric"])), "floor")
-        for title, entries in _by_metric(content.scores).items()
-    ]
+    floors = content.gate["floors"] if content.gate else []
+    bounds = {(check["benchmark"], check["metric"]): check["floor"] for check in floors}
+    charts = []
+    for title, own in _by_metric(content.scores).items():
+        bars = [_Bar(score, score["value"]) for score in own]
+        charts.append(_bars(title, bars, bounds.get((own[0]["benchmark"], own[0]["metric"])), "floor"))
+    return charts
 
 
 def differences(content: Content) -> list[Chart]:
     charts = []
-    for title, entries in _by_metric(content.differences).items():
-        sign = -1 if entries[0]["higher_is_better"] else 1
-        margin = next((sign * each["max_drop"] for each in entries if "max_drop" in each), None)
-        charts.append(_bars(title, entries, "difference", margin, "margin"))
+    for title, own in _by_metric(content.differences).items():
+        sign = -1 if own[0]["higher_is_better"] else 1
+        margin = next((sign * found["max_drop"] for found in own if is_gated(found)), None)
+        bars = [_Bar(found, found["difference"], found["verdict"] if is_gated(found) else "series-0") for found in own]
+        charts.append(_bars(title, bars, margin, "margin", shows_zero=True))
     return charts
 
 
 def history(content: Content) -> list[Chart]:
     charts = []
-    for title, entries in _by_metric(content.scores).items():
-        families: dict[str, list[Entry]] = {}
-        for each in entries:
-            families.setdefault(each["candidate"].partition("/")[0], []).append(each)
-        for family, steps in ((name, steps) for name, steps in families.items() if steps[1:]):
-            labels = [each["candidate"].removeprefix(f"{family}/") for each in steps]
-            charts.append(_lines(f"{title}, by checkpoint", labels, {family: list(enumerate(steps))}))
-        lines = {each["candidate"]: _past(content, each) for each in entries}
-        if lines := dict([(name, points) for name, points in lines.items() if points[1:]][-_MOST_LINES:]):
-            charts.append(_lines(f"{title}, by version", [run["version"][:6] for run in content.history], lines))
+    for title, own in _by_metric(content.scores).items():
+        families: dict[str, list[MetricWithInterval]] = {}
+        for score in own:
+            families.setdefault(score["candidate"].partition("/")[0], []).append(score)
+        for family, steps in families.items():
+            if len(steps) > 1:
+                labels = [step["candidate"].removeprefix(f"{family}/") for step in steps]
+                points = [_Point(place, step["value"], step["low"], step["high"]) for place, step in enumerate(steps)]
+                charts.append(_lines(f"{title}, by checkpoint", labels, {family: points}))
+        pasts = {score["candidate"]: _past(content, score) for score in own}
+        if lines := [(name, points) for name, points in pasts.items() if len(points) > 1]:
+            labels = [run["version"][:6] for run in content.history]
+            charts.append(_lines(f"{title}, by version", labels, dict(lines[-_MOST_LINES:])))
     return charts
 
 
 def speed(content: Content) -> list[Chart]:
-    timed = _by_metric(each for each in content.scores if each["candidate"] in content.speeds)
-    return [_scatter(title, entries, content.speeds) for title, entries in timed.items()]
+    timed = _by_metric(score for score in content.scores if score["candidate"] in content.speeds)
+    return [_scatter(title, own, content.speeds) for title, own in timed.items()]
 
 
-def _by_metric(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    found: dict[str, list[Entry]] = {}
-    for each in (each for each in entries if each["low"] is not None):
-        found.setdefault(f"{each['benchmark']}: {metric_label(each)}", []).append(each)
+def _by_metric(estimates: Iterable[Estimate]) -> dict[str, list[Estimate]]:
+    found: dict[str, list[Estimate]] = {}
+    for estimate in estimates:
+        if estimate["low"] is not None:
+            found.setdefault(f"{estimate['benchmark']}: {metric_label(estimate)}", []).append(estimate)
     return found
 
 
-def _past(content: Content, entry: Entry) -> list[tuple[int, Entry]]:
+def _past(content: Content, score: MetricEstimate) -> list[_Point]:
     return [
-        (index, each)
-        for index, run in enumerate(content.history)
-        for each in run["metrics"]
-        if each["value"] is not None and all(each[key] == entry[key] for key in ("benchmark", "candidate", "metric"))
+        _Point(place, past["value"])
+        for place, run in enumerate(content.history)
+        for past in run["metrics"]
+        if past["value"] is not None and all(past[key] == score[key] for key in ("benchmark", "candidate", "metric"))
     ]
 
 
@@ -117,55 +141,52 @@ def _short(name: str, most: int = 22) -> str:
     return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-most // 2 :]}"
 
 
-def _bars(title: str, entries: Sequence[Entry], key: str, bound: float | None, bound_name: str) -> Chart:
-    def draw(axes: Any) -> None:
-        for index, each in enumerate(entries):
-            colour = _CODES[each.get("verdict", "series-0")]
-            axes.plot([each["low"], each["high"]], [index, index], color=colour, linewidth=2.5)
-            axes.plot(each[key], index, "o", color=colour, markersize=7)
-        if key == "difference":
+def _bars(title: str, bars: Sequence[_Bar], bound: float | None, bound_name: str, *, shows_zero: bool = False) -> Chart:
+    def draw(axes: Axes) -> None:
+        for index, (estimate, dot, colour) in enumerate(bars):
+            axes.plot([estimate["low"], estimate["high"]], [index, index], color=_CODES[colour], linewidth=2.5)
+            axes.plot(dot, index, "o", color=_CODES[colour], markersize=7)
+        if shows_zero:
             axes.axvline(0, color=_CODES["muted"], linewidth=1)
         if bound is not None:
             axes.axvline(bound, color=_CODES["fail"], linewidth=1, linestyle="--")
             axes.set_xlabel(f"dashed: the {bound_name}, {bound:g}")
-        axes.set_yticks(range(len(entries)), [_short(each["candidate"]) for each in entries])
-        axes.set_ylim(len(entries) - 0.4, -0.6)
+        axes.set_yticks(range(len(bars)), [_short(bar.estimate["candidate"]) for bar in bars])
+        axes.set_ylim(len(bars) - 0.4, -0.6)
         axes.locator_params("x", nbins=5)
         axes.grid(False, axis="y")
 
-    return Chart(title, 0.55 + 0.2 * (bound is not None) + 0.3 * len(entries), draw)
+    caption_height = 0 if bound is None else 0.2
+    return Chart(title, 0.55 + caption_height + 0.3 * len(bars), draw)
 
 
-def _lines(title: str, labels: Sequence[str], lines: dict[str, list[tuple[int, Entry]]]) -> Chart:
-    def draw(axes: Any) -> None:
+def _lines(title: str, labels: Sequence[str], lines: dict[str, list[_Point]]) -> Chart:
+    def draw(axes: Axes) -> None:
         drawn = []
         for index, points in enumerate(lines.values()):
-            places, colour = [place for place, _ in points], _CODES[f"series-{index}"]
-            drawn += axes.plot(places, [each["value"] for _, each in points], "o-", color=colour, markersize=4)
-            if "low" in points[0][1]:
-                ends = ([each[key] for _, each in points] for key in ("low", "high"))
-                axes.fill_between(places, *ends, color=colour, alpha=0.15, linewidth=0)
-        ticks = range((len(labels) - 1) % (step := len(labels) // 9 + 1), len(labels), step)
-        axes.set_xticks(ticks, [_short(labels[each], 14) for each in ticks], rotation=30, ha="right")
+            colour = _CODES[f"series-{index}"]
+            places, values, lows, highs = zip(*points, strict=True)
+            drawn += axes.plot(places, values, "o-", color=colour, markersize=4)
+            if None not in lows:
+                axes.fill_between(places, lows, highs, color=colour, alpha=0.15, linewidth=0)
+        step = len(labels) // 9 + 1
+        ticks = range((len(labels) - 1) % step, len(labels), step)
+        axes.set_xticks(ticks, [_short(labels[tick], 14) for tick in ticks], rotation=30, ha="right")
         axes.figure.legend(drawn, [f" {_short(name, 18)}" for name in lines], loc="outside upper left", ncols=3)
 
     return Chart(title, 2.6, draw)
 
 
-def _scatter(title: str, entries: Sequence[Entry], speeds: dict[str, float]) -> Chart:
-    def draw(axes: Any) -> None:
-        for index, each in enumerate(entries):
-            place, colour = speeds[each["candidate"]], _CODES[f"series-{index % _MOST_LINES}"]
-            axes.plot([place, place], [each["low"], each["high"]], color=colour, alpha=0.5)
-            axes.plot(
-                place,
-                each["value"],
-                "os^D"[index // _MOST_LINES % 4],
-                color=colour,
-                label=f" {_short(each['candidate'], 18)}",
-            )
-        axes.set_xlim(0, 1.1 * max(speeds[each["candidate"]] for each in entries))
+def _scatter(title: str, estimates: Sequence[MetricEstimate], speeds: dict[str, float]) -> Chart:
+    def draw(axes: Axes) -> None:
+        for index, estimate in enumerate(estimates):
+            place = speeds[estimate["candidate"]]
+            colour = _CODES[f"series-{index % _MOST_LINES}"]
+            shape = "os^D"[index // _MOST_LINES % 4]
+            axes.plot([place, place], [estimate["low"], estimate["high"]], color=colour, alpha=0.5)
+            axes.plot(place, estimate["value"], shape, color=colour, label=f" {_short(estimate['candidate'], 18)}")
+        axes.set_xlim(0, 1.1 * max(speeds[estimate["candidate"]] for estimate in estimates))
         axes.set_xlabel("output tokens a second, in one lane")
         axes.figure.legend(loc="outside upper left", ncols=3)
 
-    return Chart(title, 2.4 + 0.07 * len(entries), draw)
+    return Chart(title, 2.4 + 0.07 * len(estimates), draw)

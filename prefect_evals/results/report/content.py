@@ -1,43 +1,45 @@
 """All that a report says of a version, but for the samples' texts."""
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.results.compare.comparison import notices_of
-from prefect_evals.results.compare.differences import difference, names_of
-from prefect_evals.results.compare.metric_values import Measure, NotComparable
+from prefect_evals.results.compare.differences import difference, id_of
+from prefect_evals.results.compare.metric_values import MetricValues, NotComparable
 from prefect_evals.results.compare.pairing import Pairing
 from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.compare.sides import Side, candidates_in, find_side
 from prefect_evals.results.text.scores import notices
-from prefect_evals.store.runs import RunRecord
-from prefect_evals.store.store import slug
-from prefect_evals.store.versions import Manifest
+from prefect_evals.scoring.results import MetricResult
+from prefect_evals.store.documents import Manifest, RunRecord
+from prefect_evals.store.gate_results import DifferenceResult, GateResult, MarginResult, MetricId
+from prefect_evals.store.runs import has_runs
 
 HISTORY_RUNS = 30
 
-Entry = dict[str, Any]
+
+class MetricWithInterval(MetricResult):
+    low: float | None
+    high: float | None
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Content:
     manifest: Manifest
-    gate: Entry | None
+    gate: GateResult | None
     limit: int | None
     history: list[RunRecord]
-    """A run of each version that can stand beside this one, the oldest first."""
+    """A run of each version that can stand beside this one, the oldest first. Empty if its run left no record."""
     speeds: dict[str, float]
     notices: list[str]
     baseline: Side | None = None
-    scores: list[Entry] = field(default_factory=list)
-    differences: list[Entry] = field(default_factory=list)
-    marks: dict[tuple[str, str], dict[str, np.ndarray]] = field(default_factory=lambda: defaultdict(dict))
+    scores: list[MetricWithInterval] = field(default_factory=list)
+    differences: list[DifferenceResult] = field(default_factory=list)
+    tags: dict[tuple[str, str], dict[str, np.ndarray]] = field(default_factory=dict)
     """By benchmark and candidate, which samples are broken, fixed, cut off or failed."""
 
     @property
@@ -45,79 +47,96 @@ class Content:
         is_own = self.baseline and self.baseline.manifest is self.manifest
         return self.baseline.candidate if self.baseline and is_own else str(self.baseline)
 
+    @property
+    def gated_differences(self) -> list[MarginResult]:
+        """The gate's, if they are from the report's baseline."""
+        return self.gate["comparisons"] if self.gate and self.gate["baseline"] == str(self.baseline) else []
+
 
 def gather(
     reader: VersionReader, manifest: Manifest, runs: Sequence[RunRecord], baseline: str | None = None
 ) -> Content:
     """`runs` start with this version's, and go back in time."""
-    run = runs[0]
-    alike = [each for each in runs if each is run or (each["complete"] and each["limit"] == run["limit"])]
-    versions = dict.fromkeys(each["version"] for each in alike)
-    history = [next(each for each in alike if each["version"] == version) for version in reversed(versions)]
-    content = Content(manifest, run["gate"], run["limit"], history, speeds_of(run, runs), notices(manifest))
+    content = Content(
+        manifest=manifest,
+        gate=runs[0]["gate"] if runs else None,
+        limit=runs[0]["limit"] if runs else None,
+        history=_history(runs),
+        speeds=speeds_of(runs) if runs else {},
+        notices=notices(manifest),
+    )
     content.baseline = _named(reader, manifest, baseline) if baseline else _usual_baseline(reader, content)
     for counts in manifest["rows"]:
         _add(reader, content, Side(manifest, counts["candidate"]), counts["benchmark"])
-    if content.gate and content.gate["baseline"] == str(content.baseline):
-        content.differences = [
-            *{_key(each): each for each in content.differences + content.gate["comparisons"]}.values()
-        ]
-    elif content.gate and content.gate["baseline"]:
+    by_metric = {_key(found): found for found in (*content.differences, *content.gated_differences)}
+    content.differences = list(by_metric.values())
+    if content.gate and content.gate["baseline"] not in (None, str(content.baseline)):
         content.notices.append(f"The verdict is against {content.gate['baseline']}, and the differences below are not.")
     return content
 
 
-def speeds_of(run: RunRecord, runs: Sequence[RunRecord]) -> dict[str, float]:
-    """Each candidate's tokens a second in one lane, from the latest of these runs in which its generator answered."""
-    by_generator: dict[str, float] = {}
-    for each in (each for each in reversed(runs) if "generators" in each):
-        lanes = [lane for lane in each["timing"] if lane["tokens_per_second"] and "second_pass" not in lane]
-        by_generator |= {
-            each["generators"][name]: lane["tokens_per_second"] for lane in lanes for name in lane["candidates"]
-        }
-    return {name: by_generator[key] for name, key in run.get("generators", {}).items() if key in by_generator}
+def _history(runs: Sequence[RunRecord]) -> list[RunRecord]:
+    latest: dict[str, RunRecord] = {}
+    for run in runs:
+        if run is runs[0] or (run["complete"] and run["limit"] == runs[0]["limit"]):
+            latest.setdefault(run["version"], run)
+    return list(reversed(latest.values()))
 
 
-def _key(entry: Entry) -> tuple[str, ...]:
-    return entry["benchmark"], entry["candidate"], entry["metric"]
+def speeds_of(runs: Sequence[RunRecord]) -> dict[str, float]:
+    """For the first run's candidates, the tokens a second in one lane of the latest run in which each generated."""
+    by_fingerprint: dict[str, float] = {}
+    for run in reversed(runs):
+        for lane in run["timing"]:
+            if lane["tokens_per_second"] and "second_pass" not in lane and "generators" in run:
+                by_fingerprint |= {run["generators"][name]: lane["tokens_per_second"] for name in lane["candidates"]}
+    fingerprints = runs[0].get("generators", {})
+    return {name: by_fingerprint[key] for name, key in fingerprints.items() if key in by_fingerprint}
+
+
+def _key(metric: MetricId) -> tuple[str, str, str]:
+    return metric["benchmark"], metric["candidate"], metric["metric"]
 
 
 def _named(reader: VersionReader, manifest: Manifest, name: str) -> Side:
     name = name.removeprefix(f"{manifest['name']}@{manifest['version']}:")
     if name in candidates_in(manifest):
         return Side(manifest, name)
-    if not (set(name) & {"@", ":"} or reader.store.names_in(f"runs/{slug(name)}")):
+    if not ("@" in name or ":" in name or has_runs(reader.store, name)):
         raise InputError(f"There is no candidate {name!r}. {suggest(name, candidates_in(manifest))}")
     return find_side(reader.store, name)
 
 
 def _usual_baseline(reader: VersionReader, content: Content) -> Side | None:
-    manifest, names = content.manifest, candidates_in(content.manifest)
+    manifest = content.manifest
+    names = candidates_in(manifest)
     if gated := content.gate and content.gate["baseline"]:
         with contextlib.suppress(InputError):
             return _named(reader, manifest, gated)
         content.notices.append(f"The gate's baseline, {gated}, can no longer be read.")
     reference = manifest["resolved"].get("drift", {}).get("reference", names[0])
-    return Side(manifest, reference) if names[1:] else None
+    return Side(manifest, reference) if len(names) > 1 else None
 
 
 def _add(reader: VersionReader, content: Content, side: Side, benchmark: str) -> None:
-    samples, marks = reader.samples(side, benchmark), content.marks[benchmark, side.candidate]
-    marks |= {"broken": np.zeros(len(samples), bool), "fixed": np.zeros(len(samples), bool), **samples.ills}
-    for entry in side.metrics(benchmark).values():
-        content.scores.append(score := entry | names_of(entry) | {"low": None, "high": None})
+    samples = reader.samples(side, benchmark)
+    tags = {"broken": np.zeros(len(samples), bool), "fixed": np.zeros(len(samples), bool), **samples.health}
+    content.tags[benchmark, side.candidate] = tags
+    for metric in side.metrics(benchmark).values():
+        low = high = None
         with contextlib.suppress(NotComparable):
-            if entry["value"] is not None:
-                score["low"], score["high"] = Measure(side, benchmark, score, samples).alone().interval()
+            if metric["value"] is not None:
+                low, high = MetricValues(side, metric, samples).stats().interval()
+        content.scores.append({**metric, **id_of(metric), "low": low, "high": high})
     if not content.baseline or content.baseline == side or benchmark not in content.baseline.benchmarks:
         return
     pairing = Pairing(reader, content.baseline, side, benchmark)
-    found = [difference(pairing, metric) for metric in side.metrics(benchmark)]
-    content.differences += [each.entry() for each in found]
+    differences = [difference(pairing, name) for name in side.metrics(benchmark)]
+    content.differences += [found.result() for found in differences]
     # Where the gate scored the baseline again, its difference is the one that is shown.
-    gated = content.gate["comparisons"] if content.gate and content.gate["baseline"] == str(content.baseline) else []
-    rescored = {_key(entry) for entry in gated if entry.get("rescored")}
-    told = [each for each in found if not (each.problem and _key(each.names) in rescored)]
-    content.notices += [f"{side.candidate} on {line}" for line in notices_of(pairing, told)]
-    for each in found:
-        marks["broken"][each.broken] = marks["fixed"][each.fixed] = True
+    rescored = {_key(check) for check in content.gated_differences if check.get("rescored")}
+    shown = [found for found in differences if not (found.problem and _key(found.metric) in rescored)]
+    content.notices += [f"{side.candidate} on {line}" for line in notices_of(pairing, shown)]
+    for found in differences:
+        tags["broken"][found.broken] = True
+        tags["fixed"][found.fixed] = True

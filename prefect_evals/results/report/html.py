@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.report import charts, sections
 from prefect_evals.results.report.content import Content
-from prefect_evals.results.report.samples import MARKS, browser_data
+from prefect_evals.results.report.samples import TAGS, browser_data
 from prefect_evals.results.text.groups import label_table
 from prefect_evals.results.text.verdicts import difference_table, drift_table, floor_table
 
@@ -31,12 +31,12 @@ def as_html(reader: VersionReader, content: Content) -> str:
         content=content,
         tables=tables,
         charts={
-            each.__name__: each(content) for each in (charts.scores, charts.differences, charts.history, charts.speed)
+            kind.__name__: kind(content) for kind in (charts.scores, charts.differences, charts.history, charts.speed)
         },
         most_charts=charts.MOST_CHARTS,
         as_svg=charts.as_svg,
         without_a_gate=sections.without_a_gate(content),
-        samples={"data": data, "scope": scope, "marks": MARKS.values()},
+        samples={"data": data, "scope": scope, "tags": TAGS.values()},
         style=_asset("style.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -1,19 +1,17 @@
 """A report for a pull request."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from prefect_evals.results.report import sections
 from prefect_evals.results.report.content import Content
 from prefect_evals.results.text.groups import label_table
 from prefect_evals.results.text.tables import Table, as_markdown, escape_markdown
 from prefect_evals.results.text.verdicts import difference_table, drift_table, floor_table, gate_tables, verdict_line
+from prefect_evals.store.gate_results import GateResult
 
 # A comment on GitHub takes 65,536 characters.
 _MOST_LINES = 60
 
 
-def gate_as_markdown(gate: Mapping[str, Any]) -> str:
+def gate_as_markdown(gate: GateResult) -> str:
     baseline = [escape_markdown(f"Baseline: {gate['baseline']}")] if gate["baseline"] else []
     return "\n\n".join([_verdict(gate), *baseline, *map(as_markdown, gate_tables(gate))])
 
@@ -36,9 +34,9 @@ def report_as_markdown(content: Content) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _verdict(gate: Mapping[str, Any]) -> str:
-    verdict, _, reason = verdict_line(gate).partition(" ")[2].partition(" ")
-    return f"**Gate: {verdict}** {escape_markdown(reason)}"
+def _verdict(gate: GateResult) -> str:
+    headline, _, reason = verdict_line(gate).partition(". ")
+    return f"**{headline}.** {escape_markdown(reason)}"
 
 
 def _section(title: str, table: Table) -> list[str]:

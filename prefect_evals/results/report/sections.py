@@ -11,32 +11,32 @@ _HEALTH = {"failed": "failed", "cut_off": "cut off", "empty": "empty", "truncate
 
 def scores(content: Content) -> Table:
     table = [["benchmark", "candidate", "metric", "value", "95% interval", "rows", "no answer"]]
-    for each in content.scores:
-        numbers = [number(each["value"]), interval(each), rows_of(each), str(each["no_answer"])]
-        table.append([each["benchmark"], each["candidate"], metric_label(each), *numbers])
+    for score in content.scores:
+        numbers = [number(score["value"]), interval(score), rows_of(score), str(score["no_answer"])]
+        table.append([score["benchmark"], score["candidate"], metric_label(score), *numbers])
     return table
 
 
 def health(content: Content) -> Table:
     table = [["benchmark", "candidate", "rows", *_HEALTH.values(), "tokens/s"]]
-    for each in content.manifest["rows"]:
-        counts = [rows_of(each), *(str(each.get(key, "-")) for key in _HEALTH)]
-        table.append([each["benchmark"], each["candidate"], *counts, str(content.speeds.get(each["candidate"], "-"))])
+    for pair in content.manifest["rows"]:
+        counts = [rows_of(pair), *(str(pair.get(key, "-")) for key in _HEALTH)]
+        table.append([pair["benchmark"], pair["candidate"], *counts, str(content.speeds.get(pair["candidate"], "-"))])
     return table
 
 
 def groups(content: Content) -> Table:
     table = [["benchmark", "group", "candidate", "metric", "value", "stderr", "rows"]]
-    entries = sorted(content.manifest.get("groups", ()), key=lambda each: (each["benchmark"], each["group"]))
-    shown = short_names(each["group"] for each in entries)
-    for each in entries:
-        names = [each["benchmark"], shown[each["group"]], each["candidate"], metric_label(each)]
-        table.append([*names, number(each["value"]), number(each["stderr"]), str(each["n"])])
+    results = sorted(content.manifest.get("groups", []), key=lambda result: (result["benchmark"], result["group"]))
+    shown = short_names(result["group"] for result in results)
+    for result in results:
+        names = [result["benchmark"], shown[result["group"]], result["candidate"], metric_label(result)]
+        table.append([*names, number(result["value"]), number(result["stderr"]), str(result["n"])])
     return table
 
 
 def without_a_gate(content: Content) -> str:
-    if content.history[-1].get("is_lost"):
+    if not content.history:
         return "This version's run left no record, so its verdict is unknown. Run its spec again."
     if not content.manifest["complete"]:
         return "This version is incomplete, and its run had no gate."

@@ -22,8 +22,8 @@ def write_report(store: Store, reference: str, output: str | None, form: str | N
         check_output(absolute(output), _SUFFIXES[form])
     runs = read_runs(store, manifest["name"])
     own = [run for run in runs if run["version"] == manifest["version"]]
-    # A run that was killed between the two has left a version with no record.
-    runs = runs[runs.index(default_run(own)) :] if own else [manifest | {"gate": None, "limit": None, "is_lost": True}]
+    # A run that was killed before its end has left a version with no record.
+    runs = runs[runs.index(default_run(own)) :] if own else []
     with open_reader(store) as reader:
         content = gather(reader, manifest, runs[: HISTORY_RUNS + 1], baseline)
         text = as_html(reader, content) if form == "html" else report_as_markdown(content)

@@ -1,58 +1,65 @@
 """A version's scores for people: as plain text, as Markdown, and as the dataset card."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from prefect_evals.engines.worker.adapter_check import PROVES_NOTHING
 from prefect_evals.results.text.groups import label_table, listed_groups, unlisted_groups
 from prefect_evals.results.text.tables import Table, as_markdown, as_plain_text, escape_markdown
-from prefect_evals.results.text.verdicts import drift_table, gate_tables, verdict_line
+from prefect_evals.results.text.verdicts import drift_table, gate_tables, number, verdict_line
+from prefect_evals.scoring.results import MetricResult, RowCounts
+from prefect_evals.store.documents import AdapterReport, Manifest, Summary, VersionResults, VersionSummary
+from prefect_evals.store.gate_results import GateResult
+from prefect_evals.store.runs import ListedVersion
+from prefect_evals.store.timing import LaneTiming
 from prefect_evals.tools.calls.transcript import FAULTS, UNANSWERED
 from prefect_evals.utils.escapes import visible_line
 
 _ENDINGS = {"length": "`max_tokens`", "eos": "an end token", "unknown": "an unknown cause"}
 
 
-def score_table(summary: Mapping[str, Any]) -> Table:
+def score_table(results: VersionResults) -> Table:
     """A line for each metric, and for each candidate that has none."""
     health = ["failed", "no answer", "cut off", "empty", "cut prompt"]
     table = [["benchmark", "candidate", "metric", "value", "stderr", "rows", *health]]
-    entries = (*summary["metrics"], *listed_groups(summary.get("groups", ())))
-    for counts in summary["rows"]:
+    metrics = results["metrics"] + listed_groups(results.get("groups", []))
+    for counts in results["rows"]:
         names = [counts["benchmark"], counts["candidate"]]
-        own = [entry for entry in entries if [entry["benchmark"], entry["candidate"]] == names]
-        table += map(_score_line, own or [counts])
+        lines = [_score_line(metric) for metric in metrics if [metric["benchmark"], metric["candidate"]] == names]
+        table += lines or [[*names, "-", "-", "-", rows_of(counts), *_health_cells(counts)]]
     return table
 
 
-def _score_line(entry: Mapping[str, Any]) -> list[str]:
-    benchmark, rows = entry["benchmark"], str(entry["expected"]) if "group" in entry else rows_of(entry)
-    if "group" in entry:
-        benchmark += f": {entry['group']}"
-    metric = entry.get("metric", "-") + (" (model-labelled)" if entry.get("model_labelled") else "")
-    numbers = ["-" if entry.get(key) is None else f"{entry[key]:.4f}" for key in ("value", "stderr")]
-    health = [str(entry.get(key, "-")) for key in ("failed", "no_answer", "cut_off", "empty", "truncated")]
-    return [benchmark, entry["candidate"], metric, *numbers, rows, *health]
+def _score_line(metric: MetricResult) -> list[str]:
+    benchmark = f"{metric['benchmark']}: {metric['group']}" if "group" in metric else metric["benchmark"]
+    name = f"{metric['metric']} (model-labelled)" if metric.get("model_labelled") else metric["metric"]
+    rows = str(metric["expected"]) if "group" in metric else rows_of(metric)
+    numbers = [number(metric["value"]), number(metric["stderr"])]
+    return [benchmark, metric["candidate"], name, *numbers, rows, *_health_cells(metric)]
 
 
-def history_table(entries: Sequence[Mapping[str, Any]]) -> Table:
+def _health_cells(counts: RowCounts | MetricResult) -> list[str]:
+    return [str(counts.get(key, "-")) for key in ("failed", "no_answer", "cut_off", "empty", "truncated")]
+
+
+def history_table(versions: Sequence[ListedVersion]) -> Table:
     table = [["version", "last run (UTC)", "runs", "rows", "failed", "state"]]
-    for entry in entries:
-        totals = {key: sum(counts[key] for counts in entry["rows"]) for key in ("expected", "failed")}
-        totals |= {"available": sum(counts["available"] * counts["repeats"] for counts in entry["rows"]), "repeats": 1}
-        state = ("complete" if entry["complete"] else "incomplete") + (", limited" if entry["limited"] else "")
-        state += f", gate: {entry['verdict']}" if entry["verdict"] else ""
-        state += "".join(f", @{alias}" for alias in entry["aliases"])
-        when = entry["finished"][:19].replace("T", " ")
-        table.append([entry["version"], when, str(entry["runs"]), rows_of(totals), str(totals["failed"]), state])
+    for listed in versions:
+        state = ["complete" if listed["complete"] else "incomplete"]
+        state += ["limited"] if listed["limited"] else []
+        state += [f"gate: {listed['verdict']}"] if listed["verdict"] else []
+        state += [f"@{alias}" for alias in listed["aliases"]]
+        when = listed["finished"][:19].replace("T", " ")
+        counts = [str(listed["runs"]), rows_of(*listed["rows"]), str(sum(pair["failed"] for pair in listed["rows"]))]
+        table.append([listed["version"], when, *counts, ", ".join(state)])
     return table
 
 
-def rows_of(counts: Mapping[str, Any]) -> str:
-    return f"{counts['expected']} of {counts['available'] * counts['repeats']}"
+def rows_of(*pairs: RowCounts | MetricResult) -> str:
+    """Those that were run, of all that the data would give."""
+    return f"{sum(pair['expected'] for pair in pairs)} of {sum(pair['available'] * pair['repeats'] for pair in pairs)}"
 
 
-def notices(summary: Mapping[str, Any]) -> list[str]:
+def notices(summary: VersionResults) -> list[str]:
     """What a reader must know before trusting the numbers."""
     lines = [] if summary["complete"] else ["INCOMPLETE: more rows failed than `max_failed` allows."]
     for counts in summary["rows"]:
@@ -72,7 +79,8 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
             advice = " Set `reasoning: {hold_stops: true}` on it." if "the stop" in by else ""
             lines.append(f"{who}: answers that ended in unfinished reasoning count as no answer: {by}.{advice}")
         lines += [f"{who}: {line}" for line in tool_notices(counts)]
-    lines += [line for entry in summary["metrics"] for line in _metric_notices(entry)] + probe_notices(summary)
+    lines += [line for metric in summary["metrics"] for line in _metric_notices(metric)]
+    lines += adapter_notices(summary["adapters"])
     if disputed := summary.get("disputed"):
         lines.append(
             f"{disputed} requests have several answers in the store, from runs at once. Every run uses the oldest."
@@ -80,66 +88,64 @@ def notices(summary: Mapping[str, Any]) -> list[str]:
     return [visible_line(line) for line in lines]
 
 
-def tool_notices(counts: Mapping[str, Any]) -> Iterator[str]:
-    for key, words, opening in (
-        ("endings", UNANSWERED, "conversations with no final answer"),
-        ("tool_faults", FAULTS, "errors in the use of tools"),
-    ):
-        if found := [f"{counts[key][name]} {word}" for name, word in words.items() if name in counts.get(key, ())]:
-            yield f"{opening}: {', '.join(found)}."
-    if {"tool", "timeout"} & set(counts.get("tool_faults", ())):
+def tool_notices(counts: RowCounts) -> Iterator[str]:
+    endings, errors = counts.get("endings", {}), counts.get("tool_faults", {})
+    if found := [f"{endings[kind]} {words}" for kind, words in UNANSWERED.items() if kind in endings]:
+        yield f"conversations with no final answer: {', '.join(found)}."
+    if found := [f"{errors[kind]} {words}" for kind, words in FAULTS.items() if kind in errors]:
+        yield f"errors in the use of tools: {', '.join(found)}."
+    if "tool" in errors or "timeout" in errors:
         yield "a tool's error is stored and reused. If its cause has passed, give the tools a new `version`."
 
 
-def _metric_notices(entry: Mapping[str, Any]) -> Iterator[str]:
-    who = f"{entry['benchmark']}, {entry['candidate']}, {entry['metric']}"
-    unreadable = entry.get("unreadable", 0)
+def _metric_notices(metric: MetricResult) -> Iterator[str]:
+    who = f"{metric['benchmark']}, {metric['candidate']}, {metric['metric']}"
+    unreadable = metric.get("unreadable", 0)
     if unreadable:
-        yield f"{who}: {unreadable} of the judge's {entry['n']} verdicts could not be read, and are left out."
-    if left_out := entry["n"] - entry["scored"] - entry["failed"] - unreadable:
+        yield f"{who}: {unreadable} of the judge's {metric['n']} verdicts could not be read, and are left out."
+    if left_out := metric["n"] - metric["scored"] - metric["failed"] - unreadable:
         yield f"{who}: {left_out} rows got no score, and are left out."
-    if flipped := entry.get("flipped"):
-        yield f"{who}: {flipped} verdicts flip with the answers' order, and score 0.5 like the {entry['ties']} ties."
-    if entry.get("needs_range"):
+    if flipped := metric.get("flipped"):
+        yield f"{who}: {flipped} verdicts flip with the answers' order, and score 0.5 like the {metric['ties']} ties."
+    if metric.get("needs_range"):
         yield f"{who}: no value is given, since a row with no answer gets 0, which may be good. Give it a `range`."
-    elif entry["value"] is None and 0 < entry["failed"] < entry["n"]:
+    elif metric["value"] is None and 0 < metric["failed"] < metric["n"]:
         yield f"{who}: no value is given, since a failed row cannot be counted in it."
 
 
-def probe_notices(summary: Mapping[str, Any]) -> list[str]:
-    unproven = [each for each in summary["adapters"] if each["probe"] and each["probe"]["acts"] is None]
-    return [f"{each['candidate']}: {PROVES_NOTHING}." for each in unproven]
+def adapter_notices(adapters: Sequence[AdapterReport]) -> list[str]:
+    unproven = [adapter for adapter in adapters if adapter["probe"] and adapter["probe"]["acts"] is None]
+    return [f"{adapter['candidate']}: {PROVES_NOTHING}." for adapter in unproven]
 
 
-def timing_lines(summary: Mapping[str, Any]) -> list[str]:
-    line = (
-        "{}: load {seconds[load]:.1f} s, warm-up {seconds[warm_up]:.1f} s, {tokens_per_second} tokens/s, "
+def timing_lines(lanes: Sequence[LaneTiming]) -> Iterator[str]:
+    figures = (
+        "load {seconds[load]:.1f} s, warm-up {seconds[warm_up]:.1f} s, {tokens_per_second} tokens/s, "
         "median time to first token {time_to_first_token[median]:.2f} s"
     )
-    return [
-        line.format(", ".join(lane["candidates"]) + " (second pass)" * ("second_pass" in lane), **lane)
-        for lane in summary["timing"]
-        if lane["output_tokens"]
-    ]
+    for lane in lanes:
+        if lane["output_tokens"]:
+            which_pass = " (second pass)" if "second_pass" in lane else ""
+            yield f"{', '.join(lane['candidates'])}{which_pass}: {figures.format_map(lane)}"
 
 
-def scores_as_text(summary: Mapping[str, Any]) -> str:
-    gate, tables = summary.get("gate"), [score_table(summary)]
-    tables += [drift_table(summary["drift"], summary.get("speeds", {}))] if summary["drift"] else []
-    tables += [labels] if (labels := label_table(summary["metrics"]))[1:] else []
+def summary_as_text(summary: Summary) -> str:
+    text = version_as_text(summary, summary["gate"], summary["speeds"])
+    return f"{text}\nReport: {summary['report']}" if summary["report"] else text
+
+
+def version_as_text(version: VersionSummary, gate: GateResult | None, speeds: Mapping[str, float]) -> str:
+    tables = [score_table(version), drift_table(version["drift"], speeds), label_table(version["metrics"])]
     tables += gate_tables(gate) if gate else []
-    lines = [
-        *(f"{as_plain_text(table)}\n" for table in tables),
-        *map(visible_line, unlisted_groups(summary["groups"])),
-        *notices(summary),
-    ]
+    lines = [f"{as_plain_text(table)}\n" for table in tables if len(table) > 1]
+    lines += [*map(visible_line, unlisted_groups(version["groups"])), *notices(version)]
     if gate:
-        lines += [f"Baseline: {gate['baseline']}"] * bool(gate["baseline"]) + [verdict_line(gate), ""]
-    lines += [f"{summary['name']}@{summary['version']}", summary["uri"]]
-    return "\n".join(lines + ([f"Report: {summary['report']}"] if summary.get("report") else []))
+        lines += [f"Baseline: {gate['baseline']}"] if gate["baseline"] else []
+        lines += [verdict_line(gate), ""]
+    return "\n".join([*lines, f"{version['name']}@{version['version']}", version["uri"]])
 
 
-def dataset_card(manifest: Mapping[str, Any]) -> str:
+def dataset_card(manifest: Manifest) -> str:
     paragraphs = [
         "---\nconfigs:\n- config_name: default\n  data_files:\n  - split: train\n    path: rows/*.parquet\n---",
         f"# {escape_markdown(manifest['name'])}, version {manifest['version']}",
