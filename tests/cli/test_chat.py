@@ -23,7 +23,8 @@ def test_history_and_durations(project, chat):
     project.model(replies={"[system]be brief[user]one[assistant]ok[user]two": "I remember"})
     typed = "one\n\ntwo\n/reset\ntwo\n/exit\nunread\n"
     status, output, log = chat(typed, *project.engine_flags, "--system", "be brief")
-    assert (status, output) == (0, "ok\nI remember\nok\n")
+    assert status == 0
+    assert output == "ok\nI remember\nok\n"
     assert len(re.findall(r"\(\d+\.\d\d s, \d+ tokens, ended by eos\)", log)) == 3
     assert len(project.engine_pids) == 1
     assert not project.store.exists()
@@ -45,18 +46,20 @@ def test_a_candidate_answers_as_it_does_in_a_run(project, chat):
     assert "'tiny/1', 'tiny/2'" in log
 
 
-def test_an_adapter_is_probed(project, chat):
+def test_an_adapter_is_checked(project, chat):
     project.adapter()
     assert chat("hi", *project.engine_flags, "--adapter", "adapter")[:2] == (0, "ok 1\n")
     project.adapter(update=0)
     status, output, log = chat("hi", *project.engine_flags, "--adapter", "adapter")
-    assert (status, output) == (3, "")
+    assert status == 3
+    assert output == ""
     assert "the adapter changes nothing" in log
 
 
 def test_a_turn_that_does_not_fit_is_forgotten(project, chat):
     status, output, log = chat(f"{'x' * 99}\nhi", *project.engine_flags, "--context", 64)
-    assert (status, output) == (3, "ok\n")
+    assert status == 3
+    assert output == "ok\n"
     assert "context" in log
 
 

@@ -19,7 +19,8 @@ def test_control_characters_act_on_nothing(project):
     )
     commands = [("run", spec), ("check", spec), ("show", "demo"), ("compare", "demo:old", "demo:new\x1b")]
     shown = [
-        project.cli(*each) for each in (*commands, ("report", "demo", "--format", "markdown"), ("show", TRICK[:4]))
+        project.cli(*command)
+        for command in (*commands, ("report", "demo", "--format", "markdown"), ("show", TRICK[:4]))
     ]
     with ScriptedApi(lambda call: refused(400, TRICK)) as api:
         shown.append(project.cli("run", project.spec(questions(1), candidate={"model": "bot", "engine": api.engine})))
@@ -27,7 +28,8 @@ def test_control_characters_act_on_nothing(project):
     text = "".join(
         [*(output + log for _, output, log in shown), *(card.read_text() for card in project.store.rglob("*.md"))]
     )
-    assert (re.findall("[\x1b\x9b\r\u202e]|^Gate", text, re.MULTILINE), r"\x1b[1A" in text) == ([], True)
+    assert re.findall("[\x1b\x9b\r\u202e]|^Gate", text, re.MULTILINE) == []
+    assert r"\x1b[1A" in text
 
 
 def test_long_values_are_cut_and_long_lists_summed_up(project):
@@ -35,7 +37,9 @@ def test_long_values_are_cut_and_long_lists_summed_up(project):
     assert len(project.cli("run", columns(project, records, group_by="topic"))[1]) < 3000
     summary = publish(project, answers(100), group_by="q")[1]
     for text in project.cli("show", "demo")[1], Path(summary["uri"], "README.md").read_text():
-        assert (len(text) < 2000, "100 groups, from 0.0000" in text, len(summary["groups"])) == (True, True, 200)
+        assert len(text) < 2000
+        assert "100 groups, from 0.0000" in text
+        assert len(summary["groups"]) == 200
 
 
 def test_distinct_groups_get_distinct_names():

@@ -95,7 +95,8 @@ def test_other_formats(project):
 def test_refused(project, extra, flags, output, message):
     write_jsonl(project.folder / "in.jsonl", [{"prompt": "x"}, {"prompt": "y"} | extra])
     status, _, log = generate(project, *flags, output=output)
-    assert (status, project.engine_pids) == (2, [])
+    assert status == 2
+    assert project.engine_pids == []
     assert message in log
 
 
@@ -116,5 +117,6 @@ def test_a_failed_write_leaves_the_old_output(project, monkeypatch):
     (project.folder / "out" / "a.jsonl").write_text("old")
     monkeypatch.setattr("prefect_evals.dataset.writers.dumps", full_disk)
     status, _, log = generate(project, output="out/a.jsonl")
-    assert (status, "No space left" in log) == (3, True)
+    assert status == 3
+    assert "No space left" in log
     assert [path.read_text() for path in (project.folder / "out").iterdir()] == ["old"]

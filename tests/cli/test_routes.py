@@ -98,7 +98,7 @@ def test_prefect_is_asked_whenever_one_of_its_files_could_name_a_server(project,
     assert not has_a_server()
 
 
-def test_a_server_that_is_away_is_named(project):
+def test_a_server_that_is_down_is_named(project):
     url = f"http://127.0.0.1:{free_port()}/api"
     environment = os.environ | {"PREFECT_API_URL": url, "PREFECT_CLIENT_MAX_RETRIES": "0"}
     done = subprocess.run([COMMAND, "run", project.spec(questions(1))], env=environment, capture_output=True, text=True)

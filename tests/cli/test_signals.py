@@ -41,7 +41,9 @@ def has_answered(project):
     return served.exists() and served.read_text().count("\n") > 5
 
 
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name
+)
 def test_p3_a_signal_keeps_finished_rows_and_leaves_no_process(project, signal_number):
     is_killed = signal_number == signal.SIGKILL
     # With no timed save, only the signal's own can keep anything.
@@ -71,10 +73,11 @@ def test_an_interrupted_generate_leaves_no_output_and_resumes(project):
     assert interrupt(project, command, lambda: has_answered(project), signal.SIGTERM)[0] == 130
     assert not (project.folder / "out.jsonl").exists()
     status, _, log = project.cli(*command)
-    assert (status, " 0 reused" in log) == (0, False)
+    assert status == 0
+    assert " 0 reused" not in log
 
 
-@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
 def test_the_temporary_server_ends_with_its_run(project, monkeypatch, tmp_path_factory, signal_number):
     """The first also creates Prefect's database, under a profile that allows no temporary server of Prefect's own."""
     home = tmp_path_factory.getbasetemp() / "prefect-home"

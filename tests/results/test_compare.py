@@ -16,13 +16,19 @@ def test_right_or_wrong_scores_in_any_order(project):
     records = answers(200, broken=12, fixed=3)
     publish(project, records)
     (found,) = project.json(*PAIR)["comparisons"]
-    assert (found["baseline_value"], found["value"], found["difference"]) == pytest.approx((0.8, 0.755, -0.045))
+    assert found["baseline_value"] == pytest.approx(0.8)
+    assert found["value"] == pytest.approx(0.755)
+    assert found["difference"] == pytest.approx(-0.045)
     assert found["p_value"] == pytest.approx(stats.binomtest(3, 15).pvalue)
-    assert -0.095 < found["low"] < -0.08 and -0.01 < found["high"] < 0
-    assert (found["fixed_ids"], set(found["broken_ids"])) == (["s197", "s198", "s199"], {f"s{n}" for n in range(12)})
+    assert -0.095 < found["low"] < -0.08
+    assert -0.01 < found["high"] < 0
+    assert found["fixed_ids"] == ["s197", "s198", "s199"]
+    assert set(found["broken_ids"]) == {f"s{n}" for n in range(12)}
     assert "quiz, exact, fixed: s197, s198, s199" in project.cli(*PAIR)[1]
     (back,) = project.json("compare", "demo:new", "demo:old")["comparisons"]
-    assert (back["low"], back["high"], back["fixed"]) == pytest.approx((-found["high"], -found["low"], 12))
+    assert back["low"] == pytest.approx(-found["high"])
+    assert back["high"] == pytest.approx(-found["low"])
+    assert back["fixed"] == pytest.approx(12)
     random.Random(0).shuffle(records)
     publish(project, records)
     assert project.json(*PAIR)["comparisons"] == [found]
@@ -37,7 +43,9 @@ def test_between_versions_all_that_cannot_pair_is_named(project):
     found = project.json("compare", f"{first}:old", f"{second}:new")
     (samples,), (metric,) = found["samples"], found["comparisons"]
     unpaired = [samples[key] for key in ("only_baseline", "only_candidate", "changed")]
-    assert (unpaired, metric["n"], metric["broken_ids"]) == ([["s3", "s4"], ["extra"], ["s1", "s2"]], 16, ["s0"])
+    assert unpaired == [["s3", "s4"], ["extra"], ["s1", "s2"]]
+    assert metric["n"] == 16
+    assert metric["broken_ids"] == ["s0"]
     assert "left out 2 samples that only the baseline has: s3, s4" in found["notices"][0]
 
 
@@ -46,7 +54,8 @@ def test_with_no_prompt_any_field_but_the_answers_is_content(project):
     first = version_of(project, records, prompt=None)
     records[0]["q"], records[1]["new"] = "another question", "no"
     found = project.json("compare", f"{first}:new", version_of(project, records, prompt=None) + ":new")
-    assert (found["samples"][0]["changed"], found["comparisons"][0]["broken_ids"]) == (["s0"], ["s1"])
+    assert found["samples"][0]["changed"] == ["s0"]
+    assert found["comparisons"][0]["broken_ids"] == ["s1"]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +82,9 @@ def test_copies_within_a_cluster_add_no_certainty(project):
     records = answers(40, broken=6, fixed=1)
     publish(project, records)
     (alone,) = project.json(*PAIR)["comparisons"]
-    publish(project, [each | {"id": f"{each['id']}-{copy}"} for each in records for copy in range(5)], cluster="q")
+    publish(
+        project, [record | {"id": f"{record['id']}-{copy}"} for record in records for copy in range(5)], cluster="q"
+    )
     (copied,) = project.json(*PAIR)["comparisons"]
     for key in ("difference", "low", "high", "p_value"):
         assert copied[key] == pytest.approx(alone[key])
@@ -85,7 +96,10 @@ def test_repeats_add_no_certainty(project):
     generation = {"temperature": 1, "repeats": 4}
     project.run(questions(8), top={"candidates": candidates}, generation=generation, scorers=["contains"])
     (found,) = project.json("compare", "demo:model", "demo:worse")["comparisons"]
-    assert (found["n"], found["broken"], found["difference"], found["p_value"]) == (8, 1, -1 / 8, 1)
+    assert found["n"] == 8
+    assert found["broken"] == 1
+    assert found["difference"] == -1 / 8
+    assert found["p_value"] == 1
 
 
 def test_corpus_metrics_are_computed_over_the_corpus(project):
@@ -102,14 +116,14 @@ def test_corpus_metrics_are_computed_over_the_corpus(project):
     scores = [sacrebleu.corpus_bleu(texts, [wanted]).score for texts in (old, new)]
     assert bleu["difference"] == pytest.approx(scores[1] - scores[0])
     # The two are spoilt independently, so their errors add.
-    width = 2 * 1.96 * math.hypot(*(each["stderr"] for each in summary["metrics"]))
+    width = 2 * 1.96 * math.hypot(*(metric["stderr"] for metric in summary["metrics"]))
     assert bleu["high"] - bleu["low"] == pytest.approx(width, rel=0.15)
 
 
 def test_macro_f1_between_labels_and_rambling(project):
-    records = [each | {"a": "yes" if n % 3 else "no"} for n, each in enumerate(answers(300))]
-    records[::7] = [each | {"new": each["q"]} for each in records[::7]]
-    old, new = (each["value"] for each in publish(project, records, scorers=["macro_f1"])[1]["metrics"])
+    records = [record | {"a": "yes" if n % 3 else "no"} for n, record in enumerate(answers(300))]
+    records[::7] = [record | {"new": record["q"]} for record in records[::7]]
+    old, new = (metric["value"] for metric in publish(project, records, scorers=["macro_f1"])[1]["metrics"])
     (found,) = project.json(*PAIR)["comparisons"]
     assert found["low"] < found["difference"] == pytest.approx(new - old)
     assert found["high"] < 0
@@ -122,10 +136,12 @@ def test_a_lower_perplexity_is_better(project):
     records = [{"text": "x" * length + "ab"[length % 2]} for length in range(3, 23)]
     summary = project.run(records, top=top, document="{{ text }}", prompt=None, target=None, scorers=None)
     (found,) = summary["gate"]["comparisons"]
-    before, after = (each["value"] for each in summary["metrics"] if each["metric"] == "byte_perplexity")
+    before, after = (metric["value"] for metric in summary["metrics"] if metric["metric"] == "byte_perplexity")
     assert found["low"] < found["difference"] == pytest.approx(after - before)
     assert found["high"] < -1
-    assert (found["verdict"], found["fixed"], found["broken"]) == ("pass", 20, 0)
+    assert found["verdict"] == "pass"
+    assert found["fixed"] == 20
+    assert found["broken"] == 0
 
 
 def test_wrong_references(project):
@@ -137,4 +153,5 @@ def test_wrong_references(project):
         ("a:b@live:new", "no alias"),
     ]:
         status, _, log = project.cli("compare", "a:b:old", reference)
-        assert (status, message in log) == (2, True), log
+        assert status == 2, log
+        assert message in log

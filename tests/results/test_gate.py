@@ -27,24 +27,26 @@ LIVE = {"baseline": "demo@live:new", "max_drop": 0.03, "promote": "live"}
 )
 def test_verdicts(project, records, status, verdict, reason):
     found, summary = publish(project, records, GATE)
-    assert (found, summary["gate"]["verdict"], summary["gate"]["comparisons"][0]["verdict"]) == (
-        status,
-        verdict,
-        verdict,
-    )
+    assert found == status
+    assert summary["gate"]["verdict"] == verdict
+    assert summary["gate"]["comparisons"][0]["verdict"] == verdict
     assert reason in summary["gate"]["reason"]
-    assert [(each["version"], each["verdict"]) for each in project.json("versions", "demo")] == [
+    assert [(version["version"], version["verdict"]) for version in project.json("versions", "demo")] == [
         (summary["version"], verdict)
     ]
 
 
 def test_one_failure_fails_the_gate_and_checks_share_the_error_rate(project):
-    records = [each | {"bad": "no", "twin": each["new"]} for each in answers(130)]
+    records = [record | {"bad": "no", "twin": record["new"]} for record in answers(130)]
     status, summary = publish(project, records, GATE, ("old", "new", "twin", "bad"))
-    assert (status, summary["gate"]["verdict"]) == (1, "fail")
+    assert status == 1
+    assert summary["gate"]["verdict"] == "fail"
     new, twin, bad = summary["gate"]["comparisons"]
-    assert (new["verdict"], twin["verdict"], bad["verdict"]) == ("inconclusive", "inconclusive", "fail")
-    assert new["low"] > -0.03 and "once the number of checks is allowed for" in new["reason"]
+    assert new["verdict"] == "inconclusive"
+    assert twin["verdict"] == "inconclusive"
+    assert bad["verdict"] == "fail"
+    assert new["low"] > -0.03
+    assert "once the number of checks is allowed for" in new["reason"]
     assert publish(project, records, GATE | {"candidates": "new"}, ("old", "new", "twin", "bad"))[0] == 0
 
 
@@ -55,11 +57,11 @@ def test_margins_by_metric_floors_and_directions(project):
     gate = publish(project, answers(500, broken=50), GATE | {"max_drop": margins, "floors": floors}, scorers=scorers)[
         1
     ]["gate"]
-    assert [(each["metric"], each["verdict"], each["broken"]) for each in gate["comparisons"]] == [
+    assert [(check["metric"], check["verdict"], check["broken"]) for check in gate["comparisons"]] == [
         ("exact", "fail", 50),
         ("errors", "fail", 50),
     ]
-    assert [each["verdict"] for each in gate["floors"]] == ["pass", "fail", "pass"]
+    assert [check["verdict"] for check in gate["floors"]] == ["pass", "fail", "pass"]
 
 
 def test_a_baseline_that_failed_or_was_cut_off_flatters_no_one(project):
@@ -67,15 +69,15 @@ def test_a_baseline_that_failed_or_was_cut_off_flatters_no_one(project):
     for record in records[:20]:
         record["old"] = None
     (found,) = publish(project, records, GATE, top={"max_failed": 0.1})[1]["gate"]["comparisons"]
-    assert (found["n"], found["unscored"], found["baseline_value"]) == (480, 20, pytest.approx(380 / 480))
+    assert found["n"] == 480
+    assert found["unscored"] == 20
+    assert found["baseline_value"] == pytest.approx(380 / 480)
     project.model(replies={"question": "ok then"})
     shared = {"model": "model", "engine": project.engine}
     top = {"candidates": {"old": shared | {"generation": {"max_tokens": 1}}, "new": shared}, "gate": GATE}
     gate = project.run(questions(200), top=top, scorers=["contains"])["gate"]
-    assert (gate["verdict"], "200 of the baseline's 200 samples were cut off" in gate["reason"]) == (
-        "inconclusive",
-        True,
-    )
+    assert gate["verdict"] == "inconclusive"
+    assert "200 of the baseline's 200 samples were cut off" in gate["reason"]
 
 
 def test_the_baseline_follows_what_is_live(project):
@@ -84,17 +86,28 @@ def test_the_baseline_follows_what_is_live(project):
         return status, summary["gate"], summary["version"]
 
     status, gate, first = run(answers(500))
-    assert (status, f"prefect-evals promote demo@{first} live" in gate["reason"]) == (1, True)
+    assert status == 1
+    assert f"prefect-evals promote demo@{first} live" in gate["reason"]
     assert project.json("promote", f"demo@{first}", "live")["previous"] is None
     status, gate, _ = run(answers(500, fixed=50), limit=200)
-    assert (status, gate["limited"], gate["promoted"], "limited to 200" in gate["reason"]) == (0, True, None, True)
+    assert status == 0
+    assert gate["limited"] is True
+    assert gate["promoted"] is None
+    assert "limited to 200" in gate["reason"]
     status, gate, _ = run(answers(500)[:400])
-    assert (status, "100 of 500 samples are missing" in gate["reason"]) == (1, True)
+    assert status == 1
+    assert "100 of 500 samples are missing" in gate["reason"]
     status, gate, second = run(answers(500, fixed=50))
-    assert (status, gate["baseline"], gate["promoted"]) == (0, f"demo@{first}:new", "live")
+    assert status == 0
+    assert gate["baseline"] == f"demo@{first}:new"
+    assert gate["promoted"] == "live"
     status, gate, _ = run(answers(500))
-    assert (gate["verdict"], gate["baseline"], gate["promoted"]) == ("fail", f"demo@{second}:new", None)
-    history = [(each["version"], each["by"], each["current"]) for each in project.json("aliases", "demo")]
+    assert gate["verdict"] == "fail"
+    assert gate["baseline"] == f"demo@{second}:new"
+    assert gate["promoted"] is None
+    history = [
+        (promotion["version"], promotion["by"], promotion["current"]) for promotion in project.json("aliases", "demo")
+    ]
     assert history == [(second, "gate", True), (first, "hand", False)]
 
     project.json("prune", "--keep", 1, "--grace-hours", 0, "--yes")
@@ -108,7 +121,9 @@ def test_an_alias_that_moved_during_the_run_is_not_overwritten(project, monkeypa
     project.json("promote", first, "live")
     monkeypatch.setattr(runs, "gate_warnings", lambda *_: promote_version(open_store(None), rival, "live") and [])
     gate = publish(project, answers(500, fixed=5), LIVE, ("new",))[1]["gate"]
-    assert (gate["verdict"], gate["promoted"], "moved during the run" in gate["reason"]) == ("pass", None, True)
+    assert gate["verdict"] == "pass"
+    assert gate["promoted"] is None
+    assert "moved during the run" in gate["reason"]
     assert project.json("show", "demo@live")["version"] in rival
 
 
@@ -116,7 +131,7 @@ def test_promotions_at_once_lose_no_record(project):
     versions = [version_of(project, answers(rows)) for rows in (2, 3, 4)]
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda version: promote_version(open_store(None), version, "live"), versions))
-    history = [f"demo@{each['version']}" for each in project.json("aliases", "demo")]
+    history = [f"demo@{promotion['version']}" for promotion in project.json("aliases", "demo")]
     assert sorted(history) == sorted(versions)
     assert project.json("show", "demo@live")["version"] in history[0]
     max(project.store.glob("aliases/demo/live/*")).write_text("{")
@@ -127,7 +142,8 @@ def test_promote_refuses(project):
     limited = version_of(project, answers(4), limit=2)
     for alias, message in [("live", "only run under --limit"), ("face", "start of a version"), ("../x", "lower-case")]:
         status, _, log = project.cli("promote", limited, alias)
-        assert (status, message in log) == (2, True), log
+        assert status == 2, log
+        assert message in log
     assert project.json("promote", limited, "live", "--force")["version"] in limited
     assert (
         "Did you mean 'live'"
@@ -156,7 +172,8 @@ def test_promote_refuses(project):
 )
 def test_a_gate_that_cannot_work_is_refused(project, gate, message):
     status, _, log = project.cli("check", columns(project, answers(3), gate))
-    assert (status, message in log) == (2, True), log
+    assert status == 2, log
+    assert message in log
 
 
 @pytest.mark.parametrize(
@@ -192,4 +209,5 @@ def test_a_pass_hides_no_lost_samples(project):
 def test_a_rare_label_is_too_little_evidence_for_macro_f1(project, rare, verdict):
     records = [record | dict.fromkeys(("a", "new"), "r" if n < rare else "c") for n, record in enumerate(answers(300))]
     gate = publish(project, records, {"floors": {"macro_f1": 0.98}}, ("new",), scorers=["macro_f1"])[1]["gate"]
-    assert (gate["verdict"], "'r' has only 3" in gate["reason"]) == (verdict, rare == 3)
+    assert gate["verdict"] == verdict
+    assert ("'r' has only 3" in gate["reason"]) == (rare == 3)

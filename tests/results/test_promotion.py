@@ -34,7 +34,8 @@ def test_a_run_that_cannot_write_its_report_moves_no_alias_and_keeps_its_verdict
     shutil.rmtree(project.store / "reports")
     (project.store / "reports").touch()
     assert project.cli("run", columns(project, answers(200, fixed=20), LIVE, ("new",)))[0] == 3
-    assert (live(project), project.json("versions", "demo")[0]["verdict"]) == (first, "pass")
+    assert live(project) == first
+    assert project.json("versions", "demo")[0]["verdict"] == "pass"
 
 
 def run_until_killed(spec, writes):
@@ -68,10 +69,13 @@ def test_a_kill_at_any_write_leaves_a_sound_store(project, first):
         shutil.rmtree(project.store)
         shutil.copytree(before, project.store)
         status = run_until_killed(spec, writes)
-        assert (status in (0, -signal.SIGKILL), project.json("verify")["damaged"]) == (True, [])
+        assert status in (0, -signal.SIGKILL)
+        assert project.json("verify")["damaged"] == []
         moved.append(live(project) != first)
         if moved[-1]:
-            assert [each["verdict"] for each in project.json("versions", "demo") if each["aliases"]] == ["pass"]
+            assert [version["verdict"] for version in project.json("versions", "demo") if version["aliases"]] == [
+                "pass"
+            ]
         if not status:
             break
     assert moved == sorted(moved)
@@ -90,11 +94,12 @@ def test_of_two_gates_that_promote_at_once_one_wins(project, place, request, mon
     records = [record | {"best": "yes", "same": record["new"]} for record in answers(200)]
     specs = [json.loads(columns(project, records, LIVE, (name,)).read_text()) for name in ("best", "same")]
     create, barrier = Store.create_json, threading.Barrier(2, timeout=120)
-    monkeypatch.setattr(Store, "create_json", lambda *each: (barrier.wait(), create(*each))[1])
+    monkeypatch.setattr(Store, "create_json", lambda *arguments: (barrier.wait(), create(*arguments))[1])
     with ThreadPoolExecutor() as pool:
         summaries = pool.map(lambda spec: summary_of(spec, store), specs)
         loser, winner = sorted(summaries, key=lambda summary: bool(summary["gate"]["promoted"]))
-    assert (loser["gate"]["promoted"], winner["gate"]["promoted"]) == (None, "live")
+    assert loser["gate"]["promoted"] is None
+    assert winner["gate"]["promoted"] == "live"
     assert (
         f"lost the promotion, since live moved during the run, to demo@{winner['version']}" in loser["gate"]["reason"]
     )
@@ -112,8 +117,10 @@ def test_a_version_with_no_record_or_with_damage_is_not_promoted(project, first)
         (record, "no run's"),
     ):
         path.rename("away")
-        for reference in (second, "demo")[: 1 + (path != record)]:
+        references = [second] if path == record else [second, "demo"]
+        for reference in references:
             status, _, log = project.cli("promote", reference, "live", "--force")
-            assert (status, message in log) == (2, True), log
+            assert status == 2, log
+            assert message in log
         os.rename("away", path)
     assert live(project) == first

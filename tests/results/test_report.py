@@ -28,14 +28,14 @@ def opened(path, **options):
             [],
         )
         for event in ("console", "pageerror", "request"):
-            page.on(event, lambda each: noted.append(getattr(each, "url", each)))
+            page.on(event, lambda item: noted.append(getattr(item, "url", item)))
         page.goto(url := Path(path).as_uri())
         yield page
         assert noted == [url]
 
 
 def hostile_run(project):
-    records = [each | {HOSTILE: HOSTILE, "kind": HOSTILE, "id": HOSTILE + each["id"]} for each in answers(5)]
+    records = [record | {HOSTILE: HOSTILE, "kind": HOSTILE, "id": HOSTILE + record["id"]} for record in answers(5)]
     records[0][HOSTILE] = None
     return publish(project, records, GATE, ("old", HOSTILE), group_by="kind", top={"max_failed": 0.5})[1]
 
@@ -105,7 +105,9 @@ def test_the_page_and_its_sample_browser(project):
 @pytest.mark.browser
 def test_markup_shows_as_text(project):
     with opened(hostile_run(project)["report"]) as page:
-        assert (page.locator("img, a").count(), page.locator("script").count(), page.title()[:5]) == (0, 2, "demo@")
+        assert page.locator("img, a").count() == 0
+        assert page.locator("script").count() == 2
+        assert page.title()[:5] == "demo@"
         assert page.locator(".answers pre").all_inner_texts().count(HOSTILE) == 4
         assert HOSTILE in page.inner_text("#verdict")
 
@@ -113,7 +115,7 @@ def test_markup_shows_as_text(project):
 @pytest.mark.browser
 def test_a_large_run_stays_small_and_says_what_it_shows(project):
     rows, length = 1100, 5000
-    records = [each | {"q": each["q"] + "<" * length} for each in answers(rows, fixed=3)]
+    records = [record | {"q": record["q"] + "<" * length} for record in answers(rows, fixed=3)]
     report = Path(publish(project, records, GATE)[1]["report"])
     assert report.stat().st_size < 20e6
     with opened(report) as page:

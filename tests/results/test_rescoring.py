@@ -45,11 +45,15 @@ def test_the_baseline_gets_this_runs_scorers_and_targets(project):
     (found,) = gate_on(project, answers(300, broken=60), scorers=[{"name": "exact", "ignore_case": True}])[
         "comparisons"
     ]
-    assert (found["baseline_value"], found["broken"], found["verdict"], found["rescored"]) == (0.8, 60, "fail", True)
+    assert found["baseline_value"] == 0.8
+    assert found["broken"] == 60
+    assert found["verdict"] == "fail"
+    assert found["rescored"] is True
     records = [record | {"a": "no"} if n >= 240 else record for n, record in enumerate(answers(300, broken=1))]
     gate = gate_on(project, records, {"promote": None}, scorers=["exact", "f1"])
-    assert [each["baseline_value"] for each in gate["comparisons"]] == pytest.approx([2 / 3, 1])
-    assert (gate["verdict"], "60 given another target" in gate["reason"]) == ("pass", True)
+    assert [check["baseline_value"] for check in gate["comparisons"]] == pytest.approx([2 / 3, 1])
+    assert gate["verdict"] == "pass"
+    assert "60 given another target" in gate["reason"]
 
 
 def test_an_edited_helper_scores_both_sides_and_compare_says_so(project):
@@ -60,7 +64,9 @@ def test_an_edited_helper_scores_both_sides_and_compare_says_so(project):
     records = [record | {"a": record["a"], "new": record["new"] + " "} for record in answers(300)]
     records = [record | {"new": "yes"} if n < 180 else record for n, record in enumerate(records)]
     (found,) = gate_on(project, records, scorers=["own:score"])["comparisons"]
-    assert (found["baseline_value"], found["value"], found["verdict"]) == (0.8, 0.6, "fail")
+    assert found["baseline_value"] == 0.8
+    assert found["value"] == 0.6
+    assert found["verdict"] == "fail"
     version = version_of(project, saying(records, "other"), names=("new",), scorers=["own:score"])
     assert "scored differently" in " ".join(project.json("compare", "demo@live", version)["notices"])
 
@@ -76,7 +82,9 @@ def test_another_judge_grades_the_baseline_too(project, grades, verdict, reason)
         columns(project, answers(151), LIVE, **judged_by(api, extra_body={"grades": grades}))
         assert project.json("check", "spec.yaml")["requests"] == {"generate": 152, "reuse": 149, "fail": 0}
         gate = gate_on(project, saying(answers(150), "wrong"), **judged_by(api, extra_body={"grades": grades}))
-    assert (gate["verdict"], reason in gate["reason"], gate["promoted"]) == (verdict, True, None)
+    assert gate["verdict"] == verdict
+    assert reason in gate["reason"]
+    assert gate["promoted"] is None
     assert "scored differently" in " ".join(project.json("compare", "demo@live:new", "demo:new")["notices"])
 
 
@@ -85,11 +93,9 @@ def test_an_empty_answer_does_not_make_a_lenient_scorer_look_sharp(project):
     promote(project, saying(answers(300), "", 1), scorers=["own:score"])
     (project.folder / "own.py").write_text("def score(output, target): return 1")
     gate = gate_on(project, saying(answers(300, broken=100), "", 1), scorers=["own:score"])
-    assert (gate["verdict"], "every answer" in gate["reason"], "scored again" in gate["reason"]) == (
-        "inconclusive",
-        True,
-        True,
-    )
+    assert gate["verdict"] == "inconclusive"
+    assert "every answer" in gate["reason"]
+    assert "scored again" in gate["reason"]
 
 
 def test_a_candidate_is_not_its_own_target(project):
@@ -103,7 +109,8 @@ def test_a_scorer_that_reads_the_record_never_lends_the_candidates_score_to_the_
     gate = gate_on(
         project, [record | {"stars": n % 4 == 1} for n, record in enumerate(answers(300))], scorers=["own:rated"]
     )
-    assert (gate["verdict"], "75 of 300 samples" in gate["reason"]) == ("inconclusive", True)
+    assert gate["verdict"] == "inconclusive"
+    assert "75 of 300 samples" in gate["reason"]
 
 
 def test_where_it_cannot_be_scored_again_the_reason_says_why(project):
@@ -111,7 +118,16 @@ def test_where_it_cannot_be_scored_again_the_reason_says_why(project):
     project.json("promote", "demo@" + project.run(questions(3), **keys)["version"], "live")
     keys |= {"generation": {"temperature": 1, "repeats": 2}, "scorers": ["contains", {"name": "pass_at_k", "k": 2}]}
     found = project.run(top={"gate": LIVE | {"baseline": "demo@live"}}, **keys)["gate"]["comparisons"]
-    assert [(each["rescored"], "too few repeats" in each["reason"]) for each in found] == [(True, False), (False, True)]
+    assert [check["rescored"] for check in found] == [True, False]
+    assert ["too few repeats" in check["reason"] for check in found] == [False, True]
+
+
+def test_a_sample_that_the_baseline_lacks_needs_no_repeats(project):
+    keys = {"id": "q", "generation": {"temperature": 1, "repeats": 2}, "scorers": [{"name": "pass_at_k", "k": 2}]}
+    gate = {"baseline": "demo@" + project.run(questions(3), **keys)["version"], "max_drop": 0.1}
+    (found,) = project.run(questions(4), top={"gate": gate}, **keys)["gate"]["comparisons"]
+    assert found["rescored"]
+    assert found["n"] == 3
 
 
 def test_stored_log_likelihoods_and_reasoning_are_read_as_they_were(project):
@@ -122,7 +138,8 @@ def test_stored_log_likelihoods_and_reasoning_are_read_as_they_were(project):
         gate = {"baseline": f"demo@{first['version']}", "max_drop": 0.1}
         records = [record | {"a": "no"} for record in questions(2)] + questions(3)[2:]
         (found,) = project.run(records, id="q", top={"gate": gate}, **keys)["gate"]["comparisons"]
-        assert (found["rescored"], found["baseline_value"]) == (True, pytest.approx(2 / 3))
+        assert found["rescored"] is True
+        assert found["baseline_value"] == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize("baseline", ["11", "10"])
@@ -132,9 +149,10 @@ def test_without_a_range_an_empty_answer_helps_no_candidate(project, baseline, e
     records = [record | {"a": "10", "new": baseline} for record in answers(200)]
     promote(project, records, scorers=["own:closeness"])
     gate = gate_on(project, saying(records, "", empty), {"floors": {"closeness": -2}}, scorers=["own:closeness"])
-    assert [(each["verdict"], "`range`" in each["reason"]) for each in gate["comparisons"] + gate["floors"]] == [
-        ("inconclusive", True)
-    ] * 2
+    (margin,), (floor,) = gate["comparisons"], gate["floors"]
+    for check in (margin, floor):
+        assert check["verdict"] == "inconclusive"
+        assert "`range`" in check["reason"]
     if (baseline, empty) != ("10", 1):
         assert project.json("show", "demo")["metrics"][0]["value"] is None
 
@@ -143,11 +161,14 @@ def test_without_a_range_an_empty_answer_helps_no_candidate(project, baseline, e
 def test_with_a_range_it_gets_the_worst_end_and_intervals_widen(project, sign, ends, worst):
     (project.folder / "own.py").write_text(CLOSENESS.replace("return ", f"return {sign}"))
     keys = {"scorers": [{"name": "own:closeness", "range": ends, "lower_is_better": bool(sign)}]}
-    promote(project, records := [record | {"a": "10", "new": "11"} for record in answers(200)], **keys)
+    records = [record | {"a": "10", "new": "11"} for record in answers(200)]
+    promote(project, records, **keys)
     (found,) = gate_on(project, saying(records, ""), **keys)["comparisons"]
-    assert (found["value"], found["verdict"]) == (worst, "fail")
+    assert found["value"] == worst
+    assert found["verdict"] == "fail"
     (found,) = gate_on(project, records, **keys)["comparisons"]
-    assert (found["verdict"], found["high"]) == ("inconclusive", pytest.approx(10 * (1 - 0.025 ** (1 / 200))))
+    assert found["verdict"] == "inconclusive"
+    assert found["high"] == pytest.approx(10 * (1 - 0.025 ** (1 / 200)))
     assert "would need 1228" in project.cli("check", "spec.yaml")[1]
     assert (
         "outside its `range`"
@@ -167,7 +188,8 @@ def test_with_a_range_it_gets_the_worst_end_and_intervals_widen(project, sign, e
 def test_a_metric_that_the_run_lacks(project, gate, verdict):
     promote(project, answers(300), scorers=["exact", "f1"])
     found = gate_on(project, answers(300), gate)
-    assert (found["verdict"], "gate.ignore" in found["reason"]) == (verdict, verdict != "pass")
+    assert found["verdict"] == verdict
+    assert ("gate.ignore" in found["reason"]) == (verdict != "pass")
 
 
 def test_a_benchmark_that_the_run_lacks_and_samples_however_few(project):
@@ -178,7 +200,8 @@ def test_a_benchmark_that_the_run_lacks_and_samples_however_few(project):
     assert "new on safety, exact" in gate_on(project, answers(300))["reason"]
     records = [answers(300)[0] | {"q": "another"}, *answers(300)[3:]]
     gate = gate_on(project, records, {"ignore": "safety"})
-    assert (gate["promoted"], "2 deleted, 1 changed" in gate["reason"]) == ("live", True)
+    assert gate["promoted"] == "live"
+    assert "2 deleted, 1 changed" in gate["reason"]
     assert "'safety', which `ignore` lists" in project.cli("check", "spec.yaml")[1]
 
 
@@ -205,7 +228,8 @@ def test_a_candidate_whose_rows_all_failed_has_no_score(project):
     status, output, _ = project.cli(
         "run", project.spec(questions(3), top=top | {"gate": {"baseline": "old", "max_drop": 0.1}})
     )
-    assert (status, [line for line in output.splitlines() if " new " in line and "0.0000" in line]) == (3, [])
+    assert status == 3
+    assert [line for line in output.splitlines() if " new " in line and "0.0000" in line] == []
     assert project.json("show", "demo")["metrics"][1]["value"] is None
 
 
@@ -232,8 +256,9 @@ def change_rows(draw, folder, records, keys):
         records[:] = [record for record in records if record not in wrong]
     elif way == "copy":
         records += [records[-1] | {"id": f"copy {n}", "new": "yes"} for n in range(300)]
-    for record in wrong if way in ("reword", "rename") else ():
-        record["q" if way == "reword" else "id"] += " again"
+    else:
+        for record in wrong:
+            record["q" if way == "reword" else "id"] += " again"
 
 
 def drop_scorers(draw, folder, records, keys):
@@ -267,4 +292,5 @@ def test_a_worse_candidate_is_never_promoted_whatever_else_changes(project):
             for change in sorted(draw.sample(CHANGES, draw.randint(1, 3)), key=CHANGES.index):
                 change(draw, project.folder, records, keys)
             found = run(records, keys, draw.choice(["quiz"] * 9 + ["renamed"]), gate=gate)["gate"]
-            assert (found["verdict"] != "pass", found["promoted"]) == (True, None), (keys, found["reason"])
+            assert found["verdict"] != "pass", (keys, found["reason"])
+            assert found["promoted"] is None

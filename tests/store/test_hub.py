@@ -64,14 +64,17 @@ def test_a_version_replaces_the_last_and_gets_a_tag(project, hub):
     assert project.cli("export", "demo", "--hub", "team/results")[0] == 0
     stored = {str(path.relative_to(summary["uri"])): path.read_bytes() for path in Path(summary["uri"]).rglob("*.*")}
     del stored["requests.parquet"]
-    assert (hub.files, hub.tags) == (stored, {summary["version"]: "abc"})
+    assert hub.files == stored
+    assert hub.tags == {summary["version"]: "abc"}
     assert hub.created.get("private") or hub.created["visibility"] == "private"
 
 
 def test_what_is_refused(project, hub, monkeypatch):
     def refusal(*flags):
         status, _, log = project.cli("export", "demo", *flags)
-        assert (status, "hf_wrong" in log, hub.tags) == (2, False, {})
+        assert status == 2
+        assert "hf_wrong" not in log
+        assert hub.tags == {}
         return log
 
     summary = project.run(questions(1))

@@ -45,14 +45,16 @@ def test_everything_lies_in_the_bucket(project, s3, bucket, seaweed, monkeypatch
     spec, store = f"{bucket}/spec.yaml", ("--store", f"{bucket}/store")
     first, second = project.json("run", spec), project.json("run", spec)
     assert outputs_of(first) == ["ok 2"] * 2
-    assert (second["version"], second["requests"]["generated"]) == (first["version"], 0)
+    assert second["version"] == first["version"]
+    assert second["requests"]["generated"] == 0
 
     project.adapter("steps/step-10", 10)
     upload("steps/step-10")
     monkeypatch.setenv("PREFECT_EVALS_CACHE", str(project.folder / "another-host"))
     assert project.json("build", spec)["builds"][0]["state"] == "fetched"
     third = project.json("run", spec)
-    assert (outputs_of(third), third["requests"]["generated"]) == (["ok 2"] * 2 + ["ok 10"] * 2, 2)
+    assert outputs_of(third) == ["ok 2"] * 2 + ["ok 10"] * 2
+    assert third["requests"]["generated"] == 2
 
     assert project.cli("export", "demo", *store, "--output", f"{bucket}/rows.jsonl")[0] == 0
     assert len(s3.cat(f"{bucket}/rows.jsonl").splitlines()) == 4
@@ -84,7 +86,9 @@ def test_a_store_that_is_away_for_a_while(project, seaweed, s3, bucket, no_clien
         over = pool.submit(outage)
         status, output, log = project.cli("run", project.spec(questions(100)), "--store", bucket, "--json")
         over.result()
-    assert (status, "does not answer" in log, len(project.engine_pids)) == (0, True, 1), log
+    assert status == 0, log
+    assert "does not answer" in log
+    assert len(project.engine_pids) == 1
     assert outputs_of(json.loads(output)) == ["ok"] * 100
     assert project.json("run", "spec.yaml", "--store", bucket)["requests"]["generated"] == 0
 
@@ -94,7 +98,8 @@ def test_two_runs_of_one_spec_at_once(project, bucket):
     command = [COMMAND, "run", project.spec(questions(100)), "--store", bucket, "--json"]
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
     first, second = (json.loads(run.communicate()[0]) for run in runs)
-    assert (first["version"], outputs_of(first)) == (second["version"], ["ok"] * 100)
+    assert first["version"] == second["version"]
+    assert outputs_of(first) == ["ok"] * 100
     assert project.json("verify", "--store", bucket)["damaged"] == []
 
 
@@ -105,5 +110,7 @@ def test_wrong_credentials_are_named(project, bucket, credentials, place):
     keys = {"store": {"top": {"store": url}}, "data": {"data": url}}.get(place, {"candidate": {"adapter": url}})
     command = [COMMAND, "check", project.spec(questions(1), **keys)]
     done = subprocess.run(command, env=os.environ | credentials, capture_output=True, text=True)
-    assert (done.returncode, "Traceback" in done.stderr, "hunter2" in done.stderr) == (2, False, False)
+    assert done.returncode == 2
+    assert "Traceback" not in done.stderr
+    assert "hunter2" not in done.stderr
     assert "PermissionError" in done.stderr or "NoCredentialsError" in done.stderr

@@ -78,7 +78,9 @@ def test_a_column_is_scored_with_no_engine(project):
 def test_a_bare_name_is_the_latest_complete_unlimited_run(project):
     limited = project.run(questions(3), limit=1)["version"]
     status, output, log = project.cli("show", "demo")
-    assert (status, limited in output, "no complete run without --limit" in log) == (0, True, True)
+    assert status == 0
+    assert limited in output
+    assert "no complete run without --limit" in log
     full = project.run()["version"]
     changed = project.run(scorers=["contains"])["version"]
     project.run()
@@ -104,7 +106,8 @@ def test_a_bare_name_is_the_latest_complete_unlimited_run(project):
 def test_a_wrong_name_is_explained(project, arguments, message):
     project.run([{"a": "x", "old": "x"}], prompt=None, top=OLD)
     status, _, log = project.cli(*arguments)
-    assert (status, message in log) == (2, True)
+    assert status == 2
+    assert message in log
 
 
 def test_a_version_with_no_manifest_is_not_shown_and_is_published_again(project):
@@ -118,7 +121,8 @@ def test_a_version_with_no_manifest_is_not_shown_and_is_published_again(project)
 def test_a_name_whose_versions_were_removed(project):
     shutil.rmtree(project.run(questions(1))["uri"])
     status, _, log = project.cli("show", "demo")
-    assert (status, "have been removed" in log) == (2, True)
+    assert status == 2
+    assert "have been removed" in log
 
 
 def test_a_store_from_a_newer_release_is_refused(project):
@@ -139,7 +143,8 @@ def test_a_store_that_stays_away_ends_the_run_with_its_cause(project, monkeypatc
     project.timeouts(outage=0.01)
     monkeypatch.setattr(MemoryFileSystem, "put_file", refuse)
     status, _, log = project.cli("run", project.spec(questions(1)), "--store", f"memory://{project.folder.name}")
-    assert (status, "failed for 0.01 seconds (no route)" in log) == (3, True)
+    assert status == 3
+    assert "failed for 0.01 seconds (no route)" in log
 
 
 def test_export(project):
@@ -171,13 +176,15 @@ def test_check_shows_a_prompt_and_writes_nothing(project):
     assert status == 0
     assert "<s>[user]question 0[assistant]" in output
     assert "generate 3, reuse 0" in output
-    assert (project.store.exists(), project.engine_pids) == (False, [])
+    assert not project.store.exists()
+    assert project.engine_pids == []
 
 
 def test_export_never_replaces_the_data(project):
     project.run(questions(2), data="data*.jsonl")
     status, _, log = project.cli("export", "demo", "--output", "data.jsonl")
-    assert (status, read_jsonl(project.folder / "data.jsonl")) == (2, questions(2))
+    assert status == 2
+    assert read_jsonl(project.folder / "data.jsonl") == questions(2)
     assert "would replace" in log
 
 

@@ -31,7 +31,7 @@ def files_of(project):
 
 def damaged(project):
     status, output, _ = project.cli("verify", "--json")
-    paths = [each["path"] for each in json.loads(output)["damaged"]]
+    paths = [damage["path"] for damage in json.loads(output)["damaged"]]
     assert status == (3 if paths else 0)
     return paths
 
@@ -58,7 +58,8 @@ def test_verify_passes_a_sound_store(project):
     run_built(project)
     report = project.json("verify")
     unchecked = {path for path in files_of(project) if path.endswith(("README.md", "store.json", ".html"))}
-    assert (report["damaged"], report["checked"]) == ([], len(files_of(project) - unchecked))
+    assert report["damaged"] == []
+    assert report["checked"] == len(files_of(project) - unchecked)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,8 @@ def test_verify_names_a_file_that_is_cut_short_and_a_rerun_mends_it(project, pat
     path.write_bytes(path.read_bytes()[:-5])
     assert damaged(project)[0] == str(path.relative_to(project.store))
     if not pattern.startswith(("builds", "runs")):
-        assert (run_built(project)["version"], damaged(project)) == (version, [])
+        assert run_built(project)["version"] == version
+        assert damaged(project) == []
 
 
 @pytest.mark.parametrize(
@@ -103,9 +105,11 @@ def test_an_aliased_version_that_lost_its_manifest_is_named_spared_and_mended(pr
     project.json("promote", "demo", "live")
     Path(newer["uri"], "manifest.json").unlink()
     _, output, log = project.cli("show", "demo")
-    assert (older in output, f"Passed over demo@{newer['version']}" in log) == (True, True)
+    assert older in output
+    assert f"Passed over demo@{newer['version']}" in log
     before = files_of(project)
-    assert (project.cli("prune", "--yes", *AT_ONCE)[0], files_of(project)) == (2, before)
+    assert project.cli("prune", "--yes", *AT_ONCE)[0] == 2
+    assert files_of(project) == before
     top = {"gate": {"baseline": "demo@live", "max_drop": 0.03}}
     assert [project.run(id="q", top=top)["gate"]["verdict"] for _ in range(2)] == ["inconclusive", "pass"]
 
@@ -124,7 +128,9 @@ def test_prune_leaves_a_live_run_alone_and_clears_a_dead_ones_lease(project, mon
 
     monkeypatch.setattr(runs, "publish", prune_first)
     project.run(candidate={"model": "third"})
-    assert (removed, old in versions_of(project), damaged(project)) == ([], True, [])
+    assert removed == []
+    assert old in versions_of(project)
+    assert damaged(project) == []
     shutil.copytree("leases", project.store / "live", dirs_exist_ok=True)
     age(project, 1)
     kinds = [kind for kind, _ in listed(project.json("prune", "--keep", 1, "--yes", *AT_ONCE))]
@@ -138,11 +144,9 @@ def test_of_several_answers_to_one_request_every_run_takes_the_oldest_and_says_s
         rival = Completion(pq.read_table(batch)["key"][0].as_py(), text, "eos", None, [1])
         store_completions(Store(str(project.store)), batch.parent.name, [rival])
     output = project.cli("run", "spec.yaml")[1]
-    assert (first["disputed"], first["version"] in output, "1 requests have several answers" in output) == (
-        0,
-        True,
-        True,
-    )
+    assert first["disputed"] == 0
+    assert first["version"] in output
+    assert "1 requests have several answers" in output
 
 
 def test_verify_names_a_file_of_rows_that_is_no_part_of_its_version(project):
@@ -156,14 +160,18 @@ def test_an_edited_score_is_named_and_never_shown(project):
     manifest.write_text(manifest.read_text().replace('"value": 1.0', '"value": 0.5'))
     assert "manifest.json has changed" in project.cli("verify")[1]
     status, output, log = project.cli("show", "demo")
-    assert (status, output, "has changed since it was published" in log) == (2, "", True)
+    assert status == 2
+    assert output == ""
+    assert "has changed since it was published" in log
 
 
 def test_rewritten_rows_are_not_exported(project):
     (rows,) = Path(project.run(questions(2))["uri"], "rows").iterdir()
     pq.write_table(pq.read_table(rows).slice(1), rows)
     status, _, log = project.cli("export", "demo", "--output", "rows.jsonl")
-    assert (status, "missing or damaged" in log, (project.folder / "rows.jsonl").exists()) == (2, True, False)
+    assert status == 2
+    assert "missing or damaged" in log
+    assert not (project.folder / "rows.jsonl").exists()
 
 
 def test_a_batch_that_reads_well_but_was_changed_is_generated_again(project):
@@ -173,13 +181,16 @@ def test_a_batch_that_reads_well_but_was_changed_is_generated_again(project):
     pq.write_table(table.set_column(1, "text", [["wrong", "wrong"]]), batch)
     assert project.cli("verify")[0] == 3
     summary = project.run()
-    assert (summary["requests"]["generated"], summary["version"], project.cli("verify")[0]) == (2, version, 0)
+    assert summary["requests"]["generated"] == 2
+    assert summary["version"] == version
+    assert project.cli("verify")[0] == 0
 
 
 @pytest.mark.parametrize("command", ["verify", "prune"])
 def test_a_folder_that_is_no_store_is_refused(project, command):
     status, _, log = project.cli(command, "--store", "model")
-    assert (status, "There is no store" in log) == (2, True)
+    assert status == 2
+    assert "There is no store" in log
 
 
 def test_prune_shows_and_then_removes_what_only_old_versions_use(project):
@@ -190,10 +201,12 @@ def test_prune_shows_and_then_removes_what_only_old_versions_use(project):
     everything = files_of(project)
     shown = project.json("prune", "--keep", 1, *AT_ONCE)
     assert [kind for kind, _ in listed(shown)] == ["build", "generations", "version"]
-    assert (listed(shown)[2][1], files_of(project)) == (f"demo@{old}", everything)
+    assert listed(shown)[2][1] == f"demo@{old}"
+    assert files_of(project) == everything
     assert listed(project.json("prune", "--keep", 1, "--yes", *AT_ONCE)) == listed(shown)
     assert files_of(project) == everything - before | {"store.json"}
-    assert (versions_of(project), project.cli("verify")[0]) == ([new], 0)
+    assert versions_of(project) == [new]
+    assert project.cli("verify")[0] == 0
     assert project.run(candidate={"model": "other"})["requests"]["generated"] == 0
 
 
@@ -240,7 +253,8 @@ def test_prune_spares_what_a_live_run_may_own_and_what_is_not_ours(project):
     unpublished = shutil.copytree(summary["uri"], Path(summary["uri"]).with_name("0" * 12))
     (unpublished / "manifest.json").unlink()
     report = project.json("prune", "--yes")
-    assert (report["items"], report["spared"]) == ([], 4)
+    assert report["items"] == []
+    assert report["spared"] == 4
     age(project, 3)
     assert [kind for kind, _ in listed(project.json("prune", "--yes"))] == ["unfinished"] * 4
     assert [path.exists() for path in (*leftovers, unpublished, *foreign)] == [False] * 4 + [True] * 2
@@ -264,4 +278,5 @@ def test_a_version_that_is_run_again_during_a_prune_stays(project, monkeypatch):
 def test_prune_removes_nothing_while_a_manifest_is_damaged(project):
     Path(project.run(questions(1))["uri"], "manifest.json").write_text("{}")
     before = files_of(project)
-    assert (project.cli("prune", "--yes", *AT_ONCE)[0], files_of(project)) == (2, before)
+    assert project.cli("prune", "--yes", *AT_ONCE)[0] == 2
+    assert files_of(project) == before

@@ -22,9 +22,8 @@ def columns(project, records, gate=None, names=("old", "new"), **benchmark):
 
 def publish(project, *arguments, limit=None, **keys):
     """The status and the summary."""
-    status, output, log = project.cli(
-        "run", columns(project, *arguments, **keys), "--json", *["--limit", limit] * bool(limit)
-    )
+    flags = ["--limit", limit] if limit else []
+    status, output, log = project.cli("run", columns(project, *arguments, **keys), "--json", *flags)
     assert output, log
     return status, json.loads(output)
 
