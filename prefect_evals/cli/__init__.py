@@ -51,7 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(visible(f"Error: {error}"), file=sys.stderr)
         return WRONG_INPUT
     except OSError as error:
-        _print_error(f"{error}. Stored generations are kept: mend this and run it again.")
+        _print_error(f"{error}. Stored generations are kept: fix this and run it again.")
         return INCOMPLETE
     except MemoryError:
         print(

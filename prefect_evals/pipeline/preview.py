@@ -146,7 +146,7 @@ def preview_as_text(forecast: Forecast) -> str:
             " Drift adds a request for each candidate and answer of the reference, counted where that exists already."
         )
     if not forecast["can_complete"]:
-        total += " It would be incomplete: mend the failing rows, or raise `max_failed`."
+        total += " It would be incomplete: fix the failing rows, or raise `max_failed`."
     pools = map(_pool_as_text, forecast.get("pools", ()))
     return "\n".join([*lines, "", as_plain_text(table), "", total, *pools, *forecast.get("warnings", ())])
 

@@ -63,7 +63,7 @@ def _in_its_own_units(bound: str, ends: Range, outcome: str) -> str:
 
 def _about_margin(scorer: Scorer, margin: float, count: int, noun: str, alpha: float) -> str | None:
     if scorer.totals().aggregation is None:
-        return "it has no interval, so it can never pass. Give `max_drop` by metric, and leave it out"
+        return "it has no confidence interval, so it can never pass. Give `max_drop` by metric, and leave it out"
     if not margin:
         return "with a margin of 0, only a candidate that is shown to be better can pass, and never an equal one"
     ends = _range_of(scorer)
@@ -83,7 +83,7 @@ def _about_margin(scorer: Scorer, margin: float, count: int, noun: str, alpha: f
 
 def _about_floor(scorer: Scorer, floor: float, count: int, noun: str, alpha: float) -> str | None:
     if scorer.totals().aggregation is None:
-        return "it has no interval, so it can never pass. Remove its floor"
+        return "it has no confidence interval, so it can never pass. Remove its floor"
     ends = _range_of(scorer)
     if not ends or not (scorer.higher_is_better or scorer.declared_range):
         return None

@@ -93,7 +93,7 @@ class MetricValues:
     def clusters(self, positions: np.ndarray) -> Clusters:
         """Of these samples, which are in the order of their ids."""
         if self._aggregation is None:
-            raise NotComparable("its task sums it up in a way of its own, so it has no interval")
+            raise NotComparable("its task sums it up in a way of its own, so it has no confidence interval")
         if not len(positions):
             raise NotComparable("no sample can be compared")
         # So that the order of the data does not decide the bundles.
@@ -112,7 +112,7 @@ class MetricValues:
         """A corpus-level metric is no mean, so a cluster's share comes from how the value moves without it."""
         sizes = clusters.sizes
         if len(sizes) < 2:
-            raise NotComparable("a metric over the corpus needs two samples or clusters")
+            raise NotComparable("a corpus-level metric needs two samples or clusters")
         pooled = self._empty_totals()
         for label, counts in enumerate(self._counts_by_cluster(positions, clusters)):
             pooled.add(label, counts)
