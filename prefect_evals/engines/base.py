@@ -1,4 +1,4 @@
-"""All that the rest of the package may ask of an engine. Each engine answers in its folder's `options.py`."""
+"""All that the rest of the package may ask of an engine. Each engine implements it in its folder's `options.py`."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from prefect_evals.engines.worker.lora import Layers, LayerShape
+from prefect_evals.engines.worker.lora import Layers
 from prefect_evals.engines.worker.protocol import EngineDescription, WorkloadSize
 from prefect_evals.utils.config_model import ConfigModel, Text
 from prefect_evals.utils.generation_config import Generation
@@ -94,6 +94,7 @@ class EngineOptions(ConfigModel):
     worker_module: ClassVar[str]
     """The module that a worker imports. It has `describe`, `load` and, if the engine converts models, `build`."""
     prebuilt_format: ClassVar[PrebuiltFormat | None] = None
+    """Only those of the built-in engines are recognised."""
     path_keys: ClassVar[tuple[str, ...]] = ()
     """The options that name a file or a folder."""
 
@@ -114,7 +115,7 @@ class EngineOptions(ConfigModel):
         return self
 
     def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
-        pass
+        """Refuse a model that it cannot load on the host that it has described."""
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
         """Refuse values of settings that it honours, but not in full."""
@@ -128,12 +129,12 @@ class EngineOptions(ConfigModel):
 
     def fit_adapter(self, adapted: Collection[str], rank: int, layers: Layers, model: ModelInfo) -> Layers:
         """Refuse an adapter that it would misapply. Return the further layers for which it needs zeros."""
-        return dict[str, LayerShape]()
+        return {}
 
     def build_sizes(self, workload: WorkloadSize, context: int) -> JsonObject:
-        """The limits that its build must have for this run, if a build has any."""
+        """The limits that its build must have for this run. `build` gets them as keyword arguments."""
         return {}
 
     def for_worker(self, served_model: str | None = None) -> JsonObject:
-        """The `options` that the functions of `worker_module` get."""
+        """The `options` for the functions of `worker_module`. `load` and `build` also find `identity` there."""
         return self.model_dump()

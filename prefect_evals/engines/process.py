@@ -25,7 +25,7 @@ _LAUNCHER = Path(__file__).parent / "worker" / "launch.py"
 class WorkerProcess:
     def __init__(self, python: str, job: str, environment: dict[str, str] | None = None, **arguments: object) -> None:
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._last_words: deque[str] = deque(maxlen=3)
+        self._log_tail: deque[str] = deque(maxlen=3)
         pipe = subprocess.PIPE
         try:
             variables = os.environ | NO_USAGE_REPORTS | (environment or {})
@@ -79,14 +79,14 @@ class WorkerProcess:
         status = self._process.wait()
         self._log_reader.join(timeout=2)
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        return ": ".join(filter(None, [f"the engine's process {how}", " ".join(self._last_words)]))
+        return ": ".join(filter(None, [f"the engine's process {how}", " ".join(self._log_tail)]))
 
     def _read_messages(self) -> None:
         assert self._process.stdout
         with self._process.stdout as lines:
             for line in lines:
-                # The rest is a start-up banner, or half a line from a child that was killed.
-                if line.startswith(b"{") and line.endswith(b"}\n"):
+                # The rest is a start-up banner, which may be JSON too, or half a line from a worker that was killed.
+                if line.startswith(b'{"kind": ') and line.endswith(b"}\n"):
                     self._messages.put(line)
         self._messages.put(None)
 
@@ -99,11 +99,12 @@ class WorkerProcess:
                     logger.warning(text.removeprefix(WARNING_PREFIX))
                 elif text:
                     logger.debug("engine: %s", text)
-                    self._last_words.append(text[-200:])
+                    self._log_tail.append(text[-200:])
 
 
 def run_job(python: str, job: str, **arguments: object) -> object:
     with WorkerProcess(python, job, None, **arguments) as worker:
-        while not isinstance(message := worker.receive(timeout=1), Result):
-            pass
-        return message.value
+        while True:
+            message = worker.receive(timeout=1)
+            if isinstance(message, Result):
+                return message.value

@@ -46,9 +46,7 @@ def load_plugin(name: str) -> type[EngineOptions] | None:
         cause = f"{type(error).__name__}: {error}"
         raise ValueError(f"the engine {name!r} cannot be loaded ({cause}). Install its package again") from None
     if not (isinstance(options, type) and issubclass(options, EngineOptions) and hasattr(options, "worker_module")):
-        raise ValueError(
-            f"the engine {name!r} must be an `EngineOptions` class with a `worker_module`. Mend its package"
-        )
+        raise ValueError(f"the engine {name!r} must be an `EngineOptions` class with a `worker_module`. Fix that")
     return options
 
 

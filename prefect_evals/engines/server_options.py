@@ -29,7 +29,8 @@ class ServerOptions(EngineOptions):
 
     def described_capabilities(self, description: EngineDescription) -> Capabilities:
         """Less what this server turned out to lack."""
-        at_most, facts = self.capabilities, description.server
+        at_most = self.capabilities
+        facts = description.server
         return replace(
             at_most,
             settings=set(at_most.settings) - facts.lacks.keys(),
@@ -43,7 +44,7 @@ class ServerOptions(EngineOptions):
         )
 
     def for_worker(self, served_model: str | None = None) -> JsonObject:
-        """With the secrets read. They go to the child's standard input, and nowhere else."""
+        """With the secrets read. They go to the worker's standard input, and nowhere else."""
         api_key = self._read_key()
         secret_headers = {name: read_secret(value) for name, value in self.headers.items() if is_reference(value)}
         return self.model_dump() | {

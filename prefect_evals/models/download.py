@@ -8,13 +8,13 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from prefect_evals.errors import InputError
-from prefect_evals.models.files import TEMPLATES_FOLDER, Folder, Kinds, choose_weights, small_files
+from prefect_evals.models.files import TEMPLATES_FOLDER, Folder, WeightFormats, choose_weights, small_files
 from prefect_evals.utils.cache import cached_folder
 from prefect_evals.utils.json_text import digest
 from prefect_evals.utils.paths import exists, filesystem, is_url, reaching, redact, without_query
 
 # What file systems report that changes when a file does.
-_CHANGE_MARKS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "mtime", "LastModified", "Last-Modified")
+_VERSION_FIELDS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "mtime", "LastModified", "Last-Modified")
 
 
 def fetch_file(location: str, beside: str) -> Path:
@@ -41,8 +41,8 @@ def _is_offered(fs: AbstractFileSystem, path: str) -> bool:
         raise
 
 
-def fetch(name: str, revision: str | None, weights: Kinds) -> Folder:
-    """Bring the small files, and the first kind of weights that is there."""
+def fetch(name: str, revision: str | None, weights: WeightFormats) -> Folder:
+    """Bring the small files, and the first format of weights that is there."""
     on_hub = not (is_url(name) or Path(name).is_absolute())
     if revision and not on_hub:
         raise InputError(f"`revision` applies to a Hub id, but {redact(name)} is a folder. Remove it.")
@@ -55,11 +55,12 @@ def fetch(name: str, revision: str | None, weights: Kinds) -> Folder:
     except InputError:
         raise
     except Exception as error:  # Each kind of file system raises its own.
-        cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
+        first_line = next(iter(str(error).strip().splitlines()), "")
+        cause = f"{type(error).__name__}: {first_line}"
         raise InputError(redact(f"cannot fetch {name} ({cause}). Check that it is a folder that lists.")) from None
 
 
-def _from_location(location: str, weights: Kinds) -> Path:
+def _from_location(location: str, weights: WeightFormats) -> Path:
     fs, path = filesystem(location)
     if isinstance(fs, LocalFileSystem):
         if not fs.isdir(path):
@@ -81,15 +82,15 @@ def _from_location(location: str, weights: Kinds) -> Path:
 def _listing(fs: AbstractFileSystem, folder: str) -> dict[str, str]:
     """A web server ends a folder's name with a slash, which stays here so that it matches no file's pattern."""
     entries = fs.ls(folder.rstrip("/") + "/", detail=False)
-    return {posixpath.basename(entry.rstrip("/")) + "/" * entry.endswith("/"): entry for entry in entries}
+    return {posixpath.basename(entry.rstrip("/")) + ("/" if entry.endswith("/") else ""): entry for entry in entries}
 
 
 def _download(fs: AbstractFileSystem, location: str, listed: dict[str, str]) -> Path:
     def stamp(name: str) -> list[str]:
         info = fs.info(listed[name])
-        marks = [str(info[key]) for key in _CHANGE_MARKS if info.get(key)]
+        versions = [str(info[key]) for key in _VERSION_FIELDS if info.get(key)]
         # With nothing to show that a file is unchanged, an old copy could be yesterday's model.
-        return [name, str(info.get("size")), *(marks or [uuid.uuid4().hex])]
+        return [name, str(info.get("size")), *(versions or [uuid.uuid4().hex])]
 
     def download(folder: Path) -> None:
         for name in listed:

@@ -15,14 +15,14 @@ from prefect_evals.errors import InputError
 # Configuration, vocabularies and chat templates.
 SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
 TEMPLATES_FOLDER = "additional_chat_templates"
-# The first kind that a folder has is its weights.
+# The first format that a folder has is its weights.
 WEIGHT_FILES = (
     *(prebuilt.weight_files for prebuilt in PREBUILT_FORMATS),
     ("model*.safetensors",),
     ("pytorch_model*.bin",),
 )
 
-Kinds = Sequence[Sequence[str]]
+WeightFormats = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,14 @@ def small_files(names: Collection[str]) -> list[str]:
     return _named_like(names, SMALL_FILES) + sorted(templates)
 
 
-def choose_weights(names: Collection[str], kinds: Kinds, local: Callable[[str], Path]) -> Weights:
-    """Of the first kind that is among the names. `local` gives a small file's path on this host."""
-    for patterns in kinds:
-        alike, whole = _named_like(names, patterns), patterns[0].replace("*", "")
+def choose_weights(names: Collection[str], formats: WeightFormats, local: Callable[[str], Path]) -> Weights:
+    """Of the first format that is among the names. `local` gives a small file's path on this host."""
+    for patterns in formats:
+        alike = _named_like(names, patterns)
+        single_file = patterns[0].replace("*", "")
+        index = f"{single_file}.index.json"
         # As in transformers, a single file wins over an index.
-        if whole not in names and (index := f"{whole}.index.json") in names:
+        if index in names and single_file not in names:
             indexed = set(read_json(local(index)).get("weight_map", {}).values())
             if shards := sorted(indexed.intersection(names)):
                 return Weights(shards, [name for name in alike if name not in indexed])
@@ -76,4 +78,4 @@ def read_json(path: Path) -> HfConfig:
 
 
 def _named_like(names: Collection[str], patterns: Sequence[str]) -> list[str]:
-    return sorted(name for name in names if "/" not in name and any(fnmatchcase(name, each) for each in patterns))
+    return sorted(name for name in names if "/" not in name and any(fnmatchcase(name, glob) for glob in patterns))

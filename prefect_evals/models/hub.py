@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download, model_info, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, RevisionNotFoundError
 
 from prefect_evals.errors import InputError
-from prefect_evals.models.files import Folder, Kinds, choose_weights, read_json, small_files
+from prefect_evals.models.files import Folder, WeightFormats, choose_weights, read_json, small_files
 from prefect_evals.utils.cache import cache_root
 from prefect_evals.utils.paths import redact, whole_file
 
@@ -32,15 +32,16 @@ class Listing(NamedTuple):
     """The SHA-256 of each, where the Hub tells it."""
 
 
-def fetch_from_hub(repository: str, revision: str | None, weights: Kinds) -> Folder:
+def fetch_from_hub(repository: str, revision: str | None, weights: WeightFormats) -> Folder:
     try:
         listing = _list(repository, revision)
     except Exception as error:  # The Hub's client and httpx each raise their own.
-        if isinstance(error, RevisionNotFoundError) or not (cached := _from_cache(repository, revision, weights)):
+        cached = None if isinstance(error, RevisionNotFoundError) else _from_cache(repository, revision, weights)
+        if not cached:
             raise InputError(f"{repository} is no folder here, and the Hub did not list it {_explain(error)}") from None
         if not isinstance(error, OfflineModeIsEnabled) and cached.commit != revision:
-            notice = "The Hub did not list %s (%s), so its cached commit %.12s is used."
-            logger.warning(notice, repository, _cause(error), cached.commit)
+            warning = "The Hub did not list %s (%s), so its cached commit %.12s is used."
+            logger.warning(warning, repository, _cause(error), cached.commit)
         return cached
     try:
         folder = _download(repository, listing, weights)
@@ -57,15 +58,16 @@ def _list(repository: str, revision: str | None) -> Listing:
         info = model_info(repository, revision=revision, files_metadata=True, timeout=_LISTING_SECONDS)
     except HfHubHTTPError:
         # Some mirrors list branches only, and a lane asks for the commit that its flow found.
-        if _COMMIT.fullmatch(revision or "") and (main := _list(repository, None)).commit == revision:
-            return main
+        if _COMMIT.fullmatch(revision or ""):
+            main = _list(repository, None)
+            if main.commit == revision:
+                return main
         raise
-    return Listing(
-        str(info.sha), {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
-    )
+    files = {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
+    return Listing(str(info.sha), files)
 
 
-def _download(repository: str, listing: Listing, kinds: Kinds, *, offline: bool = False) -> Folder:
+def _download(repository: str, listing: Listing, formats: WeightFormats, *, offline: bool = False) -> Folder:
     """A file that is cached costs no call. The weights come last, so that a folder that has them has the rest."""
     download = functools.partial(hf_hub_download, repository, revision=listing.commit, local_files_only=offline)
 
@@ -77,8 +79,8 @@ def _download(repository: str, listing: Listing, kinds: Kinds, *, offline: bool 
             threads.shutdown(wait=False, cancel_futures=True)
 
     paths = download_all(small_files(listing.files))
-    loaded, unused = choose_weights(listing.files, kinds, paths.__getitem__)
-    digests = {name: sha256 for name in unused if (sha256 := listing.files[name])}
+    loaded, unused = choose_weights(listing.files, formats, paths.__getitem__)
+    digests = {name: sha256 for name, sha256 in listing.files.items() if sha256 and name in unused}
     paths |= download_all(loaded + [name for name in unused if name not in digests])
     if not paths:
         raise InputError(f"{repository} has no configuration, tokenizer or weights. Name a Hugging Face model.")
@@ -99,20 +101,20 @@ def _remember(listing: Listing, revision: str, snapshot: Path) -> None:
                     scratch.write_text(text)
 
 
-def _from_cache(repository: str, revision: str | None, kinds: Kinds) -> Folder | None:
+def _from_cache(repository: str, revision: str | None, formats: WeightFormats) -> Folder | None:
     """Only if no file is known to be missing: the library would return half a download as if it were whole."""
     try:
         snapshot = Path(snapshot_download(repository, revision=revision, local_files_only=True))
         here = dict.fromkeys(str(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file())
         # Where another program has filled the cache, an index is all that tells of further files.
-        indexes = snapshot.glob("*.index.json") if kinds else ()
+        indexes = snapshot.glob("*.index.json") if formats else ()
         shards = [name for index in indexes for name in read_json(index).get("weight_map", {}).values()]
-        present_kinds = {Path(name).suffix for name in here}
-        expected = here | dict.fromkeys(name for name in shards if Path(name).suffix in present_kinds)
+        present_suffixes = {Path(name).suffix for name in here}
+        expected = here | dict.fromkeys(name for name in shards if Path(name).suffix in present_suffixes)
         listed = read_json(_listing_file(snapshot.name))
-        if kinds and not listed and not choose_weights(here, kinds, snapshot.joinpath).loaded:
+        if formats and not listed and not choose_weights(here, formats, snapshot.joinpath).loaded:
             return None
-        return _download(repository, Listing(snapshot.name, listed or expected), kinds, offline=True)
+        return _download(repository, Listing(snapshot.name, listed or expected), formats, offline=True)
     except (OSError, ValueError):
         return None
 
@@ -124,16 +126,16 @@ def _listing_file(commit: str) -> Path:
 def _explain(error: BaseException) -> str:
     root = _root(error)
     if isinstance(root, OfflineModeIsEnabled):
-        way_out = "Unset HF_HUB_OFFLINE for one run, since the cache does not have all of it"
+        remedy = "Unset HF_HUB_OFFLINE for one run, since the cache does not have all of it"
     elif isinstance(root, HfHubHTTPError) and root.response.status_code in (400, 401, 403, 404):
-        way_out = "Check the name and the revision; for a private or gated model, set HF_TOKEN"
+        remedy = "Check the name and the revision; for a private or gated model, set HF_TOKEN"
     elif isinstance(root, httpx.HTTPError | ConnectionError):
-        way_out = "Check the network and HF_ENDPOINT, and run it again"
+        remedy = "Check the network and HF_ENDPOINT, and run it again"
     elif isinstance(root, OSError):
-        way_out = "Check that HF_HOME is writable and has room, and run it again"
+        remedy = "Check that HF_HOME is writable and has room, and run it again"
     else:
-        way_out = "Check the name and the revision"
-    return f"({_cause(error)}). {way_out}."
+        remedy = "Check the name and the revision"
+    return f"({_cause(error)}). {remedy}."
 
 
 def _cause(error: BaseException) -> str:

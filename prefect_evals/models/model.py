@@ -99,14 +99,8 @@ def _with_tokens(
     declared = [read_json(origin / "generation_config.json").get("eos_token_id"), config.get("eos_token_id")]
     ends = next((ids if isinstance(ids, list) else [ids] for ids in declared if ids is not None), [])
     eos_ids = sorted({token for token in (*ends, tokenizer.eos_id) if token is not None})
-    return replace(
-        model,
-        tokenizer=tokenizer,
-        context=_context(config, context),
-        eos_ids=eos_ids,
-        config=config,
-        prebuilt=prebuilt if model.folder else None,
-    )
+    model = replace(model, tokenizer=tokenizer, context=_context(config, context), eos_ids=eos_ids, config=config)
+    return replace(model, prebuilt=prebuilt) if model.folder else model
 
 
 def _context(config: HfConfig, wanted: int | None) -> int:

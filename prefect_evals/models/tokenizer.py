@@ -1,6 +1,6 @@
 """A model's tokenizer, exactly as transformers would build it, without importing torch.
 
-`AutoTokenizer` runs once for each tokenizer, in a child, which saves what it built. Later runs load that.
+`AutoTokenizer` runs once for each tokenizer, in a worker, which saves what it built. Later runs load that.
 """
 
 import functools
@@ -53,9 +53,8 @@ def load_tokenizer(source: Path) -> Tokenizer:
     files = {path.name: file_digest(path) for path in found if _may_shape_tokens(path)}
     key = digest(files, version("transformers"), version("tokenizers"), [*Tokenizer.__annotations__])
     try:
-        saved = cached_folder(
-            "tokenizers", key, lambda out: run_job(sys.executable, "save_tokenizer", source=source, out=out)
-        )
+        save = functools.partial(run_job, sys.executable, "save_tokenizer", source=source)
+        saved = cached_folder("tokenizers", key, lambda out: save(out=out))
     except EngineError as error:
         raise InputError(f"no usable tokenizer in {source} ({error}). Name one with `tokenizer`.") from None
     file = saved / "tokenizer.json"

@@ -60,7 +60,7 @@ def adapters(model, tmp_path_factory):
 
 
 @functools.cache
-def peft_answers(model_name, adapter, prompts=tuple(PROMPTS)):
+def peft_outputs(model_name, adapter, prompts=tuple(PROMPTS)):
     """PEFT's greedy text for each prompt, and the log-probabilities of its tokens."""
     from peft import PeftModel
     from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -71,9 +71,9 @@ def peft_answers(model_name, adapter, prompts=tuple(PROMPTS)):
     model = PeftModel.from_pretrained(model, adapter) if adapter else model
     batch = tokenizer(list(prompts), padding=True, return_tensors="pt", return_token_type_ids=False)
     settings = {"do_sample": False, "max_new_tokens": NEW_TOKENS, "pad_token_id": tokenizer.eos_token_id}
-    said = model.generate(**batch, **settings, output_logits=True, return_dict_in_generate=True)
-    logprobs = model.compute_transition_scores(said.sequences, said.logits, normalize_logits=True)
-    texts = tokenizer.batch_decode(said.sequences[:, batch["input_ids"].shape[1] :], skip_special_tokens=True)
+    generated = model.generate(**batch, **settings, output_logits=True, return_dict_in_generate=True)
+    logprobs = model.compute_transition_scores(generated.sequences, generated.logits, normalize_logits=True)
+    texts = tokenizer.batch_decode(generated.sequences[:, batch["input_ids"].shape[1] :], skip_special_tokens=True)
     return texts, logprobs.tolist()
 
 
@@ -87,21 +87,27 @@ def peft_likelihoods(model_name, adapter):
     model = AutoModelForCausalLM.from_pretrained(model_name, dtype="float32")
     model = PeftModel.from_pretrained(model, adapter) if adapter else model
     sums = []
-    for prompt, choice in ((each["prompt"], choice) for each in QUIZ for choice in each["choices"]):
+    for prompt, choice in ((record["prompt"], choice) for record in QUIZ for choice in record["choices"]):
         ids = tokenizer.encode(f"{prompt} {choice}")
         with torch.no_grad():
-            odds = model(torch.tensor([ids])).logits[0].log_softmax(-1)
-        sums.append(sum(float(odds[at - 1, ids[at]]) for at in range(len(tokenizer.encode(prompt)), len(ids))))
+            logprobs = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+        sums.append(sum(float(logprobs[at - 1, ids[at]]) for at in range(len(tokenizer.encode(prompt)), len(ids))))
     return sums
+
+
+def exact_candidate(engine, model):
+    """A random model's logits lie so close that a 16-bit cache can swap them."""
+    changes = {"cache_precision": "f32"} if engine.name == "openvino" else {}
+    return engine.candidate(model, **changes)
 
 
 @pytest.fixture(scope="module")
 def summary(engine, model, adapters, tmp_path_factory):
-    # A random model's logits lie so close that a 16-bit cache can swap them.
-    shared = engine.candidate(model, **{"cache_precision": "f32"} if engine.name == "openvino" else {})
+    shared = exact_candidate(engine, model)
     candidates = {name: shared | {"adapter": folder} for name, folder in ({"base": None} | adapters).items()}
     settings = {"max_tokens": NEW_TOKENS, "logprobs": engine.honours({"logprobs": True})}
-    spec = spec_of_cases(folder := tmp_path_factory.mktemp("run"), candidates, {"shots": (PROMPTS, settings)})
+    folder = tmp_path_factory.mktemp("run")
+    spec = spec_of_cases(folder, candidates, {"shots": (PROMPTS, settings)})
     if engine.scores:
         data = write_jsonl(folder / "quiz.jsonl", QUIZ)
         spec["benchmarks"]["quiz"] = {"data": data, "choices": "choices", "chat": False}
@@ -118,12 +124,12 @@ def test_each_candidates_log_likelihoods_are_pefts(engine, summary, model, adapt
         pytest.skip("the engine gives no log-likelihoods")
     found = [value for row in rows_on("quiz", summary, name) for value in row["loglikelihoods"] or [row["error"]]]
     # Triton takes an adapter in 16 bits.
-    tolerance = 0.05 if engine.name == "triton" else 0.001 if engine.name == "transformers" else 0.01
+    tolerance = {"triton": 0.05, "transformers": 0.001}.get(engine.name, 0.01)
     assert found == pytest.approx(peft_likelihoods(model, adapters.get(name)), abs=tolerance)
 
 
 def test_the_adapters_are_strong_enough_to_tell_apart(model, adapters):
-    texts = [peft_answers(model, adapters.get(name))[0] for name in ("base", "L1", "L2", "wide")]
+    texts = [peft_outputs(model, adapters.get(name))[0] for name in ("base", "L1", "L2", "wide")]
     for index, first in enumerate(texts):
         for second in texts[:index]:
             assert sum(ours != theirs for ours, theirs in zip(first, second, strict=True)) >= 16
@@ -132,7 +138,7 @@ def test_the_adapters_are_strong_enough_to_tell_apart(model, adapters):
 @pytest.mark.parametrize("name", ["base", "L1", "L2", "wide"])
 def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, model, adapters, name):
     rows = rows_on("shots", summary, name)
-    texts, logprobs = peft_answers(model, adapters.get(name))
+    texts, logprobs = peft_outputs(model, adapters.get(name))
     equal = [index for index, output in enumerate(outputs(rows)) if output == texts[index]]
     assert len(equal) >= 30, outputs(rows)
     for index in equal:
@@ -141,31 +147,45 @@ def test_l4_each_candidate_of_one_run_says_what_peft_says(summary, model, adapte
 
 
 def test_an_untrained_adapter_fails_alone(engine, summary):
-    probes = {each["candidate"]: each["probe"]["acts"] for each in summary["adapters"]}
-    on_shots = [each for each in summary["rows"] if each["benchmark"] == "shots"]
-    failed = {each["candidate"]: each["failed"] for each in on_shots if each["failed"]}
+    acts = {adapter["candidate"]: adapter["probe"]["acts"] for adapter in summary["adapters"]}
+    on_shots = [counts for counts in summary["rows"] if counts["benchmark"] == "shots"]
+    failed = {counts["candidate"]: counts["failed"] for counts in on_shots if counts["failed"]}
     if engine.honours({"logprobs": True}):
-        assert probes == {"L1": True, "L2": True, "wide": True, "untrained": False}
+        assert acts == {"L1": True, "L2": True, "wide": True, "untrained": False}
         assert failed == {"untrained": len(PROMPTS)}
     else:
-        assert (probes["untrained"], failed) == (None, {})
+        assert acts["untrained"] is None
+        assert failed == {}
     assert len(summary["timing"]) == 1
 
 
+@pytest.fixture(scope="module")
+def with_two_ranks(tmp_path_factory):
+    """Saves a model and its adapters once for all engines, which then share PEFT's outputs too."""
+
+    @functools.cache
+    def save(save_model):
+        folder = tmp_path_factory.mktemp("ranks")
+        model = save_model(folder / "model")
+        return model, {
+            f"rank-{rank}": tiny.save_adapter(model, folder / str(rank), 0.3, r=rank, target_modules="all-linear")
+            for rank in (8, 48)
+        }
+
+    return save
+
+
 @on(*LOCAL, *TENSORRT, *TRITON)
-def test_l5_ranks_8_and_48_in_one_run(engine, tmp_path):
+def test_l5_ranks_8_and_48_in_one_run(engine, with_two_ranks, tmp_path):
     # GPT-2 keeps its weights transposed, but the others have no LoRA for it.
-    save = tiny.save_random_gpt2 if engine.name in ("openvino", "transformers") else tiny.save_random_llama
-    model = save(tmp_path / "model")
-    adapters = {
-        f"rank-{rank}": tiny.save_adapter(model, tmp_path / str(rank), 0.3, r=rank, target_modules="all-linear")
-        for rank in (8, 48)
-    }
-    shared = engine.candidate(model, **{"cache_precision": "f32"} if engine.name == "openvino" else {})
+    adapts_gpt2 = engine.name in ("openvino", "transformers")
+    model, adapters = with_two_ranks(tiny.save_random_gpt2 if adapts_gpt2 else tiny.save_random_llama)
+    shared = exact_candidate(engine, model)
     candidates = {name: shared | {"adapter": folder} for name, folder in adapters.items()}
     rows = rows_by("candidate", summary_of(spec_of_cases(tmp_path, candidates, FEW_CASES)))
     for name, folder in adapters.items():
-        assert outputs(rows[name]) == peft_answers(model, folder, FEW)[0] != peft_answers(model, None, FEW)[0]
+        assert outputs(rows[name]) == peft_outputs(model, folder, FEW)[0]
+        assert outputs(rows[name]) != peft_outputs(model, None, FEW)[0]
 
 
 @pytest.mark.parametrize("name", ["transformers", "openvino"])
@@ -180,11 +200,12 @@ def test_l6_a_merge_applies_what_engines_cannot(name, tmp_path):
     }
     summary = summary_of(spec_of_cases(tmp_path, candidates, FEW_CASES))
     rows = rows_by("candidate", summary)
-    assert outputs(rows["adapter"]) == peft_answers(model, adapter, FEW)[0] != peft_answers(model, None, FEW)[0]
+    assert outputs(rows["adapter"]) == peft_outputs(model, adapter, FEW)[0]
+    assert outputs(rows["adapter"]) != peft_outputs(model, None, FEW)[0]
     assert "the adapter changes nothing" in rows["untrained"][0]["error"]
     (manifest,) = tmp_path.glob("store/versions/*/*/manifest.json")
     recorded = json.loads(manifest.read_text())["adapters"]
-    assert [(each["merged"], each["probe"]["acts"]) for each in recorded] == [(True, True), (True, False)]
+    assert [(entry["merged"], entry["probe"]["acts"]) for entry in recorded] == [(True, True), (True, False)]
 
 
 def test_the_npus_path_on_a_cpu_builds_compiles_once_and_applies_an_adapter(project, monkeypatch):

@@ -13,13 +13,14 @@ from prefect_evals import InputError
 from prefect_evals.engines.registry import TensorRtOptions
 from prefect_evals.engines.tensorrt_llm import engine as tensorrt_llm_engine
 from prefect_evals.engines.tensorrt_llm.adapter_checks import layers_by_convention
+from prefect_evals.engines.tensorrt_llm.prebuilt import require_same_platform
 from prefect_evals.engines.vllm import engine as vllm_engine
 from prefect_evals.engines.vllm.limits import require_room
 from prefect_evals.engines.worker.protocol import LoadConfig, Request
 from prefect_evals.errors import EngineError, RowError
 from prefect_evals.models.model import Model
 
-NEEDS = LoadConfig(4, 4, 8, adapters=1, rank=4, grammar_tokenizer=None, compiled="", modules=("q_proj",))
+LOAD_CONFIG = LoadConfig(4, 4, 8, adapters=1, rank=4, grammar_tokenizer=None, compiled="", modules=("q_proj",))
 
 
 @pytest.fixture
@@ -31,10 +32,11 @@ def load(tmp_path, monkeypatch):
             raise ValueError(f"streaming={streaming}")
 
     def opened(options, folder, arguments, reuses_blocks):
-        (library := Library()).arguments = arguments
+        library = Library()
+        library.arguments = arguments
         return library
 
-    def load(config, load_config=NEEDS, **options):
+    def load(config, load_config=LOAD_CONFIG, **options):
         (tmp_path / "config.json").write_text(json.dumps(config))
         return tensorrt_llm_engine.load(TensorRtOptions(**options).model_dump(), str(tmp_path), load_config)
 
@@ -51,7 +53,7 @@ def load(tmp_path, monkeypatch):
 
 def test_the_pytorch_backend_runs_adapters_without_cuda_graphs(load):
     assert load({"dtype": "float16"}, backend="pytorch", dtype="float16")._llm.arguments["cuda_graph_config"] is None
-    assert "cuda_graph_config" not in load({}, NEEDS._replace(adapters=0), backend="pytorch")._llm.arguments
+    assert "cuda_graph_config" not in load({}, LOAD_CONFIG._replace(adapters=0), backend="pytorch")._llm.arguments
 
 
 def test_what_the_pytorch_backend_would_override_is_refused(load):
@@ -68,6 +70,12 @@ def test_a_compiled_engine_streams_no_logprobs(load, backend, logprobs, streams)
     runner = load({}, backend=backend)
     with pytest.raises(RowError, match=f"streaming={streams}"):
         runner.wait_for(runner.generate(Request("key", [1], 4, logprobs=logprobs), None, print))
+
+
+def test_a_damaged_record_of_a_builds_gpu_is_refused(tmp_path):
+    (tmp_path / "built_for.json").write_text("{")
+    with pytest.raises(InputError, match=r"built_for\.json is not a JSON object"):
+        require_same_platform(Model(tmp_path, None, ""), {"versions": {}})
 
 
 def test_the_pytorch_backend_adapts_only_llamas_mlp():
@@ -101,4 +109,4 @@ def test_what_vllm_has_no_room_for_on_a_gpu(monkeypatch):
     require_room(Request("key", [1], 4, bad_words=[[1]] * 129))
     monkeypatch.setattr(vllm_engine, "_versions", lambda: {"vllm": "0.32.0"})
     with pytest.raises(EngineError, match="16 bits only"):
-        vllm_engine.load({"dtype": "float32"}, "model", NEEDS)
+        vllm_engine.load({"dtype": "float32"}, "model", LOAD_CONFIG)

@@ -1,8 +1,10 @@
-"""The conformance suite: every engine, in its child process, must give these results."""
+"""The conformance suite: every engine, in its worker, must give these results."""
 
+import functools
 import itertools
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -32,7 +34,7 @@ SCRIPTS = {
     "%": ["v", "<end>", "w"],
     "&": [LONG, "."],
 }
-ODDS = {
+PROBABILITIES = {
     "?": {"a": 0.5, "b": 0.3, "c": 0.15, "d": 0.05},
     "p": {"p": 0.6, "q": 0.4},
     "n": {"</s>": 0.6, "n": 0.4},
@@ -44,6 +46,8 @@ ODDS = {
 }
 SCHEMA = {"type": "object", "properties": {"k": {"enum": ["zz"]}}, "required": ["k"], "additionalProperties": False}
 DRAWS = ["?"] * 400
+# For settings that leave one token. Applied in the wrong order, they would draw another in over a quarter of cases.
+FEW_DRAWS = ["?"] * 60
 CASES = {
     "stop": (["1", "&"], {"stop": "."}),
     "across": (["2"], {"stop": "END"}),
@@ -58,11 +62,11 @@ CASES = {
     "cool": (DRAWS, {"temperature": 0.5}),
     "top_k": (DRAWS, {"temperature": 1, "top_k": 2}),
     "top_p": (DRAWS, {"temperature": 1, "top_p": 0.9}),
-    "top_k_then_top_p": (DRAWS, {"temperature": 1, "top_k": 2, "top_p": 0.6}),
-    "cool_then_top_p": (DRAWS, {"temperature": 0.5, "top_p": 0.6}),
+    "top_k_then_top_p": (FEW_DRAWS, {"temperature": 1, "top_k": 2, "top_p": 0.6}),
+    "cool_then_top_p": (FEW_DRAWS, {"temperature": 0.5, "top_p": 0.6}),
     "min_p": (DRAWS, {"temperature": 1, "min_p": 0.5}),
     "cool_then_min_p": (DRAWS, {"temperature": 0.5, "min_p": 0.2}),
-    "min_p_then_top_p": (DRAWS, {"temperature": 1, "min_p": 0.5, "top_p": 0.6}),
+    "min_p_then_top_p": (FEW_DRAWS, {"temperature": 1, "min_p": 0.5, "top_p": 0.6}),
     "repeats": (["?"], {"temperature": 1, "repeats": len(DRAWS)}),
     "min_tokens": (["n"], {"min_tokens": 3}),
     "ignore_eos": (["?"], {"ignore_eos": True, "max_tokens": 4}),
@@ -81,7 +85,7 @@ CASES = {
     "penalised_logprobs": (["p"], {"logprobs": True, "repetition_penalty": 1.3}),
     "held_logprobs": (["n"], {"logprobs": True, "min_tokens": 1}),
 }
-SAMPLING = {name for name, (prompts, _) in CASES.items() if prompts is DRAWS} - {"top_k"}
+SAMPLING = {name for name, (prompts, _) in CASES.items() if prompts in (DRAWS, FEW_DRAWS)} - {"top_k"}
 # As the docs say, TensorRT-LLM's bad words reach into the prompt, and behind Triton so do two of its penalties.
 WITH_THE_PROMPT = {"bad_words": [("b", "eos", 2), ("su", "eos", 3), ("u", "eos", 2)]}
 ON_TRITON = {"presence": [("q", "eos", 2)], "frequency": [("ppq", "eos", 4)]}
@@ -93,8 +97,8 @@ def scripted_model(tmp_path_factory):
     for cue, pieces in SCRIPTS.items():
         for last, following in itertools.pairwise(tiny.ids_of(TOKENIZER, cue, *pieces)):
             assert follows.setdefault(last, {following: 1}) == {following: 1}
-    for cue, odds in ODDS.items():
-        follows[TOKENIZER.token_to_id(cue)] = {TOKENIZER.token_to_id(token): odd for token, odd in odds.items()}
+    for cue, table in PROBABILITIES.items():
+        follows[TOKENIZER.token_to_id(cue)] = {TOKENIZER.token_to_id(token): share for token, share in table.items()}
     return tiny.save_scripted_llama(tmp_path_factory.mktemp("scripted"), follows)
 
 
@@ -107,8 +111,9 @@ def results(engine, scripted_model, tmp_path_factory):
         cases = {name: case for name, case in cases.items() if name not in SAMPLING}
     if engine.gives_text:
         # Refused where the tokenizer is known, and beyond sight where it is not. The bias would reach the BOS too.
-        for name in ("special", *["logit_bias"] * (engine.name == "triton")):
-            del cases[name]
+        del cases["special"]
+        if engine.name == "triton":
+            del cases["logit_bias"]
     return dict(run_cases(tmp_path_factory.mktemp("cases"), candidate, cases))
 
 
@@ -163,7 +168,7 @@ def test_texts(engine, case, rows, expected):
 
 
 @pytest.mark.parametrize("case", ["schema"])
-def test_a_schema_shapes_the_answer(rows):
+def test_a_schema_shapes_the_output(rows):
     assert [(row["error"] or json.loads(row["output"]), row["finish_reason"]) for row in rows] == [({"k": "zz"}, "eos")]
 
 
@@ -174,9 +179,9 @@ def test_logprobs_are_the_models_own_whatever_chose_the_token(engine, rows):
             assert row["token_ids"] is None
             row["token_ids"] = tiny.ids_of(TOKENIZER, row["output"])
         tokens = [row["prompt"], *map(TOKENIZER.id_to_token, row["token_ids"])]
-        odds = [ODDS.get(last, {"</s>": 1})[token] for last, token in itertools.pairwise(tokens)]
-        assert row["logprobs"] == pytest.approx(list(map(math.log, odds)), abs=0.005)
-        assert len(odds) == row["output_tokens"]
+        probabilities = [PROBABILITIES.get(last, {"</s>": 1})[token] for last, token in itertools.pairwise(tokens)]
+        assert row["logprobs"] == pytest.approx(list(map(math.log, probabilities)), abs=0.005)
+        assert len(probabilities) == row["output_tokens"]
 
 
 @pytest.mark.parametrize(
@@ -196,9 +201,10 @@ def test_logprobs_are_the_models_own_whatever_chose_the_token(engine, rows):
 )
 def test_sampling_follows_the_settings(rows, weights):
     counts = Counter(outputs(rows))
+    assert len(rows) in (len(DRAWS), len(FEW_DRAWS))
     assert set(counts) <= set(weights)
     for token, weight in weights.items():
-        assert counts[token] / len(DRAWS) == pytest.approx(weight / sum(weights.values()), abs=0.08)
+        assert counts[token] / len(rows) == pytest.approx(weight / sum(weights.values()), abs=0.08)
 
 
 @on(*EVERY_ENGINE)
@@ -208,10 +214,13 @@ def test_g2_a_seed_gives_the_same_samples_in_any_batch(engine, scripted_model, r
     small = {key: 3 for key in ("concurrency", "batch_size") if key in type(engine.described.options).model_fields}
     if engine.name == "vllm":
         small = {"args": engine.options["args"] | {"max_num_seqs": 3}}
-    candidate = engine.candidate(scripted_model, **{} if "pipeline" in engine.options else small)
+    if "pipeline" in engine.options:
+        small = {}
+    candidate = engine.candidate(scripted_model, **small)
     case = {"repeats": (["?"], {"temperature": 1, "repeats": 40})}
     same, other = (outputs(run_cases(tmp_path / str(seed), candidate, case, seed)["repeats"]) for seed in (0, 1))
-    assert same == outputs(results["repeats"][:40]) != other
+    assert same == outputs(results["repeats"][:40])
+    assert same != other
 
 
 @on(*EVERY_ENGINE)
@@ -230,37 +239,49 @@ def test_a_continuation_is_scored_or_refused(engine, scripted_model, tmp_path):
     tokenizer, model = (kind.from_pretrained(scripted_model) for kind in (AutoTokenizer, AutoModelForCausalLM))
     rows = rows_of(summary_of(spec))
     for record, row in zip(records, rows, strict=True):
-        ids, count = tokenizer.encode(record["prompt"] + record["next"]), len(record["next"])
-        odds = model(torch.tensor([ids[:-1]])).logits[0, -count:].log_softmax(-1).detach()
-        assert row["loglikelihoods"] == pytest.approx([float(odds[range(count), ids[-count:]].sum())], abs=0.01), row
+        ids = tokenizer.encode(record["prompt"] + record["next"])
+        count = len(record["next"])
+        logprobs = model(torch.tensor([ids[:-1]])).logits[0, -count:].log_softmax(-1).detach()
+        expected = float(logprobs[range(count), ids[-count:]].sum())
+        assert row["loglikelihoods"] == pytest.approx([expected], abs=0.01), row
     assert [row["scores"]["acc"] for row in rows] == [1, 0, 0]
 
 
-def reference_texts(model_name, rows, max_tokens):
-    """What transformers' own `generate` says to each stored prompt, alone."""
+def prompts_of(rows):
+    return tuple((row["prompt"], row["prompt_tokens"]) for row in rows)
+
+
+@functools.cache
+def reference_texts(model_name, prompts, **limit):
+    """What transformers' own `generate` says to each stored prompt, alone. All engines store the same prompts."""
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(model_name, clean_up_tokenization_spaces=False)
     model = AutoModelForCausalLM.from_pretrained(model_name, dtype="float32")
     texts = []
-    for row in rows:
-        ids = tokenizer(row["prompt"], return_tensors="pt")["input_ids"]
-        assert ids.shape[1] == row["prompt_tokens"]
-        said = model.generate(ids, do_sample=False, max_new_tokens=max_tokens(row))[0, ids.shape[1] :]
-        texts.append(tokenizer.decode(said, skip_special_tokens=True))
+    for prompt, prompt_tokens in prompts:
+        ids = tokenizer(prompt, return_tensors="pt")["input_ids"]
+        assert ids.shape[1] == prompt_tokens
+        generated = model.generate(ids, do_sample=False, **limit)[0, prompt_tokens:]
+        texts.append(tokenizer.decode(generated, skip_special_tokens=True))
     return texts
 
 
+@pytest.fixture(scope="module")
+def gpt2(tmp_path_factory):
+    return tiny.save_random_gpt2(tmp_path_factory.mktemp("gpt2"))
+
+
 @on(*LOCAL, *TENSORRT, *TRITON)
-def test_u4_uneven_prompts_up_to_the_last_position(engine, tmp_path):
-    model = tiny.save_random_gpt2(tmp_path / "model")
+def test_u4_uneven_prompts_up_to_the_last_position(engine, gpt2, tmp_path):
     prompts = ["hi", "a</s>b", ("the quick brown fox " * 3)[:59]]
-    rows = run_cases(tmp_path, engine.candidate(model), {"uneven": (prompts, {})})["uneven"]
+    rows = run_cases(tmp_path, engine.candidate(gpt2), {"uneven": (prompts, {})})["uneven"]
     assert [row["prompt_tokens"] for row in rows] == [3, 4, 60]
-    assert outputs(rows) == reference_texts(model, rows, lambda row: 64 - row["prompt_tokens"])
+    assert outputs(rows) == reference_texts(gpt2, prompts_of(rows), max_length=64)
 
 
-@on(*LOCAL, *TENSORRT)
+# The stand-in computes both of TensorRT-LLM's backends with the same code.
+@on(*LOCAL, *(TENSORRT if os.environ.get("TENSORRT_PYTHON") else TENSORRT[:1]))
 def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     facts = "".join(f"Question: What is {n} plus {n}?\nAnswer: {n} plus {n} is {2 * n}.\n\n" for n in range(2, 9))
     asked = ["Name a colour.", "What is the capital of France?", "Why is the sea salty?", "Count to five."]
@@ -273,7 +294,7 @@ def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     rows = run_cases(tmp_path, engine.candidate(SMOL), cases)
     assert rows["chat"][0]["prompt"].endswith("user\nName a colour.<|im_end|>\n<|im_start|>assistant\n")
     rows = rows["shots"] + rows["chat"]
-    assert outputs(rows) == reference_texts(SMOL, rows, lambda row: 16)
+    assert outputs(rows) == reference_texts(SMOL, prompts_of(rows), max_new_tokens=16)
     (manifest,) = tmp_path.glob("store/versions/*/*/manifest.json")
     assert len(json.loads(manifest.read_text())["commits"]["it"]) == 40
 

@@ -46,34 +46,37 @@ def test_a_chat_is_sent_as_messages_with_no_tokenizer(project, api):
         {"model": "bot", "messages": messages, "max_tokens": 512, "temperature": 0, "top_p": 1}
     ]
     assert json.loads(row["prompt"]) == messages
-    facts = [row[key] for key in ("output", "finish_reason", "prompt_tokens", "output_tokens")]
-    assert facts == ["QUESTION 0", "eos", 7, 3]
+    assert row["output"] == "QUESTION 0"
+    assert row["finish_reason"] == "eos"
+    assert row["prompt_tokens"] == 7
+    assert row["output_tokens"] == 3
 
 
 @pytest.mark.parametrize(
-    ("reply", "stops", "expected"),
+    ("reply", "stops", "text", "finish_reason", "stop"),
     [
-        (said("abcde"), ["bcde", "cd"], ("ab", "stop", "cd")),
-        (said("ab"), ["."], ("ab", "unknown", None)),
-        (said("ab", stop_reason="."), ["."], ("ab", "stop", ".")),
-        (said("ab", stop_reason=None), ["."], ("ab", "eos", None)),
-        (said(None, "length"), [], ("", "length", None)),
-        (said("", "content_filter"), [], (None, "error", None)),
+        (said("abcde"), ["bcde", "cd"], "ab", "stop", "cd"),
+        (said("ab"), ["."], "ab", "unknown", None),
+        (said("ab", stop_reason="."), ["."], "ab", "stop", "."),
+        (said("ab", stop_reason=None), ["."], "ab", "eos", None),
+        (said(None, "length"), [], "", "length", None),
+        (said("", "content_filter"), [], None, "error", None),
     ],
 )
-def test_the_stop_rule_and_an_honest_finish_reason(project, api, reply, stops, expected):
+def test_the_stop_rule_and_an_honest_finish_reason(project, api, reply, stops, text, finish_reason, stop):
     api.respond = lambda call: reply
     status, output, _ = project.cli("run", project.spec(questions(1), candidate=live(api), generation={"stop": stops}))
     (row,) = rows_of(project.json("show", "demo"))
-    assert (row["output"], row["finish_reason"], row["stop"]) == expected
-    assert ("did not say why 1 answers ended" in output, status) == (
-        expected[1] == "unknown",
-        3 * (not row["prompt_tokens"]),
-    )
+    assert row["output"] == text
+    assert row["finish_reason"] == finish_reason
+    assert row["stop"] == stop
+    assert ("did not say why 1 " in output) == (row["finish_reason"] == "unknown")
+    assert status == (3 if row["finish_reason"] == "error" else 0)
 
 
 def test_a_server_that_cuts_at_any_delegated_stop_gives_the_rules_text():
-    draw, delegated = random.Random(0), 0
+    draw = random.Random(0)
+    delegated = 0
     for _ in range(20_000):
         text, *stops = ("".join(draw.choices("abc", k=length)) for length in (12, *draw.choices(range(1, 5), k=3)))
         stops = sorted(set(stops))
@@ -91,7 +94,9 @@ def test_a_fifth_of_calls_fail_and_the_rows_are_the_same(project, api, status):
     count = itertools.count()
     api.respond = lambda call: refused(status) if next(count) % 5 == 0 else echo(call)
     shaken = project.run(candidate=live(api))
-    assert (shaken["version"], shaken["requests"]["generated"], len(api.calls)) == (clean["version"], 100, 225)
+    assert shaken["version"] == clean["version"]
+    assert shaken["requests"]["generated"] == 100
+    assert len(api.calls) == 225
 
 
 def test_a_restart_in_mid_run(project, api):
@@ -106,7 +111,8 @@ def test_a_restart_in_mid_run(project, api):
         calls_before.append(len(api.calls))
         api.__enter__()
 
-    api.respond, calls_before = respond, []
+    api.respond = respond
+    calls_before = []
     threading.Thread(target=restart).start()
     summary = project.run(questions(200), candidate=live(api, concurrency=4))
     assert outputs(summary) == [f"QUESTION {index}" for index in range(200)]
@@ -124,18 +130,21 @@ def test_retry_after_is_respected(project, api):
 
 def test_a_wrong_request_is_not_retried_and_a_late_one_is(project, api):
     def respond(call):
-        if call.asked == "question 1" and [each.asked for each in api.calls].count(call.asked) == 1:
+        if call.asked == "question 1" and [earlier.asked for earlier in api.calls].count(call.asked) == 1:
             time.sleep(30)
         return refused(400, "too long") if call.asked == "question 0" else echo(call)
 
     api.respond = respond
     first, *rest = outputs(project.run(questions(3), candidate=live(api, timeout=3)))
-    assert ("refused the request" in first, "too long" in first, rest) == (True, True, ["QUESTION 1", "QUESTION 2"])
+    assert "refused the request" in first
+    assert "too long" in first
+    assert rest == ["QUESTION 1", "QUESTION 2"]
     assert sorted(call.asked[-1] for call in api.calls) == ["0", "1", "1", "2"]
 
 
 def test_concurrency_is_bounded_and_used(project, api):
-    together, inside, most = threading.Barrier(5, timeout=60), [], []
+    together = threading.Barrier(5, timeout=60)
+    inside, most = [], []
 
     def respond(call):
         inside.append(call)
@@ -150,17 +159,18 @@ def test_concurrency_is_bounded_and_used(project, api):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
+    ("error", "message"),
     [
         (refused(503), "`patience` is 1 seconds"),
         (refused(429, headers={"Retry-After": "3600"}), "asks for a wait of 3600 seconds"),
         (refused(401), "Check `api_key`"),
     ],
 )
-def test_a_server_that_stays_away_is_given_up_and_the_next_run_resumes(project, api, fault, message):
-    api.respond = lambda call: fault if len(api.calls) > 3 else echo(call)
+def test_a_server_that_stays_down_is_given_up_and_the_next_run_resumes(project, api, error, message):
+    api.respond = lambda call: error if len(api.calls) > 3 else echo(call)
     summary = project.run(questions(50), candidate=live(api, concurrency=1, patience=1))
-    assert (summary["requests"], len(api.calls) < 30) == ({"generated": 3, "reused": 0, "failed": 47}, True)
+    assert summary["requests"] == {"generated": 3, "reused": 0, "failed": 47}
+    assert len(api.calls) < 30
     assert message in summary["rows"][0]["first_error"]
     api.respond = echo
     assert project.run(candidate=live(api))["requests"] == {"generated": 47, "reused": 3, "failed": 0}
@@ -181,13 +191,14 @@ def test_without_a_revision_nothing_outlasts_its_run(project, api):
     assert outputs(project.run(candidate=live(api))) == ["newer", "newer"]
 
 
-def test_with_a_revision_answers_are_reused_even_once_the_server_has_gone(project):
+def test_with_a_revision_completions_are_reused_even_once_the_server_has_gone(project):
     with ScriptedApi() as api:
         first = project.run(questions(2), candidate=live(api, "v1"))
         for other in (live(api, "v2"), live(api, "v1", headers={"X-Route": "canary"})):
             assert project.run(candidate=other)["requests"]["generated"] == 2
     again = project.run(candidate=live(api, "v1", concurrency=2))
-    assert (again["version"], again["requests"]["reused"]) == (first["version"], 2)
+    assert again["version"] == first["version"]
+    assert again["requests"]["reused"] == 2
     assert "cannot reach" in project.refusal(questions(3), candidate=live(api, "v1"))
     assert "cannot reach" in project.refusal(questions(2), candidate=live(api))
 
@@ -210,7 +221,9 @@ def test_keys_come_from_the_environment_or_a_block_and_show_nowhere(project, api
     sent = [[call.headers.get(name) for name in ("authorization", "x-token", "x-team")] for call in api.calls]
     assert sent == [[f"Bearer {KEY}", f"{KEY}-team", "evals"], [f"Bearer {KEY}", None, None]]
     stored = b"".join(path.read_bytes() for path in project.store.rglob("*") if path.is_file())
-    assert ("bad Bearer ***" in output, KEY in output + log, KEY.encode() in stored) == (True, False, False)
+    assert "bad Bearer ***" in output
+    assert KEY not in output + log
+    assert KEY.encode() not in stored
 
 
 def test_a_key_typed_into_a_spec_reaches_no_flow_parameter():
@@ -242,7 +255,9 @@ def test_a_key_typed_into_a_spec_reaches_no_flow_parameter():
 )
 def test_what_cannot_be_honoured_is_refused(project, api, candidate, options, benchmark, message):
     log = project.refusal(questions(1), candidate=live(api, **options) | candidate, **benchmark)
-    assert (message in log, KEY in log, api.calls) == (True, False, []), log
+    assert message in log
+    assert KEY not in log
+    assert api.calls == []
 
 
 def test_a_hosted_api_with_rules_of_its_own(project, api):
@@ -251,7 +266,8 @@ def test_a_hosted_api_with_rules_of_its_own(project, api):
             return refused(400, param="max_tokens", code="unsupported_parameter")
         return said(json.dumps(sorted(call.body)))
 
-    api.respond, api.models = respond, []
+    api.respond = respond
+    api.models = []
     candidate = live(api, unlisted=True, extra_body={"temperature": None, "top_p": None, "reasoning_effort": "low"})
     (sent,) = outputs(project.run(questions(1), candidate=candidate))
     assert json.loads(sent) == ["max_completion_tokens", "messages", "model", "reasoning_effort"]
@@ -262,8 +278,11 @@ def test_generate_and_chat(project, api):
     write_jsonl(project.folder / "in.jsonl", [{"prompt": "hi"}])
     for _ in range(2):
         assert project.cli("generate", *flags, "--input", "in.jsonl", "--output", "out.jsonl")[0] == 0
-    assert (read_jsonl(project.folder / "out.jsonl"), len(api.calls)) == ([{"prompt": "hi", "answer": "HI"}], 2)
-    assert project.cli("chat", *flags, "--engine-option", "headers.X-Team=7", "--prompt", "yo")[:2] == (0, "YO\n")
+    assert read_jsonl(project.folder / "out.jsonl") == [{"prompt": "hi", "answer": "HI"}]
+    assert len(api.calls) == 2
+    status, output, _ = project.cli("chat", *flags, "--engine-option", "headers.X-Team=7", "--prompt", "yo")
+    assert status == 0
+    assert output == "YO\n"
     assert api.calls[-1].headers["x-team"] == "7"
 
 
@@ -274,5 +293,8 @@ def test_odd_replies_are_stored_or_tried_again_and_the_retry_is_logged(project, 
     api.respond = lambda call: (200, next(replies), {})
     status, _, log = project.cli("run", project.spec(questions(1), candidate=live(api)))
     (row,) = rows_of(project.json("show", "demo"))
-    assert (status, row["output"], row["prompt_tokens"], row["output_tokens"]) == (0, "half \\ud83d", None, None)
+    assert status == 0
+    assert row["output"] == "half \\ud83d"
+    assert row["prompt_tokens"] is None
+    assert row["output_tokens"] is None
     assert log.count("is tried again: the reply holds no answer") == 1

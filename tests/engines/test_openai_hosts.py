@@ -33,7 +33,9 @@ def test_reasoning_that_is_set_apart_and_never_ends_is_counted_also_when_reused(
     with ScriptedApi(lambda call: replies[int(call.asked[-1])]) as api:
         for _ in range(2):
             (counts,) = run_on(project, api, 3)["rows"]
-            assert (counts["reasoning_ended_by"], counts["empty"], len(api.calls)) == ({"length": 2}, 1, 3)
+            assert counts["reasoning_ended_by"] == {"length": 2}
+            assert counts["empty"] == 1
+            assert len(api.calls) == 3
 
 
 def test_a_call_with_blank_arguments_goes_back_as_json(project):

@@ -21,12 +21,14 @@ EXAMPLE = ROOT / "examples/engine_plugin"
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Leaves what `pip install -e` would, for this process and its children."""
-    (site := tmp_path / "site").mkdir()
+    site = tmp_path / "site"
+    site.mkdir()
     project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
     monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{EXAMPLE}")
 
     def install(package=project["name"], version=project["version"], **engines):
-        (folder := site / f"{package.replace('-', '_')}.dist-info").mkdir(exist_ok=True)
+        folder = site / f"{package.replace('-', '_')}.dist-info"
+        folder.mkdir(exist_ok=True)
         (folder / "METADATA").write_text(f"Name: {package}\nVersion: {version}\n")
         lines = (f"{name} = {target}" for name, target in (engines or project["entry-points"][GROUP]).items())
         (folder / "entry_points.txt").write_text("\n".join([f"[{GROUP}]", *lines]))

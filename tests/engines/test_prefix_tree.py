@@ -37,10 +37,12 @@ def random_requests(draw, shots):
     def tokens(most):
         return draw.choices(range(3), k=draw.randint(1, most))
 
-    return [
-        Request(str(number), shots + tokens(6), 1, continuations=[(each := tokens(5), len(each)) for _ in range(4)])
-        for number in range(12)
-    ]
+    requests = []
+    for number in range(12):
+        prompt = shots + tokens(6)
+        tails = [tokens(5) for _ in range(4)]
+        requests.append(Request(str(number), prompt, 1, continuations=[(tail, len(tail)) for tail in tails]))
+    return requests
 
 
 @pytest.mark.parametrize("pack", [5, 64])
@@ -49,24 +51,28 @@ def test_the_sums_are_the_models_own_and_each_token_is_fed_once(tmp_path, kind, 
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, initializer_range=0.3, **SHAPE, **MODELS[kind][0])
     config.save_pretrained(tmp_path)
-    network = Counting(model := transformers.AutoModelForCausalLM.from_config(config).eval())
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    network = Counting(model)
     scorer = TreeScorer(network, pack, may_branch=has_plain_attention(tmp_path), is_float32=True)
     scorer.use(None)
-    draw, shots = random.Random(0), list(range(10, 30))
+    draw = random.Random(0)
+    shots = list(range(10, 30))
     for already_cached in (0, len(shots)):
-        network.fed, requests = 0, random_requests(draw, shots)
-        answers = {update.key: update.whole for step in scorer.steps(requests) for update in step}
+        network.fed = 0
+        requests = random_requests(draw, shots)
+        completions = {update.key: update.whole for step in scorer.steps(requests) for update in step}
         for request in requests:
-            answer, top_tokens = answers[request.key], 0
+            completion = completions[request.key]
+            top_tokens = 0
             for (tail, count), found, greedy in zip(
-                request.continuations, answer.loglikelihoods, answer.greedy, strict=True
+                request.continuations, completion.loglikelihoods, completion.greedy, strict=True
             ):
                 with torch.no_grad():
-                    odds = model(torch.tensor([request.token_ids + tail[:-1]])).logits[0, -count:].log_softmax(-1)
-                assert found == pytest.approx(float(odds[range(count), tail].sum()), abs=0.001)
-                assert greedy == (odds.argmax(-1).tolist() == tail)
-                top_tokens += int((odds.argmax(-1) == torch.tensor(tail)).sum())
-            assert answer.top_tokens == top_tokens
-        fed = [each.token_ids + tail[:-1] for each in requests for tail, _ in each.continuations]
+                    logprobs = model(torch.tensor([request.token_ids + tail[:-1]])).logits[0, -count:].log_softmax(-1)
+                assert found == pytest.approx(float(logprobs[range(count), tail].sum()), abs=0.001)
+                assert greedy == (logprobs.argmax(-1).tolist() == tail)
+                top_tokens += int((logprobs.argmax(-1) == torch.tensor(tail)).sum())
+            assert completion.top_tokens == top_tokens
+        fed = [request.token_ids + tail[:-1] for request in requests for tail, _ in request.continuations]
         distinct = {tuple(ids[: length + 1]) for ids in fed for length in range(len(ids))}
         assert network.fed == (len(distinct) - already_cached if MODELS[kind][1] else 0)

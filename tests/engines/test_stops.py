@@ -14,13 +14,13 @@ class Speaker:
     def __init__(self, tokenizer, folder):
         self.tokenizer = tokenizer
         tokenizer.save(str(folder / "tokenizer.json"))
-        self.decoder = Detokenizer(str(folder / "tokenizer.json"))
+        self.detokenizer = Detokenizer(str(folder / "tokenizer.json"))
 
     def say(self, pieces, stop=(), prompt="go", max_tokens=999, keep=False):
         request = Request(
             "key", ids_of(self.tokenizer, prompt), max_tokens, [EOS], list(stop), keep_special_tokens=keep
         )
-        return Watcher(request, self.decoder).feed([*ids_of(self.tokenizer, *pieces), EOS])
+        return Watcher(request, self.detokenizer).feed([*ids_of(self.tokenizer, *pieces), EOS])
 
 
 @pytest.fixture
@@ -49,18 +49,25 @@ def any_speaker(request, tmp_path):
     ],
 )
 def test_the_text_ends_before_the_winning_stop(speaker, pieces, stops, text, stop, tokens):
-    answer = speaker.say(pieces, stops)
-    assert (answer.text, answer.finish_reason, answer.stop, len(answer.token_ids)) == (text, "stop", stop, tokens)
+    completion = speaker.say(pieces, stops)
+    assert completion.text == text
+    assert completion.finish_reason == "stop"
+    assert completion.stop == stop
+    assert len(completion.token_ids) == tokens
 
 
 def test_s4_the_prompt_never_matches(speaker):
-    answer = speaker.say(["#4", " it", " is"], ["##"], prompt="## Sum #")
-    assert (answer.text, answer.finish_reason, answer.stop) == ("#4 it is", "eos", None)
+    completion = speaker.say(["#4", " it", " is"], ["##"], prompt="## Sum #")
+    assert completion.text == "#4 it is"
+    assert completion.finish_reason == "eos"
+    assert completion.stop is None
 
 
 def test_a_stop_on_the_last_allowed_token_is_a_stop(speaker):
     assert speaker.say(["a.b"], ["."], max_tokens=2).finish_reason == "stop"
-    assert speaker.say(["a.b"], ["b"], max_tokens=2)[1:3] == ("a.", "length")
+    too_late = speaker.say(["a.b"], ["b"], max_tokens=2)
+    assert too_late.text == "a."
+    assert too_late.finish_reason == "length"
 
 
 def test_special_tokens_are_removed_by_position_or_kept(speaker):
@@ -71,8 +78,10 @@ def test_special_tokens_are_removed_by_position_or_kept(speaker):
 
 def test_u1_a_character_spread_over_tokens(any_speaker):
     assert any_speaker.say(["a🦉b"]).text == "a🦉b"
-    answer = any_speaker.say(["a🦊🦉b"], ["🦉"], prompt="🦉🦉")
-    assert (answer.text, answer.stop, len(answer.token_ids)) == ("a🦊", "🦉", 9)
+    completion = any_speaker.say(["a🦊🦉b"], ["🦉"], prompt="🦉🦉")
+    assert completion.text == "a🦊"
+    assert completion.stop == "🦉"
+    assert len(completion.token_ids) == 9
 
 
 def test_u2_leading_spaces_remain(any_speaker):
@@ -94,6 +103,7 @@ def test_watching_agrees_with_reading_the_text_a_character_at_a_time(any_speaker
         ends = [end for end in range(len(said) + 1) if said[:end].endswith(tuple(stops))]
         heard = said[: ends[0]] if ends else said
         winner = max((stop for stop in stops if ends and heard.endswith(stop)), key=len, default=None)
-        answer = any_speaker.say([said], stops, prompt="x" + text(6))
-        assert (answer.text, answer.stop) == (heard.removesuffix(winner or ""), winner)
-        assert len(answer.token_ids) == len(heard.encode()) + (not ends)
+        completion = any_speaker.say([said], stops, prompt="x" + text(6))
+        assert completion.text == heard.removesuffix(winner or "")
+        assert completion.stop == winner
+        assert len(completion.token_ids) == len(heard.encode()) + (0 if ends else 1)

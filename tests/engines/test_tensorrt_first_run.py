@@ -67,10 +67,8 @@ def setup(request):
 
 @pytest.fixture(scope="module")
 def found(folder, setup):
-    script, paths = (
-        Path(__file__).parents[1] / "support/tensorrt_questions.py",
-        [folder / name for name in ("model", "attention", "high")],
-    )
+    script = Path(__file__).parents[1] / "support/tensorrt_questions.py"
+    paths = [folder / name for name in ("model", "attention", "high")]
     subprocess.run(
         [tensorrt_python(folder), script, *paths, str(setup[0]), setup[1] or "", folder / "found"], check=True
     )
@@ -105,17 +103,20 @@ def test_the_end_token_is_left_out_and_logprobs_come_before_the_temperature(foun
 
 
 def test_a_stream_equals_the_whole_and_an_abort_cancels(found):
-    assert (found["streamed"][0], found["aborted"]) == (found["plain"][0], "cancelled")
+    assert found["aborted"] == "cancelled"
+    assert found["streamed"][0] == found["plain"][0]
     assert found["streamed"][1] == pytest.approx(found["plain"][1], abs=0.01)
 
 
 def test_an_overlong_prompt_fails_alone_and_too_high_a_rank_fails(found):
-    assert (found["overlong"] in ("ValueError", "RequestError"), found["afterwards"][0]) == (True, found["plain"][0])
+    assert found["overlong"] in ("ValueError", "RequestError")
+    assert found["afterwards"][0] == found["plain"][0]
     assert found["too_high"]
 
 
 def test_a_reloaded_engine_mixes_adapters_and_leaves_nothing_behind(folder, setup, tmp_path, monkeypatch):
-    monkeypatch.setenv("FIRST_RUN", mark := uuid.uuid4().hex)
+    tag = uuid.uuid4().hex
+    monkeypatch.setenv("FIRST_RUN", tag)
     engine = {
         "name": "tensorrt-llm",
         "python": tensorrt_python(folder),
@@ -137,8 +138,8 @@ def test_a_reloaded_engine_mixes_adapters_and_leaves_nothing_behind(folder, setu
             assert row["logprobs"] == pytest.approx(expected, abs=0.1)
 
     def workers():
-        marked = [each.info for each in psutil.process_iter(["environ", "cmdline"])]
-        marked = [" ".join(each["cmdline"]) for each in marked if (each["environ"] or {}).get("FIRST_RUN") == mark]
-        return [command for command in marked if "launch.py" in command or "mpi" in command]
+        processes = [process.info for process in psutil.process_iter(["environ", "cmdline"])]
+        ours = [" ".join(info["cmdline"]) for info in processes if (info["environ"] or {}).get("FIRST_RUN") == tag]
+        return [command for command in ours if "launch.py" in command or "mpi" in command]
 
     wait_for(lambda: not workers() and set(asked_of_the_gpus("--query-compute-apps=pid")) <= set(users_before), 30)

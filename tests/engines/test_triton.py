@@ -64,15 +64,17 @@ def test_b2_a_chat_template_gets_no_second_bos_from_a_text_model(triton, llama, 
 
 @pytest.mark.parametrize("model", ["tensorrt_llm", "ensemble"])
 def test_an_adapter_is_sent_once_and_again_after_eviction(triton, llama, adapters, tmp_path, model):
-    candidates = {str(index): served(triton, llama, model) | {"adapter": each} for index, each in enumerate(adapters)}
+    candidates = {str(index): served(triton, llama, model) | {"adapter": path} for index, path in enumerate(adapters)}
     versions, times_sent = [], []
     for slots in (2, 1):
         triton.serve(llama, lora_slots=slots)
         summary = summary_of(spec_of_cases(tmp_path, candidates, FEW))
-        versions.append((summary["version"], summary["complete"]))
+        assert summary["complete"]
+        versions.append(summary["version"])
         times_sent.append(sum("lora_weights" in call["inputs"] for call in triton.calls))
-    assert versions[0] == versions[1] and summary["complete"]
-    assert times_sent[0] == 2 < times_sent[1]
+    assert versions[0] == versions[1]
+    assert times_sent[0] == 2
+    assert times_sent[1] > 2
 
 
 def test_a_server_that_passes_over_an_adapter_is_caught(triton, llama, adapters, tmp_path):
@@ -81,12 +83,13 @@ def test_a_server_that_passes_over_an_adapter_is_caught(triton, llama, adapters,
     assert all("the adapter changes nothing" in row["error"] for row in rows)
 
 
-def test_a_fifth_of_calls_break_some_in_mid_answer(triton, llama, tmp_path):
+def test_a_fifth_of_calls_break_some_in_mid_completion(triton, llama, tmp_path):
     spec = spec_of_cases(tmp_path, {"it": served(triton, llama)}, {"many": ([*map(str, range(80))], {"max_tokens": 4})})
     triton.serve(llama)
     clean = summary_of(spec)
     triton.serve(llama, failing=0.2)
-    assert (summary_of(spec)["version"], clean["complete"]) == (clean["version"], True)
+    assert clean["complete"]
+    assert summary_of(spec)["version"] == clean["version"]
     assert any("error" in call for call in triton.calls)
 
 
@@ -94,18 +97,20 @@ def test_a_restart_in_mid_run(llama, adapters, tmp_path):
     def restart():
         wait_for(lambda: len(server.calls) > 5)
         server.__exit__()
-        answered.append(len(server.calls))
+        calls_before.append(len(server.calls))
         server.__enter__()
 
     with Triton(tmp_path, "--model-control-mode=explicit", "--load-model=tensorrt_llm") as server:
         candidate = served(server, llama, concurrency=2) | {"adapter": adapters[0]}
-        spec, answered = spec_of_cases(tmp_path, {"it": candidate}, FEW), []
+        spec = spec_of_cases(tmp_path, {"it": candidate}, FEW)
+        calls_before = []
         server.serve(llama)
         clean = summary_of(spec)
         server.serve(llama, delay=0.1)
         threading.Thread(target=restart).start()
-        assert (summary_of(spec)["version"], clean["complete"]) == (clean["version"], True)
-        assert answered[0] < 14
+        assert summary_of(spec)["version"] == clean["version"]
+        assert clean["complete"]
+        assert calls_before[0] < 14
 
 
 def test_a_stream_is_asked_to_end_at_a_stop_that_the_server_cannot_see(triton, counter, tmp_path):
@@ -114,7 +119,8 @@ def test_a_stream_is_asked_to_end_at_a_stop_that_the_server_cannot_see(triton, c
     (row,) = run_cases(tmp_path, served(triton, counter), {"one": (["C"], {"stop": "CD", "max_tokens": 200})})["one"]
     assert row["output"] == "DEFGHIJKLMNOPQRSTUVWXYZAB"
     (call,) = triton.calls
-    assert (call["tokens"] < 200, call["stopped"]) == (True, True)
+    assert call["tokens"] < 200
+    assert call["stopped"]
 
 
 def test_a_late_request_behind_an_ensemble_is_stopped(triton, counter, tmp_path):
@@ -128,20 +134,25 @@ def test_a_late_request_behind_an_ensemble_is_stopped(triton, counter, tmp_path)
     assert triton.calls[0]["tokens"] < 200
 
 
-def test_an_answer_that_the_server_shortens_and_a_prompt_that_it_refuses_fail_alone(triton, counter, tmp_path):
+def test_a_completion_that_the_server_shortens_and_a_prompt_that_it_refuses_fail_alone(triton, counter, tmp_path):
     triton.serve(counter, max_seq_len=10)
     rows = run_cases(tmp_path, served(triton, counter), {"all": (["A", "xxxxxA", "x" * 12], {"max_tokens": 5})})["all"]
     fits, shortened, too_long = outputs(rows)
-    assert (fits, "Set `context`" in shortened, "exceeds maximum input length" in too_long) == ("BCDEF", True, True)
+    assert fits == "BCDEF"
+    assert "Set `context`" in shortened
+    assert "exceeds maximum input length" in too_long
     assert len(triton.calls) == 3
 
 
 def test_zeros_are_no_logprobs(triton, llama, tmp_path):
-    case, found = {"one": (["hi"], {"max_tokens": 3, "logprobs": True})}, []
+    case = {"one": (["hi"], {"max_tokens": 3, "logprobs": True})}
+    found = []
     for zeros in (False, True):
         triton.serve(llama, zeros=zeros)
         found.append(run_cases(tmp_path, served(triton, llama), case)["one"][0]["logprobs"])
-    assert (len(found[0]), max(found[0]) < 0, found[1]) == (3, True, None)
+    assert len(found[0]) == 3
+    assert max(found[0]) < 0
+    assert found[1] is None
 
 
 @pytest.mark.parametrize(
@@ -181,12 +192,14 @@ def test_tls_and_headers(project, counter, monkeypatch):
     flags += ["--grpc-restricted-protocol=inference,metadata:team=open-sesame"]
     monkeypatch.setenv("TEAM", "open-sesame")
     tls = {"tls": True, "ca_file": "cert.pem", "cert_file": "cert.pem", "key_file": "key.pem"}
-    records, headers = [{"q": "A", "a": "BC"}], {"Triton-Grpc-Protocol-Team": "env://TEAM"}
+    records = [{"q": "A", "a": "BC"}]
+    headers = {"Triton-Grpc-Protocol-Team": "env://TEAM"}
     with Triton(project.folder / "triton", *flags) as server:
         server.serve(counter)
         assert "check `tls`" in project.refusal(records, candidate=served(server, counter, headers=headers))
         assert "restricted" in project.refusal(candidate=served(server, counter, **tls))
         candidate = served(server, counter, headers=headers, **tls)
         summary = project.run(candidate=candidate, chat=False, generation={"max_tokens": 2})
-    assert (summary["metrics"][0]["value"], "open-sesame" in json.dumps(summary)) == (1, False)
+    assert summary["metrics"][0]["value"] == 1
+    assert "open-sesame" not in json.dumps(summary)
     assert "cannot reach" in project.refusal(candidate=candidate)

@@ -1,4 +1,4 @@
-"""Finding, checking, routing and probing adapters. The stand-in's reply ends in the update that reached it."""
+"""Finding, checking, routing and applying adapters. The stand-in's reply ends in the update that reached it."""
 
 import json
 import shutil
@@ -52,8 +52,8 @@ def test_16_bit_tensors(project):
     from safetensors.torch import save_file
 
     project.adapter()
-    halves = zip(lora_pair(update=-1.5).items(), (torch.float16, torch.bfloat16), strict=True)
-    save_file({key: torch.tensor(value).to(dtype) for (key, value), dtype in halves}, WEIGHTS)
+    matrices = zip(lora_pair(update=-1.5).items(), (torch.float16, torch.bfloat16), strict=True)
+    save_file({key: torch.tensor(value).to(dtype) for (key, value), dtype in matrices}, WEIGHTS)
     assert output_under(project, "adapter") == "ok -1.5"
 
 
@@ -64,7 +64,7 @@ def test_16_bit_tensors(project):
         ({"tensors": lora_pair(QUERY.replace("0", "2"))}, "no layer for the tensor"),
         ({"tensors": lora_pair(inputs=6)}, "its A is [4, 6] and its B is [8, 4], but model.layers.0.self_attn.q_proj"),
         ({"tensors": lora_pair(outputs=6)}, "wrong shape"),
-        ({"tensors": dict([lora_pair().popitem()])}, "lacks its other half"),
+        ({"tensors": dict([lora_pair().popitem()])}, "has no matching LoRA A or B"),
         ({"tensors": lora_pair() | lora_pair(f"model.{QUERY}")}, "belong to one place"),
         ({"tensors": {}}, "holds no tensors"),
         ({"tensors": {key: value.astype("int8") for key, value in lora_pair().items()}}, "of type I8"),
@@ -136,7 +136,8 @@ def test_urls(project, web_root):
     project.adapter("web/v1", lora_alpha=8)
     assert output_under(project, f"{url}/v1") == "ok 2"
     summary = project.run(candidate={"adapter": f"{url}/v1/adapter_model.safetensors?token=hush"})
-    assert (by_candidate(summary), summary["requests"]["reused"]) == ({"tiny": "ok 2"}, 1)
+    assert by_candidate(summary) == {"tiny": "ok 2"}
+    assert summary["requests"]["reused"] == 1
     assert not any(b"hush" in path.read_bytes() for path in project.store.rglob("*.json"))
 
 
@@ -146,7 +147,7 @@ def test_a_hub_id_with_a_revision(project, hub_models):
     adapters = {"short": "team/tuned@v1", "long": {"path": "team/tuned", "revision": "v1"}, "main": "team/tuned"}
     summary = project.run(questions(1), top=project.candidates(**adapters))
     assert by_candidate(summary) == {"short": "ok 1", "long": "ok 1", "main": "ok 2"}
-    assert [each["commit"] for each in summary["adapters"]] == [first, first, latest]
+    assert [adapter["commit"] for adapter in summary["adapters"]] == [first, first, latest]
 
 
 def test_a_revision_means_the_hub_though_a_folder_has_the_owners_name(project, hub_models):
@@ -171,7 +172,8 @@ def test_reuse_follows_an_adapters_content(project):
     project.run(questions(1), candidate={"adapter": "adapter"})
     shutil.copytree("adapter", "moved")
     again = project.run(candidate={"adapter": "moved"})
-    assert (again["requests"]["reused"], again["adapters"][0]["probe"]["acts"]) == (1, True)
+    assert again["requests"]["reused"] == 1
+    assert again["adapters"][0]["probe"]["acts"] is True
     project.adapter(update=2)
     assert output_under(project, "adapter") == "ok 2"
     project.adapter(update=2, lora_alpha=8)
@@ -188,13 +190,15 @@ def test_a_bad_adapter_fails_its_own_candidate_and_no_other(project):
     (project.folder / "model/poison").write_text("7")
     adapters = {name: project.adapter(name, update).name for name, update in updates.items()}
     summary = project.run(questions(1), top=project.candidates(base=None, **adapters))
-    said = by_candidate(summary)
-    assert (said["base"], said["good"], summary["complete"]) == ("ok", "ok 1", False)
-    assert "the adapter changes nothing" in said["idle"]
-    assert "not finite" in said["diverged"]
-    assert "killed by signal 9" in said["deadly"]
+    found = by_candidate(summary)
+    assert not summary["complete"]
+    assert found["base"] == "ok"
+    assert found["good"] == "ok 1"
+    assert "the adapter changes nothing" in found["idle"]
+    assert "not finite" in found["diverged"]
+    assert "killed by signal 9" in found["deadly"]
     recorded = json.loads(Path(summary["uri"], "manifest.json").read_text())["adapters"]
-    assert [each["probe"] and each["probe"]["acts"] for each in recorded] == [False, None, None, True]
+    assert [entry["probe"] and entry["probe"]["acts"] for entry in recorded] == [False, None, None, True]
 
 
 def test_without_logprobs_an_unchanged_text_is_a_warning(project):
@@ -224,12 +228,12 @@ BOTH = ["--adapter", "a=a/final", "--adapter", "7=b/final"]
 
 
 @pytest.mark.parametrize(
-    ("flags", "answers"),
+    ("flags", "expected"),
     [([*BOTH, "--adapter-field", "use"], ["ok 2", "ok", "ok 1", "ok", "ok"]), (["--adapter", "b/final"], ["ok 2"] * 5)],
 )
-def test_generate_picks_an_adapter_record_by_record(project, flags, answers):
+def test_generate_picks_an_adapter_record_by_record(project, flags, expected):
     assert generate(project, [{"use": 7}, {"use": ""}, {"use": "a"}, {}, {"use": None}], *flags)[0] == 0
-    assert [record["answer"] for record in read_jsonl(project.folder / "out.jsonl")] == answers
+    assert [record["answer"] for record in read_jsonl(project.folder / "out.jsonl")] == expected
 
 
 @pytest.mark.parametrize(
@@ -244,5 +248,6 @@ def test_generate_picks_an_adapter_record_by_record(project, flags, answers):
 )
 def test_generate_never_guesses_an_adapter(project, flags, message):
     status, _, log = generate(project, [{"use": "c"}], *flags)
-    assert (status, project.engine_pids) == (2, [])
+    assert status == 2
+    assert project.engine_pids == []
     assert message in log

@@ -83,7 +83,7 @@ def test_a_commit_that_the_hub_does_not_know_is_not_replaced_by_main(hub):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
+    ("error", "message"),
     [
         (("^/api", 503), r"did not list it \(.*503.*Check the network"),
         (("^/api", 401), r"did not list it \(.*401.*HF_TOKEN"),
@@ -91,8 +91,8 @@ def test_a_commit_that_the_hub_does_not_know_is_not_replaced_by_main(hub):
         (("tokenizer_config", 404), r"download of team/tiny failed \(.*404"),
     ],
 )
-def test_a_failure_names_its_cause_and_leaves_nothing_that_passes_for_the_model(hub, monkeypatch, fault, message):
-    hub.fault = fault
+def test_a_failure_names_its_cause_and_leaves_nothing_that_passes_for_the_model(hub, monkeypatch, error, message):
+    hub.error = error
     with pytest.raises(InputError, match=message):
         fetched()
     with monkeypatch.context() as patch:
@@ -100,13 +100,13 @@ def test_a_failure_names_its_cause_and_leaves_nothing_that_passes_for_the_model(
         for revision in (None, hub.commit):
             with pytest.raises(InputError, match="Unset HF_HUB_OFFLINE"):
                 fetched(revision)
-    hub.fault = None
+    hub.error = None
     assert (fetched().path / "model.safetensors").exists()
 
 
 def test_a_cached_model_works_with_no_network(project, hub, monkeypatch):
     version = project.run(questions(1), **ON_THE_HUB)["version"]
-    hub.fault = ("", 503)
+    hub.error = ("", 503)
     status, output, log = project.cli("run", "spec.yaml")
     assert status == 0, log
     assert version in output

@@ -73,7 +73,8 @@ class Subject:
     """An engine under test, with its server if it is one."""
 
     def __init__(self, options, fixture):
-        self.name, self.options = options["name"], dict(options)
+        self.name = options["name"]
+        self.options = dict(options)
         self.is_plugin = self.name not in ENGINES
         self.served = self.options.pop("served", "served")
         self._server = self._described = None
@@ -100,7 +101,8 @@ class Subject:
         """`changes` are to the engine's options."""
         if not self._server:
             return {"model": model, "engine": self.options | changes}
-        self._server.serve(model, *[_BARE_CHAT] * (self.name == "openai"))
+        flags = [_BARE_CHAT] if self.name == "openai" else []
+        self._server.serve(model, *flags)
         tokenizer = {} if self.options.get("api") == "chat" else {"tokenizer": model}
         return {"model": self.served, "engine": self.options | changes, **tokenizer}
 
@@ -132,9 +134,8 @@ class Subject:
 
 def spec_of_cases(folder, candidates, cases, seed=0):
     folder.mkdir(exist_ok=True)
-    takes_messages = any(
-        isinstance(engine := each.get("engine"), dict) and engine.get("api") == "chat" for each in candidates.values()
-    )
+    engines = [candidate.get("engine") for candidate in candidates.values()]
+    takes_messages = any(isinstance(engine, dict) and engine.get("api") == "chat" for engine in engines)
     benchmarks = {
         name: {
             "data": write_jsonl(folder / f"{name}.jsonl", [{"prompt": prompt} for prompt in prompts]),

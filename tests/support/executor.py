@@ -2,7 +2,7 @@
 
 The stand-in for the library and the Triton server's models both compute with it. It keeps the habits that lose a
 setting: it stays greedy without `top_k` or `top_p`, drops the end token, holds back only that one under `min_tokens`,
-matches stop and bad words into the prompt, counts the prompt in penalties, and shortens an answer that would not fit.
+matches stop and bad words into the prompt, counts the prompt in penalties, and shortens an output that would not fit.
 """
 
 import contextlib
@@ -48,7 +48,7 @@ class Job:
     beam_width: int = 1
     length_penalty: float = 0.0
     lora: dict = field(default_factory=dict)
-    """By layer, its two halves."""
+    """By layer, its A and B."""
 
 
 class Step(NamedTuple):
@@ -83,7 +83,10 @@ class Executor:
         if job.beam_width > 1:
             yield from self._search(job)
             return
-        ids, new, cache, random = list(job.ids), job.ids, None, torch.Generator().manual_seed(job.seed)
+        ids = list(job.ids)
+        new = job.ids
+        cache = None
+        random = torch.Generator().manual_seed(job.seed)
         for count in range(job.max_tokens):
             with self._adapted(job):
                 output = self.model(torch.tensor([new]), past_key_values=cache, use_cache=True, logits_to_keep=1)
@@ -115,16 +118,18 @@ class Executor:
             scores[job.end_id] = -torch.inf
         return scores
 
-    def _choose(self, job, odds, random):
+    def _choose(self, job, probabilities, random):
         if job.top_k == 1 or not (job.top_k or job.top_p):
-            return int(odds.argmax())
-        odds[odds < job.min_p * odds.max()] = 0
-        odds, tokens = odds.topk(min(job.top_k, 1024) or len(odds))
-        odds[(odds.cumsum(0) - odds) / odds.sum() >= (job.top_p or 1)] = 0
-        return int(tokens[torch.multinomial(odds, 1, generator=random)])
+            return int(probabilities.argmax())
+        probabilities[probabilities < job.min_p * probabilities.max()] = 0
+        probabilities, tokens = probabilities.topk(min(job.top_k, 1024) or len(probabilities))
+        probabilities[(probabilities.cumsum(0) - probabilities) / probabilities.sum() >= (job.top_p or 1)] = 0
+        return int(tokens[torch.multinomial(probabilities, 1, generator=random)])
 
     def _search(self, job):
-        ends = [word[0] for word in job.stop_words if len(word) == 1] + [job.end_id] * (job.end_id >= 0)
+        ends = [word[0] for word in job.stop_words if len(word) == 1]
+        if job.end_id >= 0:
+            ends.append(job.end_id)
         settings = {"num_beams": job.beam_width, "length_penalty": job.length_penalty, "eos_token_id": ends or None}
         prompt = torch.tensor([job.ids])
         with self._adapted(job):
@@ -136,7 +141,7 @@ class Executor:
     @contextlib.contextmanager
     def _adapted(self, job):
         with self._lock, torch.no_grad(), contextlib.ExitStack() as hooks:
-            for name, halves in job.lora.items():
+            for name, matrices in job.lora.items():
                 layer = self.model.get_submodule(name)
-                hooks.enter_context(layer.register_forward_hook(functools.partial(_add_lora, *halves)))
+                hooks.enter_context(layer.register_forward_hook(functools.partial(_add_lora, *matrices)))
             yield

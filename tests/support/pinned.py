@@ -1,6 +1,6 @@
 """An interpreter for `engine.python` in which every engine describes itself alike on every machine.
 
-Packages have fixed versions, and Triton has a fixed model. `describe` is the real one, and `standin.py` answers.
+Packages have fixed versions, and Triton has a fixed model. `describe` is the real one, and `standin.py` generates.
 """
 
 import importlib
@@ -21,7 +21,7 @@ async def ask_triton(options):
     return TritonModel(options["model"], inputs, {"output_ids"}, True, False, options["model"], {})
 
 
-def answer_with_the_standin():
+def generate_with_the_standin():
     for name in ("openvino", "transformers", "vllm", "tensorrt_llm", "triton"):
         engine = importlib.import_module(f"prefect_evals.engines.{name}.engine")
         engine.load = lambda options, folder, load_config: standin.ScriptedRunner(options, "model", load_config)
@@ -33,6 +33,6 @@ if __name__ == "__main__":
     tensorrt_standin.install(needs_torch=False)
     importlib.metadata.version = lambda name: "1.2.1"
     platform.system, platform.machine = lambda: "Linux", lambda: "x86_64"
-    answer_with_the_standin()
+    generate_with_the_standin()
     del sys.argv[0]
     runpy.run_path(sys.argv[0], run_name="__main__")

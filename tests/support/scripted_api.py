@@ -38,10 +38,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.reply(*((200, listing, {}) if urlsplit(self.path).path == "/v1/models" else refused(404)))
 
     def do_POST(self):
-        api, body = self.server.api, json.loads(self.rfile.read(int(self.headers["content-length"])))
-        api.calls.append(
-            call := Call(body, {name.lower(): value for name, value in self.headers.items()}, time.monotonic())
-        )
+        api = self.server.api
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        call = Call(body, {name.lower(): value for name, value in self.headers.items()}, time.monotonic())
+        api.calls.append(call)
         self.reply(*api.respond(call))
 
     def reply(self, status, content, headers):
@@ -69,12 +69,17 @@ class Server(http.server.ThreadingHTTPServer):
 
 class ScriptedApi:
     def __init__(self, respond=lambda call: said("ok")):
-        self.respond, self.models, self.calls, self._port = respond, ["bot"], [], 0
+        self.respond = respond
+        self.models = ["bot"]
+        self.calls = []
+        self._port = 0
 
     def __enter__(self):
         """It starts again on the same port."""
         self._server = Server(("127.0.0.1", self._port), Handler)
-        self._server.api, self._server.connections, self._port = self, [], self._server.server_port
+        self._server.api = self
+        self._server.connections = []
+        self._port = self._server.server_port
         self.engine = {"name": "openai", "url": f"http://127.0.0.1:{self._port}/v1"}
         threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
         return self

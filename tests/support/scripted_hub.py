@@ -14,8 +14,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.calls.append((self.command, path))
-        if hub.fault and re.search(hub.fault[0], path):
-            self.reply(hub.fault[1])
+        if hub.error and re.search(hub.error[0], path):
+            self.reply(hub.error[1])
         elif listed := re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/(.+))?", path):
             self.list(listed[1], listed[2] or "main")
         else:
@@ -25,18 +25,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def list(self, name, revision):
         hub = self.server
-        if not (commit := hub.branches.get((name, revision), hub.lists_commits and revision in hub.files and revision)):
+        commit = hub.branches.get((name, revision))
+        if hub.lists_commits and revision in hub.files:
+            commit = revision
+        if not commit:
             is_known = any(repository == name for repository, _ in hub.branches)
             return self.reply(404, **{"X-Error-Code": "RevisionNotFound" if is_known else "RepoNotFound"})
-        siblings = [
-            {"rfilename": path}
-            | (
-                {"lfs": {"size": 1, "sha256": sha256(content), "pointerSize": 1}}
-                if ".safetensors" in path[-12:]
-                else {}
-            )
-            for path, content in hub.files[commit].items()
-        ]
+        siblings = []
+        for path, content in hub.files[commit].items():
+            lfs = {"lfs": {"size": 1, "sha256": sha256(content), "pointerSize": 1}}
+            siblings.append({"rfilename": path} | (lfs if path.endswith(".safetensors") else {}))
         self.reply(200, json.dumps({"id": name, "sha": commit, "siblings": siblings}).encode())
 
     def give(self, name, revision, path):
@@ -60,12 +58,16 @@ def sha256(content):
 
 
 class Hub(http.server.ThreadingHTTPServer):
-    """Like some mirrors, it lists branches only, unless `lists_commits`. `fault` is a pattern of paths and a status."""
+    """Like some mirrors, it lists branches only, unless `lists_commits`. `error` is a pattern of paths and a status."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url, self.branches, self.files, self.calls = f"http://127.0.0.1:{self.server_port}", {}, {}, []
-        self.fault, self.lists_commits = None, False
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.branches = {}
+        self.files = {}
+        self.calls = []
+        self.error = None
+        self.lists_commits = False
 
     def push(self, name, folder, branch="main"):
         """Return the commit."""

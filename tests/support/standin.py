@@ -1,6 +1,6 @@
 """An interpreter for `engine.python` in which a scripted stand-in takes the transformers engine's place.
 
-The rest of the child is the real one. A model's weights file holds its script, as JSON:
+The rest of the worker is the real one. A model's weights file holds its script, as JSON:
 
     replies    what to say to a prompt that holds each key; otherwise "ok"
     likely     the endings that are the likeliest of the texts to score; each token costs 1, and 0.1 in those
@@ -12,7 +12,7 @@ Under an adapter, a reply ends in the mean of its first layer's update, which sh
 
 With `dtype: float16` the model needs a build, which copies it and adds a line to `builds` beside the model's folder.
 
-Files beside the weights inject faults, and leave the model's identity alone:
+Files beside the weights inject errors, and leave the model's identity alone:
 
     refuse     fail the requests whose prompts hold this text
     crash      die after this many requests; the file is then removed, unless the number is 0
@@ -21,7 +21,7 @@ Files beside the weights inject faults, and leave the model's identity alone:
     poison     die on loading an adapter whose mean update is this
     mute       give no log-probabilities
     stall      hold a build half done for as long as this file exists
-    slow       take this many seconds over a probe
+    slow       take this many seconds over an adapter check
     brake      take half a second a request for as long as this file exists
     laggard    the one process that first removes this file takes this many seconds a request
 
@@ -86,35 +86,35 @@ class ScriptedRunner:
     def score(self, request):
         from prefect_evals.engines.worker.loglikelihood import Sums, chains_of
 
-        sums, texts = Sums(request), [self.tokenizer.decode(tail) for tail, _ in request.continuations]
+        sums = Sums(request)
+        texts = [self.tokenizer.decode(tail) for tail, _ in request.continuations]
         for wanted in (wanted for chain in chains_of(request) for wanted in chain.wanted):
             is_top = texts[wanted.continuation].endswith(tuple(self.script.get("likely", ())))
             sums.add(wanted, -0.1 if is_top else -1.0, is_top=is_top)
         return sums.update()
 
     def step(self):
+        from prefect_evals.engines.worker.adapter_check import CHECK_KEY
         from prefect_evals.engines.worker.protocol import Update
 
         if self.waiting[0].continuations:
             return [self.score(self.waiting.pop(0))]
-        if self.waiting[0].key == "probe":
+        if self.waiting[0].key == CHECK_KEY:
             if (self.folder / "slow").exists():
                 time.sleep(float((self.folder / "slow").read_text()))
             count = self.waiting.pop(0).max_tokens
             logprobs = [-1 - abs(self.update)] * count if self.gives_logprobs else None
-            return [Update("probe", [EOS] * count, None, logprobs)]
-        crash, refuse = self.folder / "crash", self.folder / "refuse"
+            return [Update(CHECK_KEY, [EOS] * count, None, logprobs)]
+        crash, refuse, fatal, hang = (self.folder / name for name in ("crash", "refuse", "fatal", "hang"))
         if crash.exists() and self.served == int(crash.read_text()):
             if self.served:
                 crash.unlink()
             os.kill(os.getpid(), 9)
-        if (fatal := self.folder / "fatal").exists():
+        if fatal.exists():
             cue = fatal.read_text()
             if any(cue in self.tokenizer.decode(request.token_ids) for request in self.waiting):
                 os.kill(os.getpid(), 9)
-        if (hang := self.folder / "hang").exists() and hang.read_text() in self.tokenizer.decode(
-            self.waiting[0].token_ids
-        ):
+        if hang.exists() and hang.read_text() in self.tokenizer.decode(self.waiting[0].token_ids):
             time.sleep(10**6)
         time.sleep(0.5 if (self.folder / self.script.get("brake", "brake")).exists() else self.script.get("delay", 0))
         self.served += 1

@@ -16,7 +16,7 @@ LIMIT = 256
 def names_of(kind):
     if hasattr(kind, "model_fields"):
         return list(kind.model_fields)
-    return [each.name for each in dataclasses.fields(kind)]
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 def signatures():
@@ -54,11 +54,11 @@ def ask(model, adapter, too_high, gpus, quantisation):
         parameters = SamplingParams(**{"end_id": -1, "top_k": 1, "max_tokens": 8, "logprobs": 1} | settings)
         return llm.generate_async(ids, parameters, lora_request=lora, streaming=streaming)
 
-    def said(handle):
+    def generated(handle):
         output = handle.result().outputs[0]
         return [
             output.token_ids,
-            [odds[token].logprob for token, odds in zip(output.token_ids, output.logprobs, strict=False)],
+            [table[token].logprob for token, table in zip(output.token_ids, output.logprobs, strict=False)],
         ]
 
     def likelihood(lora):
@@ -74,17 +74,19 @@ def ask(model, adapter, too_high, gpus, quantisation):
         return None
 
     with llm:
-        tuned, plain = LoRARequest("tuned", 1, adapter), said(start())
-        (aborted := start(streaming=True, logprobs=None, max_tokens=LIMIT - len(PROMPT))).abort()
+        tuned = LoRARequest("tuned", 1, adapter)
+        plain = generated(start())
+        aborted = start(streaming=True, logprobs=None, max_tokens=LIMIT - len(PROMPT))
+        aborted.abort()
         return {
-            "likelihoods": [likelihood(each) for each in (None, None, tuned, tuned)],
+            "likelihoods": [likelihood(lora) for lora in (None, None, tuned, tuned)],
             "plain": plain,
-            "streamed": said(start(streaming=True)),
-            "warm": said(start(temperature=2.0)),
-            "ended": said(start(end_id=plain[0][0]))[0],
+            "streamed": generated(start(streaming=True)),
+            "warm": generated(start(temperature=2.0)),
+            "ended": generated(start(end_id=plain[0][0]))[0],
             "aborted": aborted.result().outputs[0].finish_reason,
             "overlong": fails(ids=PROMPT * 30),
-            "afterwards": said(start()),
+            "afterwards": generated(start()),
             "too_high": fails(lora=LoRARequest("high", 2, too_high)),
         }
 

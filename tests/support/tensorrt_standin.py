@@ -139,15 +139,18 @@ class CompletionOutput:
 class RequestOutput:
     """It changes only while it is consumed, and each step yields this same object."""
 
-    def __init__(self, job, steps, parameters, *, streaming, has_raw_logprobs, fault=None):
-        self.outputs, self.finished, self.context_logits, self.prompt_token_ids = (
-            [CompletionOutput()],
-            False,
-            None,
-            job.ids,
-        )
-        self._job, self._steps, self._parameters = job, steps, parameters
-        self._streaming, self._has_raw_logprobs, self._fault, self._aborted = streaming, has_raw_logprobs, fault, False
+    def __init__(self, job, steps, parameters, *, streaming, has_raw_logprobs, failure=None):
+        self.outputs = [CompletionOutput()]
+        self.finished = False
+        self.context_logits = None
+        self.prompt_token_ids = job.ids
+        self._job = job
+        self._steps = steps
+        self._parameters = parameters
+        self._streaming = streaming
+        self._has_raw_logprobs = has_raw_logprobs
+        self._failure = failure
+        self._aborted = False
 
     def abort(self):
         if self._streaming and self._has_raw_logprobs and self._parameters.logprobs and not self.finished:
@@ -176,12 +179,13 @@ class RequestOutput:
         return self if self._streaming else self.result()
 
     def _advance(self):
-        if self._fault:
-            assert self._fault != "raised", "A second wait for a failed request would hang."
-            fault, self._fault = self._fault, "raised"
-            raise RequestError(fault)
+        if self._failure:
+            assert self._failure != "raised", "A second wait for a failed request would hang."
+            failure, self._failure = self._failure, "raised"
+            raise RequestError(failure)
         output = self.outputs[0]
-        if self._aborted or not (step := next(self._steps, None)):
+        step = None if self._aborted else next(self._steps, None)
+        if not step:
             return self._finish("cancelled" if self._aborted else "stop")
         output.token_ids.append(step.token)
         if self._parameters.logprobs:
@@ -214,11 +218,12 @@ class BaseLLM:
     ):
         from executor import Executor
 
-        for key in kwargs.keys() - BOTH - self.KEYWORDS:
-            raise ValueError(f"LLM got invalid argument: {key}")
+        if unknown := kwargs.keys() - BOTH - self.KEYWORDS:
+            raise ValueError(f"LLM got invalid argument: {min(unknown)}")
         if tensor_parallel_size > len(GPUS):
             raise RuntimeError(f"Only {len(GPUS)} GPUs are available, but {tensor_parallel_size} are required.")
-        self._args, self._loras = kwargs, {}
+        self._args = kwargs
+        self._loras = {}
         self._executor = Executor(self._open(Path(model), tensor_parallel_size))
 
     def __enter__(self):
@@ -233,14 +238,15 @@ class BaseLLM:
     def generate_async(
         self, inputs, sampling_params=None, lora_request=None, prompt_adapter_request=None, streaming=False
     ):
-        job, fault = self._job(inputs, sampling_params), None
+        job = self._job(inputs, sampling_params)
+        failure = None
         self._check(job, sampling_params)
         try:
             self._executor.check(job, self._max_seq_len)
             job.lora = self._weights(lora_request) if lora_request and self._lora else {}
         except ValueError as error:
-            fault = str(error)
-        facts = {"streaming": streaming, "has_raw_logprobs": isinstance(self, CompiledLLM), "fault": fault}
+            failure = str(error)
+        facts = {"streaming": streaming, "has_raw_logprobs": isinstance(self, CompiledLLM), "failure": failure}
         output = RequestOutput(job, self._executor.steps(job), sampling_params, **facts)
         if sampling_params.return_context_logits:
             output.context_logits = self._context_logits(job)
@@ -282,11 +288,11 @@ class BaseLLM:
             if len(self._loras) == (self._lora.max_cpu_loras or 1):
                 raise ValueError("PEFT Cache is full.")
             paths = [path for name, path in MODULES.values() if name in self._lora.lora_target_modules]
-            tensors, weights = load_file(Path(request.lora_path, "adapter_model.safetensors")), {}
+            tensors = load_file(Path(request.lora_path, "adapter_model.safetensors"))
+            weights = {}
             for key, down in tensors.items():
-                if (layer := re.fullmatch(r"base_model\.model\.(.+)\.lora_A\.weight", key)) and layer[1].endswith(
-                    tuple(paths)
-                ):
+                layer = re.fullmatch(r"base_model\.model\.(.+)\.lora_A\.weight", key)
+                if layer and layer[1].endswith(tuple(paths)):
                     up = tensors[key.replace("lora_A", "lora_B")]
                     weights[layer[1]] = down, up * config["lora_alpha"] / len(down)
             attention = [sum(name.endswith(f"{part}_proj") for name in weights) for part in "qkv"]
@@ -313,7 +319,8 @@ class CompiledLLM(BaseLLM):
         if json.loads(header)["capability"] != GPUS[0]:
             raise RuntimeError("[TensorRT-LLM][ERROR] Assertion failed: Failed to deserialize cuda engine.")
         built = config["build_config"]
-        self._max_seq_len, self._lora = built["max_seq_len"], None
+        self._max_seq_len = built["max_seq_len"]
+        self._lora = None
         self._gathers = built["gather_context_logits"]
         if built["plugin_config"]["lora_plugin"] and self._args.get("enable_lora"):
             room = (self._args.get("lora_config") or LoraConfig()).max_cpu_loras
@@ -367,7 +374,8 @@ class PyTorchLLM(BaseLLM):
     KEYWORDS = frozenset({"sampler_type", "cuda_graph_config"})
 
     def _open(self, folder, tensor_parallel_size):
-        self._max_seq_len, self._lora = self._args.get("max_seq_len", 1024), self._args.get("lora_config")
+        self._max_seq_len = self._args.get("max_seq_len", 1024)
+        self._lora = self._args.get("lora_config")
         if self._args.get("cuda_graph_config", "on by default"):  # Under them, LoRA gives wrong output.
             self._lora = None
         return folder
@@ -383,7 +391,7 @@ class PyTorchLLM(BaseLLM):
 def install(*, needs_torch):
     def module(name, *members, **named):
         sys.modules[name] = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
-        vars(sys.modules[name]).update({each.__name__: each for each in members}, **named)
+        vars(sys.modules[name]).update({member.__name__: member for member in members}, **named)
 
     module("tensorrt", __version__="10.14.1")
     module("tensorrt_llm", LLM=PyTorchLLM)

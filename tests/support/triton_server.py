@@ -86,20 +86,23 @@ def write_repository(repository):
     )
     write_model(repository, "postprocessing", IDS, TEXT, source="text.py")
     for suffix, passed in (("", PASSED_ON + NEWER), ("_plain", PASSED_ON + OLDER)):
-        inner, policy = f"tensorrt_llm{suffix}", f"model_transaction_policy {{decoupled: {str(not suffix).lower()}}}"
-        odds, count = {"output_log_probs": ("FP32", [-1, -1])}, {"num_output_tokens": ("INT32", [1])}
+        inner = f"tensorrt_llm{suffix}"
+        policy = f"model_transaction_policy {{decoupled: {str(not suffix).lower()}}}"
+        logprobs = {"output_log_probs": ("FP32", [-1, -1])}
+        count = {"num_output_tokens": ("INT32", [1])}
         inputs = TOKENIZED | {name: (kind, dims) for _, name, kind, dims in passed} | {"stop": ("BOOL", [1])}
         normalises = "${normalize_log_probs}" if suffix else "False"
         write_model(
             repository,
             inner,
             inputs,
-            IDS | odds | count | LOGITS,
+            IDS | logprobs | count | LOGITS,
             policy,
             source="inner.py",
             normalize_log_probs=normalises,
         )
-        inputs, facts = TEXTS | {name: (kind, dims) for name, _, kind, dims in passed}, odds | ({} if suffix else count)
+        inputs = TEXTS | {name: (kind, dims) for name, _, kind, dims in passed}
+        facts = logprobs | ({} if suffix else count)
         write_model(
             repository,
             f"tensorrt_llm_bls{suffix}",
@@ -146,7 +149,8 @@ class Triton:
         )
         packages, libraries, version = subprocess.check_output([python, "-c", asking], text=True).split()
         root = Path(packages, "pytriton/tritonserver")
-        if not (backend := self.folder / "backends/python").exists():
+        backend = self.folder / "backends/python"
+        if not backend.exists():
             shutil.copytree(root / "backends/python", backend)
             shutil.copy(root / f"python_backend_stubs/{version}/triton_python_backend_stub", backend)
         environment = {

@@ -1,19 +1,24 @@
 """The engine itself. This runs in a worker process, which detokenizes and applies the stops."""
 
-from collections.abc import Mapping
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypedDict
 
 from prefect_evals.engines import EngineDescription, EngineError, LoadConfig, Request, Update
 
 
-def describe(options: Mapping[str, Any], is_prebuilt: bool) -> EngineDescription:
+class Options(TypedDict):
+    """The fields of `GreedyOptions` that are read here."""
+
+    dtype: str
+
+
+def describe(options: Options, is_prebuilt: bool) -> EngineDescription:
     """Outputs are reused for as long as this stays the same, so it names all that could change one."""
     versions = {package: version(package) for package in ("torch", "transformers")}
     return EngineDescription({"dtype": options["dtype"], "versions": versions})
 
 
-def load(options: Mapping[str, Any], folder: str, config: LoadConfig) -> "GreedyRunner":
+def load(options: Options, folder: str, config: LoadConfig) -> "GreedyRunner":
     from transformers import AutoModelForCausalLM
 
     model, report = AutoModelForCausalLM.from_pretrained(folder, dtype=options["dtype"], output_loading_info=True)

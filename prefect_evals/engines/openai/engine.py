@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from prefect_evals.engines.openai.worker_options import OpenAiWorkerOptions
 from prefect_evals.engines.worker.environment import versions
 from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner, ServerFacts
 from prefect_evals.engines.worker.retry import START_SECONDS, cause_in
@@ -13,10 +14,10 @@ _NEED_IDS = ("stop_token_ids", "ignore_eos", "bad_words", "logprobs", "keep_spec
 _BEYOND_THE_STANDARD = ("top_k", "min_p", "repetition_penalty", "min_tokens")
 
 
-def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
+def describe(options: OpenAiWorkerOptions, is_prebuilt: bool) -> EngineDescription:
     versions("openai", "openai")
     owners = asyncio.run(_owners(options))
-    # Some servers answer for any name, with whichever model they have.
+    # Some servers accept any name, with whichever model they have.
     if options["model"] not in owners and not options["unlisted"]:
         hint = f"{suggest(options['model'], owners)} If it is served"
         if not owners:
@@ -32,13 +33,13 @@ def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
     return EngineDescription(identity, server=ServerFacts(lacks, gives_text=True))
 
 
-def load(options: dict[str, Any], folder: None, load_config: LoadConfig) -> Runner:
+def load(options: OpenAiWorkerOptions, folder: None, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.openai.runner import OpenAiRunner
 
     return OpenAiRunner(options, open_client(options), load_config)
 
 
-def open_client(options: dict[str, Any]) -> Any:
+def open_client(options: OpenAiWorkerOptions) -> Any:
     import openai
 
     # The client insists on a key, which servers without one ignore. Retries and deadlines are the same for all servers.
@@ -61,7 +62,7 @@ async def _listing(client: Any) -> Any:
         return await client.get("/models", cast_to=object, options={"timeout": START_SECONDS, "max_retries": 4})
 
 
-async def _owners(options: dict[str, Any]) -> dict[str, str | None]:
+async def _owners(options: OpenAiWorkerOptions) -> dict[str, str | None]:
     """By the name of each listed model."""
     import openai
 

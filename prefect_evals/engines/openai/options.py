@@ -53,7 +53,9 @@ class OpenAiOptions(ServerOptions):
     @property
     def capabilities(self) -> Capabilities:
         # A null in `extra_body` keeps its setting from the server. We apply stops ourselves, and sampling needs a seed.
-        withheld = self.extra_body.keys() - {"stop"} | ({"temperature"} if "seed" in self.extra_body else set())
+        withheld = self.extra_body.keys() - {"stop"}
+        if "seed" in self.extra_body:
+            withheld.add("temperature")
         return Capabilities(
             settings=ALL_SETTINGS - {"beams"} - withheld,
             loglikelihoods=self.api == "completions",

@@ -9,6 +9,7 @@ import openvino.opset13 as ops
 from safetensors.numpy import load_file
 
 from prefect_evals.engines.openvino.pipeline import product_for, read_model
+from prefect_evals.engines.openvino.worker_options import OpenVinoWorkerOptions
 from prefect_evals.engines.worker.lora import WEIGHTS_FILE, key_of, layers_in
 
 _MASK_INPUT = 3
@@ -16,16 +17,17 @@ _LONGEST_HEAD = 8
 
 
 class OpenVinoNetwork:
-    def __init__(self, options: dict[str, Any], folder: str) -> None:
-        self._device, precision = options["device"], options["precision"]
+    def __init__(self, options: OpenVinoWorkerOptions, folder: str) -> None:
+        self._device = options["device"]
+        precision = options["precision"]
         self._properties = {"INFERENCE_PRECISION_HINT": precision, "KV_CACHE_PRECISION": precision}
         self._folder = folder
         self._adapter: str | None = None
         self._request: Any = None
         self._takes_a_mask = False
         self._cached = 0
-        self._empty: dict[str, Any] = {}
-        self._cache: dict[str, Any] = {}
+        self._empty: dict[str, np.ndarray] = {}
+        self._cache: dict[str, np.ndarray] = {}
 
     def use(self, adapter: str | None) -> None:
         if adapter != self._adapter:
@@ -38,9 +40,10 @@ class OpenVinoNetwork:
 
     def keep(self, slots: list[int]) -> None:
         self._compiled(takes_a_mask=True)
-        self._cache = (
-            {name: np.take(each, slots, axis=2) for name, each in self._cache.items()} if slots else self._empty
-        )
+        if slots:
+            self._cache = {name: np.take(array, slots, axis=2) for name, array in self._cache.items()}
+        else:
+            self._cache = self._empty
         self._cached = len(slots)
 
     def extend(self, ids: list[int], depths: list[int], visible: Any, rows: list[int]) -> Any:
@@ -54,7 +57,7 @@ class OpenVinoNetwork:
         values = {"input_ids": [ids], "position_ids": [positions], "attention_mask": [[1] * self._cached], "rows": rows}
         inputs = {name: np.array(value, np.int64) for name, value in values.items()} | more
         inputs["beam_idx"] = np.zeros(1, np.int32)
-        known = {name for each in self._request.model_inputs for name in each.names}
+        known = {name for port in self._request.model_inputs for name in port.names}
         taken = {name: inputs[name] for name in known & inputs.keys()}
         return self._request.infer(taken, share_inputs=True, share_outputs=True)[0][0]
 
@@ -88,13 +91,16 @@ def _take_the_mask(model: Any) -> None:
             node.input(_MASK_INPUT).replace_source_output(mask.output(0))
 
 
-def _take_the_cache(model: Any) -> dict[str, Any]:
+def _take_the_cache(model: Any) -> dict[str, np.ndarray]:
     """Return it empty. Attention over the model's own state has a kernel for single tokens, several times slower."""
-    written, empty = {each.get_variable_id(): each for each in model.get_sinks()}, {}
-    for index, read in enumerate(each for each in model.get_ops() if each.get_type_name() == "ReadValue"):
+    written = {sink.get_variable_id(): sink for sink in model.get_sinks()}
+    empty = {}
+    for index, read in enumerate(node for node in model.get_ops() if node.get_type_name() == "ReadValue"):
+        name = f"cache.{index}"
         _, heads, _, width = read.get_output_partial_shape(0)
-        shape, kind = [1, heads.get_length(), -1, width.get_length()], read.get_output_element_type(0)
-        read.output(0).replace(_new_input(model, name := f"cache.{index}", shape, kind).output(0))
+        shape = [1, heads.get_length(), -1, width.get_length()]
+        kind = read.get_output_element_type(0)
+        read.output(0).replace(_new_input(model, name, shape, kind).output(0))
         write = written[read.get_variable_id()]
         model.add_outputs(write.input_value(0))[0].add_names({f"{name}.after"})
         model.remove_sink(write)
@@ -104,8 +110,8 @@ def _take_the_cache(model: Any) -> dict[str, Any]:
 
 def _give_logprobs_of_rows(model: Any) -> None:
     """The rows are picked before the output head, which is a fifth of a small model's work."""
-    rows, logits = _new_input(model, "rows", [-1], np.int64), model.get_results()[0].input(0)
-    reader = logits
+    rows = _new_input(model, "rows", [-1], np.int64)
+    reader = logits = model.get_results()[0].input(0)
     for _ in range(_LONGEST_HEAD):
         node = reader.get_source_output().get_node()
         reader = node.input(0)
@@ -122,9 +128,10 @@ def _add_adapter(model: Any, adapter: str) -> None:
     products = {node.get_friendly_name(): node for node in model.get_ops() if node.get_type_name() == "MatMul"}
     for layer in layers_in(adapter):
         product = products[product_for(layer, products)]
-        readers, update = product.output(0).get_target_inputs(), product.input_value(0)
-        for half in "AB":
-            update = ops.matmul(update, ops.constant(tensors[key_of(layer, half)].astype(np.float32)), False, True)
+        readers = product.output(0).get_target_inputs()
+        update = product.input_value(0)
+        for matrix in "AB":
+            update = ops.matmul(update, ops.constant(tensors[key_of(layer, matrix)].astype(np.float32)), False, True)
         adapted = ops.add(product, update).output(0)
         for reader in readers:
             reader.replace_source_output(adapted)

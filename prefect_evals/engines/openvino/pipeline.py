@@ -14,6 +14,7 @@ import numpy as np
 import openvino
 import openvino_genai as genai
 
+from prefect_evals.engines.openvino.worker_options import OpenVinoWorkerOptions
 from prefect_evals.engines.worker.lora import WEIGHTS_FILE, layers_in
 from prefect_evals.engines.worker.protocol import LoadConfig, Request
 from prefect_evals.errors import EngineError
@@ -22,12 +23,13 @@ from prefect_evals.errors import EngineError
 _SHAPE_STEP = 256
 
 
-def device_properties(options: dict[str, Any], load_config: LoadConfig) -> dict[str, Any]:
+def device_properties(options: OpenVinoWorkerOptions, load_config: LoadConfig) -> dict[str, str | int | None]:
     if options["device"].startswith("NPU"):
         shapes = {"MAX_PROMPT_LEN": load_config.prompt_tokens, "MIN_RESPONSE_LEN": load_config.new_tokens}
         return {name: math.ceil(tokens / _SHAPE_STEP) * _SHAPE_STEP for name, tokens in shapes.items()}
-    properties = {"INFERENCE_PRECISION_HINT": options["precision"], "KV_CACHE_PRECISION": options["cache_precision"]}
-    return properties | ({"ATTENTION_BACKEND": "SDPA"} if options["pipeline"] == "stateful" else {})
+    precisions = {"INFERENCE_PRECISION_HINT": options["precision"], "KV_CACHE_PRECISION": options["cache_precision"]}
+    attention = {"ATTENTION_BACKEND": "SDPA"} if options["pipeline"] == "stateful" else {}
+    return {**precisions, **attention}
 
 
 def read_model(folder: str) -> Any:
@@ -36,14 +38,15 @@ def read_model(folder: str) -> Any:
 
 def product_for(layer: str, products: Iterable[str]) -> str:
     """OpenVINO looks for a layer's name inside its nodes' names, and passes over one that it does not find."""
-    if len(found := [name for name in products if layer in name]) != 1:
+    found = [name for name in products if layer in name]
+    if len(found) != 1:
         raise EngineError(f"the exported model has no single place for its layer {layer}. Set `merge: true`")
     return found[0]
 
 
 class Loader:
-    def __init__(self, options: dict[str, Any], folder: str, load_config: LoadConfig) -> None:
-        self._device, precision = options["device"], options["precision"]
+    def __init__(self, options: OpenVinoWorkerOptions, folder: str, load_config: LoadConfig) -> None:
+        self._device = options["device"]
         self._folder = folder
         self._load_config = load_config
         self._properties = device_properties(options, load_config)
@@ -52,6 +55,7 @@ class Loader:
         # OpenVINO cannot read back a model that it compiled for a changeable adapter, and compiles it again.
         modes = genai.AdapterConfig.Mode
         self._adapter_mode = modes.MODE_STATIC if options["pipeline"] == "stateful" else modes.MODE_AUTO
+        precision = options["precision"]
         if precision in ("bf16", "f16"):
             abilities = openvino.Core().get_property(self._device, "OPTIMIZATION_CAPABILITIES")
             if {"bf16": "BF16", "f16": "FP16"}[precision] not in abilities:
@@ -109,15 +113,14 @@ class Loader:
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        """OpenVINO reads a vocabulary only to build grammars, and then it must be the one that decodes the answers."""
+        """OpenVINO reads a vocabulary only to build grammars, and then it must be the one that decodes the outputs."""
         if not self._load_config.grammar_tokenizer:
             return genai.Tokenizer(self._folder)
         from openvino_tokenizers import convert_tokenizer
         from transformers import AutoTokenizer
 
-        models = convert_tokenizer(
-            AutoTokenizer.from_pretrained(self._load_config.grammar_tokenizer), with_detokenizer=True
-        )
+        tokenizer = AutoTokenizer.from_pretrained(self._load_config.grammar_tokenizer)
+        models = convert_tokenizer(tokenizer, with_detokenizer=True)
         with tempfile.TemporaryDirectory() as folder:
             for model, name in zip(models, ("openvino_tokenizer.xml", "openvino_detokenizer.xml"), strict=True):
                 openvino.save_model(model, Path(folder, name))

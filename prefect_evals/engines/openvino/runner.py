@@ -8,6 +8,7 @@ from typing import Any
 import openvino_genai as genai
 
 from prefect_evals.engines.openvino.pipeline import Loader
+from prefect_evals.engines.openvino.worker_options import OpenVinoWorkerOptions
 from prefect_evals.engines.worker.protocol import ENDED_EARLY, Request, Update
 
 # The prefix cache holds whole blocks of this many tokens.
@@ -28,7 +29,7 @@ class OpenVinoRunner:
     mixes_adapters = False
     gives_logprobs = True
 
-    def __init__(self, options: dict[str, Any], loader: Loader) -> None:
+    def __init__(self, options: OpenVinoWorkerOptions, loader: Loader) -> None:
         self._loader = loader
         self._pipeline: Any = None
         self._scheduler = genai.SchedulerConfig()
@@ -39,7 +40,7 @@ class OpenVinoRunner:
         self._batch_size = options["batch_size"]
         self._request_ids = itertools.count()
         self._waiting: deque[Request] = deque()
-        self._running: dict[str, Any] = {}
+        self._running: dict[str, genai.GenerationHandle] = {}
         self._reading: dict[str, list[int]] = {}  # prompts admitted, and not yet in the cache
         self._last_read: list[int] = []
         self._prompts: set[int] = set()  # the hashes of all that this pipeline was given
@@ -65,7 +66,7 @@ class OpenVinoRunner:
         while self._waiting and len(self._running) < self._batch_size and not self._should_wait(self._waiting[0]):
             *starts, whole = _prefix_hashes(self._waiting[0].token_ids)
             # OpenVINO lends an earlier prompt's half-filled last block to each prompt that goes on from there. Two that
-            # are read in one step would both write into it, and get wrong answers.
+            # are read in one step would both write into it, and get wrong outputs.
             extended = self._prompts.intersection(starts)
             if not all(map(extended.isdisjoint, self._extended.values())):
                 break
@@ -82,7 +83,8 @@ class OpenVinoRunner:
                     token_ids += output.generated_ids
                     logprobs += output.generated_log_probs
             error = None
-            if (status := handle.get_status()) == genai.GenerationStatus.IGNORED:
+            status = handle.get_status()
+            if status == genai.GenerationStatus.IGNORED:
                 error = "the request does not fit the engine's cache. Raise `engine.cache_gb`"
             elif status != genai.GenerationStatus.RUNNING:
                 error = ENDED_EARLY

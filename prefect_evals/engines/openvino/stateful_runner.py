@@ -1,4 +1,4 @@
-"""OpenVINO's stateful pipeline, the only one on an NPU. It answers one prompt at a time."""
+"""OpenVINO's stateful pipeline, the only one on an NPU. It takes one prompt at a time."""
 
 import queue
 import threading
@@ -33,7 +33,8 @@ class _Generation(genai.StreamerBase):
 
     def write(self, tokens: int | list[int]) -> Any:
         self._updates.put(Update(self._key, tokens if isinstance(tokens, list) else [tokens]))
-        if (order := self._orders.get()) == genai.StreamingStatus.STOP:
+        order = self._orders.get()
+        if order == genai.StreamingStatus.STOP:
             self._orders.put(order)  # It stands for any token still to come.
         return order
 
@@ -44,7 +45,8 @@ class _Generation(genai.StreamerBase):
         if self._is_waiting:
             self._orders.put(genai.StreamingStatus.RUNNING)
         self._is_waiting = True
-        if isinstance(update := self._updates.get(), Exception):
+        update = self._updates.get()
+        if isinstance(update, Exception):
             raise update
         return update
 

@@ -22,7 +22,8 @@ def layers_by_convention(config: HfConfig) -> Layers:
             "folder or Hub id as the `tokenizer`"
         ) from None
     head = config.get("head_dim") or config.get("head_size") or hidden // heads
-    query, key = heads * head, (config.get("num_key_value_heads") or heads) * head
+    query = heads * head
+    key = (config.get("num_key_value_heads") or heads) * head
     sizes = {
         "self_attn.q_proj": (hidden, query),
         "self_attn.k_proj": (hidden, key),
@@ -66,12 +67,12 @@ def refuse_mlp_beyond_llama(adapted: Collection[str], model_type: str | None) ->
 
 
 def require_room(adapted: Collection[str], rank: int, built: HfConfig) -> None:
-    way_out = "Name the original model, so that an engine is built for it"
+    remedy = "Name the original model, so that an engine is built for it"
     if not built.get("plugin_config", {}).get("lora_plugin"):
-        raise InputError(f"the engine was built without LoRA, and would answer as the base model. {way_out}")
+        raise InputError(f"the engine was built without LoRA, and would run the base model. {remedy}")
     lora = built["lora_config"]
     if rank > lora["max_lora_rank"]:
-        raise InputError(f"its rank of {rank} is above the engine's {lora['max_lora_rank']}. {way_out}")
+        raise InputError(f"its rank of {rank} is above the engine's {lora['max_lora_rank']}. {remedy}")
     for layer in adapted:
         if MODULES[module_of(layer)].name not in lora["lora_target_modules"]:
-            raise InputError(f"the engine was built without LoRA on {module_of(layer)}, and would skip it. {way_out}")
+            raise InputError(f"the engine was built without LoRA on {module_of(layer)}, and would skip it. {remedy}")

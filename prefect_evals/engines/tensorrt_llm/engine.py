@@ -5,15 +5,23 @@ import json
 import os
 import platform
 import sys
+from collections.abc import Iterable
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prefect_evals.engines.tensorrt_llm.lora import MODULES
+from prefect_evals.engines.tensorrt_llm.worker_options import BuildSizes, TensorRtWorkerOptions
 from prefect_evals.engines.worker.checkpoints import require_every_tensor
 from prefect_evals.engines.worker.environment import gpu_slots
 from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner
 from prefect_evals.errors import EngineError, suggest
+from prefect_evals.utils.json_text import JsonObject
+
+if TYPE_CHECKING:  # Python 3.10 lacks it.
+    from typing import Unpack
+
+TensorRtArguments = dict[str, Any]
 
 BUILT_FOR_FILE = "built_for.json"
 """An engine's own files do not say which GPU it needs."""
@@ -21,18 +29,20 @@ _STEP_TOKENS = 8192
 _ADAPTERS_IN_A_BATCH = 8
 
 
-def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
+def describe(options: TensorRtWorkerOptions, is_prebuilt: bool) -> EngineDescription:
     libraries = _versions()
     import torch
 
     names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
-    if len(names) < (needed := options["tensor_parallel"]):
-        way_out = "Name the original model" if is_prebuilt else "Lower `tensor_parallel`, or use another engine"
-        raise EngineError(f"it needs {needed} CUDA devices, and torch sees {len(names)}. {way_out}")
+    needed = options["tensor_parallel"]
+    if len(names) < needed:
+        remedy = "Name the original model" if is_prebuilt else "Lower `tensor_parallel`, or use another engine"
+        raise EngineError(f"it needs {needed} CUDA devices, and torch sees {len(names)}. {remedy}")
     if options["quantization"]:
         _algorithm(options["quantization"])
-    shaping = ("name", "backend", "dtype", "tensor_parallel", "quantization", "cache_quantization")
-    identity = {key: options[key] for key in shaping} | {
+    identity: JsonObject = {
+        **{key: options[key] for key in ("name", "backend", "dtype", "tensor_parallel", "quantization")},
+        "cache_quantization": options["cache_quantization"],
         "calibration": options["calibration"] and _digest_of(Path(options["calibration"])),
         "device": names[0],
         "capability": "{}.{}".format(*torch.cuda.get_device_capability(0)),
@@ -43,7 +53,7 @@ def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
     return EngineDescription(identity, recipe, gpu_slots(names, each=needed))
 
 
-def build(options: dict[str, Any], source: str, out: str, **sizes: Any) -> None:
+def build(options: TensorRtWorkerOptions, source: str, out: str, **sizes: "Unpack[BuildSizes]") -> None:
     from tensorrt_llm.llmapi import BuildConfig, CalibConfig, QuantConfig
 
     require_every_tensor(source)
@@ -59,34 +69,32 @@ def build(options: dict[str, Any], source: str, out: str, **sizes: Any) -> None:
     config = BuildConfig(**limits, **lora, gather_context_logits="context_logits" in sizes)
     arguments = limits | {"build_config": config, "enable_lora": bool(lora)}
     if options["quantization"] or options["cache_quantization"]:
-        weights, cache = (_algorithm(options[key]) for key in ("quantization", "cache_quantization"))
+        weights, cache = _algorithm(options["quantization"]), _algorithm(options["cache_quantization"])
         arguments["quant_config"] = QuantConfig(quant_algo=weights, kv_cache_quant_algo=cache)
     if options["calibration"]:
         arguments["calib_config"] = CalibConfig(calib_dataset=options["calibration"])
     with _open(options, source, arguments | {"dtype": options["dtype"] or "auto"}) as llm:
         llm.save(out)
-    identity = options["identity"]
-    built_for = {key: identity[key] for key in ("capability", "platform")} | identity["versions"]
+    host = options["identity"]
+    built_for = {"capability": host["capability"], "platform": host["platform"], **host["versions"]}
     Path(out, BUILT_FOR_FILE).write_text(json.dumps(built_for))
 
 
-def load(options: dict[str, Any], folder: str, load_config: LoadConfig) -> Runner:
+def load(options: TensorRtWorkerOptions, folder: str, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.tensorrt_llm.runner import TensorRtRunner
 
-    # The probe of an adapter needs them too.
+    # The adapter check needs them too.
     gives_logprobs = load_config.has_logprobs or load_config.adapters > 0
     if options["backend"] == "pytorch":
         _refuse_what_pytorch_overrides(folder, options["dtype"])
         require_every_tensor(folder)
-        arguments, batch_size = _for_pytorch(options, load_config), options["batch_size"]
+        arguments = _for_pytorch(options, load_config)
     else:
         arguments = _for_a_compiled_engine(folder, load_config) | {"gather_generation_logits": gives_logprobs}
-        batch_size = arguments["max_batch_size"]
     llm = _open(options, folder, arguments, reuses_blocks=not load_config.scores)
     # A compiled engine crashes when a stream that gathers logits is aborted.
-    return TensorRtRunner(
-        llm, load_config, batch_size, gives_logprobs, streams_logprobs=options["backend"] == "pytorch"
-    )
+    streams_logprobs = options["backend"] == "pytorch"
+    return TensorRtRunner(llm, load_config, arguments["max_batch_size"], gives_logprobs, streams_logprobs)
 
 
 def _refuse_what_pytorch_overrides(folder: str, dtype: str | None) -> None:
@@ -104,31 +112,33 @@ def _refuse_what_pytorch_overrides(folder: str, dtype: str | None) -> None:
         )
 
 
-def _for_pytorch(options: dict[str, Any], load_config: LoadConfig) -> dict[str, Any]:
-    return {
+def _for_pytorch(options: TensorRtWorkerOptions, load_config: LoadConfig) -> TensorRtArguments:
+    arguments: TensorRtArguments = {
         "dtype": options["dtype"] or "auto",
         # The default sampler passes over seeds, penalties and bad words.
         "sampler_type": "TRTLLMSampler",
-        # Under too low a limit, it would shorten answers with only a warning.
+        # Under too low a limit, it would shorten completions with only a warning.
         "max_seq_len": load_config.total_tokens + 1,
         "max_num_tokens": max(load_config.total_tokens, _STEP_TOKENS),
         "max_batch_size": options["batch_size"],
-        "lora_config": _lora_config(load_config.modules, load_config.rank, load_config.adapters)
-        if load_config.adapters
-        else None,
-        # Under CUDA graphs, which are on by default, LoRA gives wrong output.
-        **({"cuda_graph_config": None} if load_config.adapters else {}),
+        "lora_config": None,
     }
+    if load_config.adapters:
+        arguments["lora_config"] = _lora_config(load_config.modules, load_config.rank, load_config.adapters)
+        # Under CUDA graphs, which are on by default, LoRA gives wrong output.
+        arguments["cuda_graph_config"] = None
+    return arguments
 
 
-def _for_a_compiled_engine(folder: str, load_config: LoadConfig) -> dict[str, Any]:
+def _for_a_compiled_engine(folder: str, load_config: LoadConfig) -> TensorRtArguments:
     """Left alone, it takes its limits from defaults, and not from the engine."""
     from tensorrt_llm.llmapi import BuildConfig
     from tensorrt_llm.lora_helper import LoraConfig
 
     built = json.loads(Path(folder, "config.json").read_text())["build_config"]
     names = ("max_input_len", "max_seq_len", "max_num_tokens", "max_batch_size", "max_beam_width")
-    limits, lora = {name: built[name] for name in names}, {}
+    limits = {name: built[name] for name in names}
+    lora = {}
     if load_config.adapters:
         kept = {name: built["lora_config"][name] for name in ("lora_target_modules", "max_lora_rank")}
         lora = {"lora_config": LoraConfig(**kept, **_room_for(load_config.adapters))}
@@ -136,7 +146,9 @@ def _for_a_compiled_engine(folder: str, load_config: LoadConfig) -> dict[str, An
     return limits | lora | {"build_config": config, "enable_lora": bool(lora)}
 
 
-def _open(options: dict[str, Any], folder: str, arguments: dict[str, Any], *, reuses_blocks: bool = True) -> Any:
+def _open(
+    options: TensorRtWorkerOptions, folder: str, arguments: TensorRtArguments, *, reuses_blocks: bool = True
+) -> Any:
     """A block that is reused gives no logits."""
     # In a process of its own, a single GPU's worker could outlive us.
     os.environ["TLLM_WORKER_USE_SINGLE_PROCESS"] = str(int(options["tensor_parallel"] == 1))
@@ -144,16 +156,11 @@ def _open(options: dict[str, Any], folder: str, arguments: dict[str, Any], *, re
     from tensorrt_llm._tensorrt_engine import LLM as CompiledLLM
     from tensorrt_llm.llmapi import KvCacheConfig
 
+    llm_class = PyTorchLLM if options["backend"] == "pytorch" else CompiledLLM
+    parallel = {"tensor_parallel_size": options["tensor_parallel"]}
     try:
-        return (PyTorchLLM if options["backend"] == "pytorch" else CompiledLLM)(
-            folder,
-            skip_tokenizer_init=True,
-            tensor_parallel_size=options["tensor_parallel"],
-            kv_cache_config=KvCacheConfig(
-                enable_block_reuse=reuses_blocks, free_gpu_memory_fraction=options["cache_share"]
-            ),
-            **arguments,
-        )
+        cache = KvCacheConfig(enable_block_reuse=reuses_blocks, free_gpu_memory_fraction=options["cache_share"])
+        return llm_class(folder, skip_tokenizer_init=True, kv_cache_config=cache, **parallel, **arguments)
     except (ValueError, NotImplementedError) as error:  # Its ways to refuse, which another try would not mend.
         raise EngineError(" ".join(str(error).split())[:600]) from None
     except RuntimeError as error:
@@ -166,7 +173,7 @@ def _open(options: dict[str, Any], folder: str, arguments: dict[str, Any], *, re
         ) from None
 
 
-def _lora_config(modules: Any, rank: int, adapters: int) -> Any:
+def _lora_config(modules: Iterable[str], rank: int, adapters: int) -> Any:
     from tensorrt_llm.lora_helper import LoraConfig
 
     # With no `lora_dir`, which would compile that adapter's embeddings into the base model.

@@ -24,11 +24,12 @@ MODULES = {
 
 
 def as_tensors(folder: str) -> tuple[Any, Any]:
-    """From the plain form, a row of weights and a row of module, layer and rank for each adapted layer."""
+    """From a normalised adapter, a row of weights and a row of module, layer and rank for each adapted layer."""
     import numpy as np
     from safetensors.numpy import load_file
 
-    tensors, rows, config = load_file(Path(folder, WEIGHTS_FILE)), [], []
+    tensors = load_file(Path(folder, WEIGHTS_FILE))
+    rows, config = [], []
     for layer in layers_in(folder):
         down, up = tensors[key_of(layer, "A")], tensors[key_of(layer, "B")]
         rows.append(np.concatenate([down.ravel(), up.ravel()]))

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, ModelInfo
 from prefect_evals.engines.tensorrt_llm import adapter_checks, prebuilt
+from prefect_evals.engines.tensorrt_llm.worker_options import BuildSizes
 from prefect_evals.engines.worker.lora import Layers
 from prefect_evals.engines.worker.protocol import EngineDescription, WorkloadSize
 from prefect_evals.errors import InputError, suggest
@@ -15,8 +16,8 @@ from prefect_evals.utils.generation_config import Generation
 from prefect_evals.utils.json_text import JsonObject
 
 _HIGHEST_TOP_K = 1024
-_SHAPE_THE_ODDS = {"temperature", "repetition_penalty", "presence_penalty", "frequency_penalty"}
-_SHAPE_THE_ODDS |= {"bad_words", "logit_bias"}
+_SHAPE_THE_LOGITS = {"temperature", "repetition_penalty", "presence_penalty", "frequency_penalty"}
+_SHAPE_THE_LOGITS |= {"bad_words", "logit_bias"}
 _UNCALIBRATED = (None, "W8A16", "W4A16", "FP8_PER_CHANNEL_PER_TOKEN")
 # ModelOpt does these. The library's own calibration reads only the few datasets that it knows by name.
 _FROM_A_FOLDER = ("FP8", "NVFP4", "W4A16_AWQ", "W4A8_AWQ", "W8A8_SQ_PER_CHANNEL")
@@ -24,14 +25,14 @@ _SHORTEST_BUILD = 2048
 _LOWEST_BUILT_RANK = 8
 
 
-def refuse_beyond_the_sampler(settings: Generation, *, has_raw_logprobs: bool, way_out: str) -> None:
+def refuse_beyond_the_sampler(settings: Generation, *, has_raw_logprobs: bool, remedy: str) -> None:
     if (settings.top_k or 0) > _HIGHEST_TOP_K:
         raise InputError(f"TensorRT-LLM would lower `top_k` to {_HIGHEST_TOP_K}. Lower it yourself, or remove it.")
     if settings.logprobs and settings.min_tokens:
         raise InputError("with `min_tokens`, TensorRT-LLM leaves the end token out of `logprobs`. Remove one of them.")
-    shaping = _SHAPE_THE_ODDS & settings.active().keys()
+    shaping = _SHAPE_THE_LOGITS & settings.active().keys()
     if settings.logprobs and shaping and not has_raw_logprobs:
-        raise InputError(f"its `logprobs` would be those after `{min(shaping)}`. {way_out}, or remove one of them.")
+        raise InputError(f"its `logprobs` would be those after `{min(shaping)}`. {remedy}, or remove one of them.")
 
 
 def _rounded_up(size: int, least: int) -> int:
@@ -65,9 +66,9 @@ class TensorRtOptions(EngineOptions):
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
-        if self.backend == "pytorch":
-            for key in self.model_dump(include={"quantization", "cache_quantization"}, exclude_none=True):
-                raise ValueError(f"the PyTorch backend cannot quantise. Remove `{key}`, and name a quantised model")
+        if self.backend == "pytorch" and (self.quantization or self.cache_quantization):
+            key = "quantization" if self.quantization else "cache_quantization"
+            raise ValueError(f"the PyTorch backend cannot quantise. Remove `{key}`, and name a quantised model")
         calibrates = self.cache_quantization or self.quantization not in _UNCALIBRATED
         if calibrates:
             self._require_modelopt()
@@ -91,7 +92,8 @@ class TensorRtOptions(EngineOptions):
 
     @property
     def capabilities(self) -> Capabilities:
-        compiles, settings = self.backend == "tensorrt", ALL_SETTINGS - {"json_schema"}
+        compiles = self.backend == "tensorrt"
+        settings = ALL_SETTINGS - {"json_schema"}
         return Capabilities(
             # On PyTorch, every request of an engine must have the same number of beams.
             settings=settings if compiles else settings - {"beams"},
@@ -105,8 +107,10 @@ class TensorRtOptions(EngineOptions):
             return self
         gpus = prebuilt.gpus_built_for(model)
         given = self.model_dump(exclude_defaults=True, exclude={"name", "python", "cache_share"})
-        for key in given.keys() - ({"tensor_parallel"} if self.tensor_parallel == gpus else set()):
-            raise InputError(f"the model is already compiled. Remove `{key}`, or name the original model")
+        if self.tensor_parallel == gpus:
+            given.pop("tensor_parallel", None)
+        if given:
+            raise InputError(f"the model is already compiled. Remove `{min(given)}`, or name the original model")
         return self.model_copy(update={"tensor_parallel": gpus})
 
     def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
@@ -115,7 +119,7 @@ class TensorRtOptions(EngineOptions):
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
         has_raw_logprobs = self.backend == "tensorrt"
-        refuse_beyond_the_sampler(settings, has_raw_logprobs=has_raw_logprobs, way_out="Use `backend: tensorrt`")
+        refuse_beyond_the_sampler(settings, has_raw_logprobs=has_raw_logprobs, remedy="Use `backend: tensorrt`")
         if model.prebuilt:
             prebuilt.refuse_wider_beams(model, settings.beams or 1)
 
@@ -136,11 +140,13 @@ class TensorRtOptions(EngineOptions):
         return missing
 
     def build_sizes(self, workload: WorkloadSize, context: int) -> JsonObject:
-        return {
+        sizes: BuildSizes = {
             "tokens": min(context, _rounded_up(workload.total_tokens, _SHORTEST_BUILD)),
             "batch_size": self.batch_size,
             "beams": workload.beams,
             "rank": _rounded_up(workload.rank, _LOWEST_BUILT_RANK) if workload.modules else 0,
             "modules": list(workload.modules),
-            **({"context_logits": True} if workload.scores else {}),
         }
+        if workload.scores:
+            sizes["context_logits"] = True
+        return dict(sizes)

@@ -42,7 +42,11 @@ def require_same_platform(model: ModelInfo, identity: JsonObject) -> None:
     if not (model.folder and isinstance(versions, dict)):
         return
     record = model.folder / BUILT_FOR_FILE
-    built_for = json.loads(record.read_bytes()) if record.exists() else {"tensorrt_llm": model.config.get("version")}
+    try:
+        recorded = dict(json.loads(record.read_bytes())) if record.exists() else {}
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{record} is not a JSON object ({error}). Restore the file.") from None
+    built_for = recorded or {"tensorrt_llm": model.config.get("version")}
     for key, found in (identity | versions).items():
         if built_for.get(key) not in (None, found):
             raise InputError(f"the engine was built for {key} {built_for[key]}, but here it is {found}. {_REBUILD}")

@@ -20,7 +20,8 @@ _ABORT_SECONDS = 10
 def _parameters(request: Request, load_config: LoadConfig) -> Any:
     end = end_id(request, load_config)
     # Not `ignore_eos`, which would drop the stop tokens too.
-    settings = sampling(request) | {"end_id": end, "stop_token_ids": [each for each in request.end_ids if each != end]}
+    other_ends = [token for token in request.end_ids if token != end]
+    settings = sampling(request) | {"end_id": end, "stop_token_ids": other_ends}
     if request.presence_penalty or request.frequency_penalty:
         settings["prompt_ignore_length"] = len(request.token_ids)
     if request.beams > 1:
@@ -48,11 +49,6 @@ def _refusals_as_row_errors() -> Iterator[None]:
         raise RowError(f"TensorRT-LLM refused the request: {' '.join(str(error).split())[:400]}") from None
 
 
-async def _aborts_under_way() -> None:
-    if others := asyncio.all_tasks() - {asyncio.current_task()}:
-        await asyncio.wait(others, timeout=_ABORT_SECONDS)
-
-
 class TensorRtRunner(ConcurrentRunner):
     def __init__(
         self, llm: Any, load_config: LoadConfig, batch_size: int, gives_logprobs: bool, streams_logprobs: bool
@@ -63,7 +59,7 @@ class TensorRtRunner(ConcurrentRunner):
         self._streams_logprobs = streams_logprobs
         self._llm = llm
         self._load_config = load_config
-        self._loras: dict[str | None, Any] = {None: None}
+        self._loras: dict[str | None, LoRARequest | None] = {None: None}
 
     def use(self, adapter: str | None) -> None:
         if adapter and adapter not in self._loras:
@@ -72,7 +68,7 @@ class TensorRtRunner(ConcurrentRunner):
         super().use(adapter)
 
     def close(self) -> None:
-        self.wait_for(_aborts_under_way())
+        self.wait_for_cancellations(_ABORT_SECONDS)
         self._llm.shutdown()
 
     async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
@@ -99,8 +95,8 @@ class TensorRtRunner(ConcurrentRunner):
             async for result in handle:
                 output = result.outputs[0]
                 token_ids = list(output.token_ids[seen:])
-                odds = zip(token_ids, (output.logprobs or [])[seen:], strict=False)
-                emit(Update(request.key, token_ids, None, [each[token].logprob for token, each in odds]))
+                logprobs = zip(token_ids, (output.logprobs or [])[seen:], strict=False)
+                emit(Update(request.key, token_ids, None, [table[token].logprob for token, table in logprobs]))
                 seen += len(token_ids)
         except asyncio.CancelledError:
             if not handle.finished:

@@ -4,6 +4,8 @@ from typing import Any
 
 from prefect_evals.engines.worker.protocol import LoadConfig, Request
 
+TensorRtSettings = dict[str, Any]
+
 NO_END = -1
 
 
@@ -13,18 +15,18 @@ def main_end(request: Request, load_config: LoadConfig) -> int:
 
 
 def end_id(request: Request, load_config: LoadConfig) -> int:
-    """The sampler drops this token, which hides why an answer ended. Only `min_tokens` and beams need it named."""
+    """The sampler drops this token, which hides why a completion ended. Only `min_tokens` and beams need it named."""
     return main_end(request, load_config) if request.min_tokens or request.beams > 1 else NO_END
 
 
-def sampling(request: Request) -> dict[str, Any]:
-    """Only what acts, by the library's names."""
-    acting = {name: getattr(request, name) for name in ("min_tokens", "presence_penalty", "frequency_penalty")}
-    settings = {name: value for name, value in acting.items() if value}
+def sampling(request: Request) -> TensorRtSettings:
+    """Only the settings that have an effect, by the library's names."""
+    given = {name: getattr(request, name) for name in ("min_tokens", "presence_penalty", "frequency_penalty")}
+    settings = {name: value for name, value in given.items() if value}
     if request.repetition_penalty != 1:
         settings["repetition_penalty"] = request.repetition_penalty
     if request.beams > 1:
-        # Its own default would favour short answers, unlike the other engines'.
+        # Its own default would favour short completions, unlike the other engines'.
         return settings | {"length_penalty": 1.0}
     if not request.temperature:
         return settings | {"top_k": 1}

@@ -26,12 +26,11 @@ class TransformersNetwork:
             layer.keys, layer.values = layer.keys[:, :, slots], layer.values[:, :, slots]
 
     def extend(self, ids: list[int], depths: list[int], visible: Any, rows: list[int]) -> Any:
-        hidden, dtype = ~self._tensor(visible)[None, None], self._model.dtype
+        hidden = ~self._tensor(visible)[None, None]
+        dtype = self._model.dtype
         mask = torch.zeros_like(hidden, dtype=dtype).masked_fill(hidden, torch.finfo(dtype).min)
-        positions = self._tensor([depths])
-        return self._logprobs(
-            ids, rows, attention_mask=mask, position_ids=positions, past_key_values=self._cache, use_cache=True
-        )
+        tree = {"attention_mask": mask, "position_ids": self._tensor([depths])}
+        return self._logprobs(ids, rows, **tree, past_key_values=self._cache, use_cache=True)
 
     def _logprobs(self, ids: list[int], rows: list[int], **arguments: Any) -> Any:
         picked = {"logits_to_keep": self._tensor(rows)} if self._picks_rows else {}

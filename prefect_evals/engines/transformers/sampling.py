@@ -23,7 +23,8 @@ class SampledSequence:
         return Update(self._request.key, [token], None, logprobs)
 
     def _adjusted(self, logits: Any) -> Any:
-        request, generated, scores = self._request, self.generated, logits[None].clone()
+        request, generated = self._request, self.generated
+        scores = logits[None].clone()
         for *start, last in request.bad_words:
             if not start or generated[-len(start) :] == start:
                 scores[0, last] = -torch.inf

@@ -1,4 +1,4 @@
-"""Calls to a Triton server over gRPC, and what its faults mean for a retry."""
+"""Calls to a Triton server over gRPC, and what its errors mean for a retry."""
 
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -11,8 +11,13 @@ from tritonclient.grpc import InferInput, InferRequestedOutput
 from tritonclient.grpc.aio import InferenceServerClient
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
+from prefect_evals.engines.triton.worker_options import TritonWorkerOptions
 from prefect_evals.engines.worker.retry import START_SECONDS, Failed, Unavailable, cause_in
 from prefect_evals.errors import EngineError, RowError
+
+TritonJson = dict[str, Any]
+TritonArrays = dict[str, Any]
+"""A call's inputs or outputs by name: NumPy arrays, or values that become one."""
 
 # Giving any replaces the client's own, so the limits on size come too. gRPC would wait minutes to reconnect.
 _CHANNEL = [
@@ -20,9 +25,9 @@ _CHANNEL = [
     ("grpc.max_receive_message_length", 2**31 - 1),
     ("grpc.max_reconnect_backoff_ms", 2000),
 ]
-# A fault within a stream has no status, only words.
+# An error within a stream has no status, only a message.
 _EVICTED = re.compile(r"LoRA task \d+ not found in cache")
-_BUSY_OR_AWAY = re.compile(
+_BUSY_OR_DOWN = re.compile(
     "Cache is full|maximum queue size|unknown model|not ready|no available versions|is (stopping|exiting)",
     re.IGNORECASE,
 )
@@ -40,13 +45,14 @@ class Evicted(Failed):
 class Client:
     """Made and used in one event loop."""
 
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: TritonWorkerOptions) -> None:
         self._options = options
         bearer = {"authorization": f"Bearer {options['api_key']}"} if options["api_key"] else {}
         self._headers = bearer | {name.lower(): value for name, value in options["headers"].items()}
         for key in ("ca_file", "cert_file", "key_file"):
-            if options[key] and not Path(options[key]).is_file():
-                raise EngineError(f"`{key}`: there is no file {options[key]}. Check the path")
+            path = options[key]
+            if path and not Path(path).is_file():
+                raise EngineError(f"`{key}`: there is no file {path}. Check the path")
         self._client = InferenceServerClient(
             options["url"],
             ssl=options["tls"],
@@ -59,7 +65,7 @@ class Client:
     async def close(self) -> None:
         await self._client.close()
 
-    async def read(self, what: str, model: str) -> dict[str, Any]:
+    async def read(self, what: str, model: str) -> TritonJson:
         """A model's `metadata` or `config`, which are empty if there is no such model."""
         ask = getattr(self._client, f"get_model_{what}")
         try:
@@ -67,50 +73,53 @@ class Client:
         except InferenceServerException as error:
             if "unknown model" in error.message():
                 return {}
-            raise self._fault(error.status(), error.message()) from None
+            raise self._classify(error.status(), error.message()) from None
         return dict(found.get(what, found))
 
     async def infer(
-        self, model: str, tensors: dict[str, Any], values: dict[str, Any], outputs: list[str], request_id: str
-    ) -> AsyncGenerator[dict[str, Any], None]:
-        """`tensors` is the model's inputs by name. One stream for each request serves plain and decoupled models."""
-        inputs = [_tensor(tensors[name], value) for name, value in values.items()]
+        self, model: str, declared: dict[str, TritonJson], values: TritonArrays, outputs: list[str], request_id: str
+    ) -> AsyncGenerator[TritonArrays, None]:
+        """One stream for each request serves plain and decoupled models."""
+        inputs = [_tensor(declared[name], value) for name, value in values.items()]
 
-        async def one() -> AsyncIterator[dict[str, Any]]:
+        async def only_request() -> AsyncIterator[dict[str, object]]:
             wanted = list(map(InferRequestedOutput, outputs))
             yield {"model_name": model, "inputs": inputs, "outputs": wanted, "request_id": request_id}
 
-        call = self._client.stream_infer(one(), headers=self._headers)
-        fault = None
+        call = self._client.stream_infer(only_request(), headers=self._headers)
+        failure = None
         try:
             async for result, error in call:
                 # It is raised once the stream has ended, which then needs no cancelling.
-                if fault := fault or (error and self._fault(None, error.message())):
+                if error and not failure:
+                    failure = self._classify(None, error.message())
+                if failure:
                     continue
-                if found := {name: array for name in outputs if (array := result.as_numpy(name)) is not None}:
+                arrays = {name: result.as_numpy(name) for name in outputs}
+                if found := {name: array for name, array in arrays.items() if array is not None}:
                     yield found
         except grpc.aio.AioRpcError as error:
-            raise fault or self._fault(str(error.code()), error.details()) from None
+            raise failure or self._classify(str(error.code()), error.details()) from None
         finally:
             call.cancel()
-        if fault:
-            raise fault
+        if failure:
+            raise failure
 
-    def _fault(self, status: str | None, words: str | None) -> Exception:
+    def _classify(self, status: str | None, message: str | None) -> Exception:
         # A Python model wraps the cause in a traceback, whose source lines could match anything.
-        lines = [line for line in (words or "").splitlines() if not line.startswith((" ", "Traceback", "At:"))]
+        lines = [line for line in (message or "").splitlines() if not line.startswith((" ", "Traceback", "At:"))]
         cause = cause_in(" ".join(lines), self._options)
         if status and status.endswith(_DENIED):
             return EngineError(f"the server says: {cause}. Check `api_key` and `headers`")
         if _EVICTED.search(cause):
             return Evicted(cause)
-        if _BUSY_OR_AWAY.search(cause) or (status and status.endswith("UNAVAILABLE")):
+        if _BUSY_OR_DOWN.search(cause) or (status and status.endswith("UNAVAILABLE")):
             return Unavailable(cause)
         is_wrong = status.endswith("INVALID_ARGUMENT") if status else _WRONG.search(cause)
         return RowError(f"the server refused the request: {cause}") if is_wrong else Failed(cause)
 
 
-def _tensor(declared: dict[str, Any], value: Any) -> Any:
+def _tensor(declared: TritonJson, value: Any) -> Any:
     array = np.asarray(value, triton_to_np_dtype(declared["datatype"]))
     # The axes in front are the batch, and the one that makes a scalar a tensor.
     array = array.reshape((1,) * (len(declared["shape"]) - array.ndim) + array.shape)

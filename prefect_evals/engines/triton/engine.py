@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from prefect_evals.engines.triton.worker_options import TritonWorkerOptions
 from prefect_evals.engines.worker.environment import versions
 from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner, ServerFacts
 from prefect_evals.engines.worker.retry import Failed
@@ -11,13 +12,13 @@ from prefect_evals.errors import EngineError, RowError
 _COUNTS_THE_PROMPT = "On this Triton server, `{}` also counts the prompt's tokens, unlike on other engines."
 
 
-def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
+def describe(options: TritonWorkerOptions, is_prebuilt: bool) -> EngineDescription:
     versions("triton", "tritonclient", "grpcio")
     model = asyncio.run(_ask(options))
-    counting_the_prompt = () if "prompt_ignore_length" in model.inputs else ("presence_penalty", "frequency_penalty")
+    inexact_settings = () if "prompt_ignore_length" in model.inputs else ("presence_penalty", "frequency_penalty")
     facts = ServerFacts(
         lacks=model.lacks(options["logits"]),
-        warnings={setting: _COUNTS_THE_PROMPT.format(setting) for setting in counting_the_prompt},
+        warnings={setting: _COUNTS_THE_PROMPT.format(setting) for setting in inexact_settings},
         gives_text=not model.takes_ids,
         adds_special_tokens=None if model.takes_ids else model.adds_special_tokens,
         echoes=None if model.takes_ids else model.echoes,
@@ -25,13 +26,13 @@ def describe(options: dict[str, Any], is_prebuilt: bool) -> EngineDescription:
     return EngineDescription(options["address"] | {"logits": options["logits"]}, server=facts)
 
 
-def load(options: dict[str, Any], folder: None, load_config: LoadConfig) -> Runner:
+def load(options: TritonWorkerOptions, folder: None, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.triton.runner import TritonRunner
 
     return TritonRunner(options, load_config)
 
 
-async def _ask(options: dict[str, Any]) -> Any:
+async def _ask(options: TritonWorkerOptions) -> Any:
     from prefect_evals.engines.triton.client import Client
     from prefect_evals.engines.triton.metadata import read_model
 
@@ -39,7 +40,7 @@ async def _ask(options: dict[str, Any]) -> Any:
     try:
         return await read_model(client, options["model"], options["logits"])
     except (Failed, RowError) as error:
-        way_out = "Start the server, or check `tls` and that `url` has its gRPC port"
-        raise EngineError(f"cannot reach {options['url']} ({error}). {way_out}") from None
+        remedy = "Start the server, or check `tls` and that `url` has its gRPC port"
+        raise EngineError(f"cannot reach {options['url']} ({error}). {remedy}") from None
     finally:
         await client.close()

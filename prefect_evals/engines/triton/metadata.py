@@ -1,9 +1,8 @@
 """What a Triton server says of one of the TensorRT-LLM backend's models."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from prefect_evals.engines.triton.client import Client
+from prefect_evals.engines.triton.client import Client, TritonJson
 from prefect_evals.errors import EngineError
 
 # Our name for an input is the text models'. These are its others: the inner model's, and those before 0.20.
@@ -36,7 +35,7 @@ _OFF = ("false", "0", "f", "n", "no")
 @dataclass(frozen=True)
 class TritonModel:
     name: str
-    inputs: dict[str, Any]
+    inputs: dict[str, TritonJson]
     outputs: set[str]
     is_decoupled: bool
     is_ensemble: bool
@@ -55,7 +54,7 @@ class TritonModel:
 
     @property
     def echoes(self) -> bool:
-        """Whether it can be made to repeat the prompt in an unstreamed answer."""
+        """Whether it can be made to repeat the prompt in an unstreamed completion."""
         excludes = self.parameters.get("exclude_input_in_output") in ("true", "1")
         return "exclude_input_in_output" in self.inputs or not excludes
 
@@ -65,10 +64,10 @@ class TritonModel:
         return "return_log_probs" in self.inputs and self.parameters.get("normalize_log_probs") in ("false", "0")
 
     def spelling(self, name: str) -> str | None:
-        return next((each for each in (name, _ALIASES.get(name)) if each in self.inputs), None)
+        return next((spelling for spelling in (name, _ALIASES.get(name)) if spelling in self.inputs), None)
 
     def lacks(self, logits: str | None) -> dict[str, str]:
-        """A way out for each setting."""
+        """A remedy for each setting."""
         lacking = {
             setting: f"serve a model that has the input {name}"
             for setting, names in _INPUTS.items()
@@ -88,8 +87,9 @@ async def read_model(client: Client, name: str, logits: str | None) -> TritonMod
     if not (metadata := await client.read("metadata", name)):
         raise EngineError(f"the server has no model {name!r}. `model` is its name there, such as tensorrt_llm")
     config = await client.read("config", name)
-    inputs = {each["name"]: each for each in metadata.get("inputs", ())}
-    parameters, inner = _parameters(config), name
+    inputs = {tensor["name"]: tensor for tensor in metadata.get("inputs", ())}
+    parameters = _parameters(config)
+    inner = name
     if "input_ids" not in inputs:
         steps = [step["model_name"] for step in config.get("ensemble_scheduling", {}).get("step", ())]
         inner = parameters.get("tensorrt_llm_model_name", "")
@@ -97,12 +97,12 @@ async def read_model(client: Client, name: str, logits: str | None) -> TritonMod
         for step in steps or ("preprocessing", inner):
             called = await client.read("config", step)
             parameters |= _parameters(called)
-            if any(each["name"] == "input_ids" for each in called.get("input", ())):
+            if any(tensor["name"] == "input_ids" for tensor in called.get("input", ())):
                 inner = step
     model = TritonModel(
         name=name,
         inputs=inputs,
-        outputs={each["name"] for each in metadata.get("outputs", ())},
+        outputs={tensor["name"] for tensor in metadata.get("outputs", ())},
         is_decoupled=config.get("model_transaction_policy", {}).get("decoupled", False),
         is_ensemble="ensemble_scheduling" in config,
         inner=inner,
@@ -112,19 +112,17 @@ async def read_model(client: Client, name: str, logits: str | None) -> TritonMod
     return model
 
 
-def _parameters(config: dict[str, Any]) -> dict[str, str]:
+def _parameters(config: TritonJson) -> dict[str, str]:
     return {key: value.get("string_value", "") for key, value in config.get("parameters", {}).items()}
 
 
 def _require_the_backends_tensors(model: TritonModel, logits: str | None) -> None:
-    prompt, completion = (
-        ("input_ids", {"output_ids", "sequence_length"}) if model.takes_ids else ("text_input", {"text_output"})
-    )
-    for missing in [name for name in (prompt, "max_tokens") if not model.spelling(name)] + sorted(
-        completion - model.outputs
-    ):
+    prompt = "input_ids" if model.takes_ids else "text_input"
+    outputs = {"output_ids", "sequence_length"} if model.takes_ids else {"text_output"}
+    missing = [name for name in (prompt, "max_tokens") if not model.spelling(name)] + sorted(outputs - model.outputs)
+    if missing:
         raise EngineError(
-            f"the model {model.name!r} has no tensor {missing}, so it is none of the TensorRT-LLM backend's. Name "
+            f"the model {model.name!r} has no tensor {missing[0]}, so it is none of the TensorRT-LLM backend's. Name "
             "tensorrt_llm, ensemble or tensorrt_llm_bls, or use `engine: openai` with Triton's OpenAI frontend"
         )
     if logits and not model.takes_ids:

@@ -51,7 +51,7 @@ class TritonOptions(ServerOptions):
         return Capabilities(settings=settings, loglikelihoods=True, adapters=True, is_server=True)
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
-        refuse_beyond_the_sampler(settings, has_raw_logprobs=bool(self.logits), way_out="Set `logits` on the engine")
+        refuse_beyond_the_sampler(settings, has_raw_logprobs=bool(self.logits), remedy="Set `logits` on the engine")
 
     def adaptable_layers(self, model: ModelInfo) -> Layers:
         return layers_by_convention(model.config)

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 
 from prefect_evals.engines.tensorrt_llm.lora import as_tensors
-from prefect_evals.engines.triton.client import Client, Evicted
+from prefect_evals.engines.triton.client import Client, Evicted, TritonArrays
 from prefect_evals.engines.triton.metadata import TritonModel, read_model
-from prefect_evals.engines.triton.tensors import Arrays, IdTensors, TextTensors, best_beam
+from prefect_evals.engines.triton.tensors import IdTensors, TextTensors, best_beam
+from prefect_evals.engines.triton.worker_options import TritonWorkerOptions
 from prefect_evals.engines.worker.async_runner import ConcurrentRunner, Emit
 from prefect_evals.engines.worker.loglikelihood import Chain, Sums
 from prefect_evals.engines.worker.protocol import LoadConfig, Request, Update
 from prefect_evals.engines.worker.retry import START_SECONDS, Failed, Retrier
 from prefect_evals.errors import EngineError, RowError
 
-# Most calls that have said enough are about to end by themselves.
+# Most calls whose completion is finished are about to end by themselves.
 _OWN_END_SECONDS = 0.25
 
 
@@ -34,9 +35,10 @@ class Lora:
         digest = hashlib.sha256(weights.tobytes() + config.tobytes()).digest()
         self._id = {"lora_task_id": int.from_bytes(digest[:8], "big") >> 1}
         self._sending: asyncio.Lock | None = None
-        self._is_cached, self._times_sent = False, 0
+        self._is_cached = False
+        self._times_sent = 0
 
-    async def applied_to(self, call: Callable[[Arrays], Awaitable[None]]) -> None:
+    async def applied_to(self, call: Callable[[TritonArrays], Awaitable[None]]) -> None:
         self._sending = self._sending or asyncio.Lock()
         while True:
             if self._is_cached:
@@ -56,19 +58,21 @@ class Lora:
                     return self._note_sent()
 
     def _note_sent(self) -> None:
-        self._is_cached, self._times_sent = True, self._times_sent + 1
+        self._is_cached = True
+        self._times_sent += 1
 
 
 class TritonRunner(ConcurrentRunner):
     ended_early = "the server cut the answer short of `max_tokens`. Set `context` to its engine's max_seq_len"
 
-    def __init__(self, options: dict[str, Any], load_config: LoadConfig) -> None:
+    def __init__(self, options: TritonWorkerOptions, load_config: LoadConfig) -> None:
         super().__init__(options["concurrency"])
         self._retrier = Retrier(options)
         self._logits = options["logits"]
         self._vocab_size = load_config.vocab_size
         self._client, self._model = self.wait_for(self._connect(options))
-        self._tensors = (IdTensors if self._model.takes_ids else TextTensors)(self._model, load_config, self._logits)
+        tensors_class = IdTensors if self._model.takes_ids else TextTensors
+        self._tensors = tensors_class(self._model, load_config, self._logits)
         self._lora = functools.cache(Lora)
         self.gives_logprobs = "logprobs" not in self._model.lacks(self._logits)
 
@@ -78,18 +82,14 @@ class TritonRunner(ConcurrentRunner):
         super().use(adapter)
 
     def close(self) -> None:
-        async def wait_for_the_last_calls() -> None:
-            if calls := asyncio.all_tasks() - {asyncio.current_task()}:
-                await asyncio.wait(calls, timeout=START_SECONDS)
-
-        self.wait_for(wait_for_the_last_calls())
+        self.wait_for_cancellations(START_SECONDS)
 
     async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
         inputs, outputs = self._tensors.inputs(request), self._tensors.outputs(request)
         streams = isinstance(self._tensors, IdTensors) and self._tensors.streams(request)
         updates: list[Update] = []
 
-        async def generate(lora: Arrays) -> None:
+        async def generate(lora: TritonArrays) -> None:
             if updates:
                 updates.clear()
                 emit(Update(request.key, [], starts_over=True))
@@ -109,7 +109,7 @@ class TritonRunner(ConcurrentRunner):
             emit(Update(request.key, self._tensors.dropped_end(request)))
 
     async def _scored(self, request: Request, adapter: str | None, update: Update) -> Update:
-        """With `logits: context`, a second call reads the answer as a prompt."""
+        """With `logits: context`, a second call reads the completion as a prompt."""
         tensors = self._tensors
         if not (request.logprobs and self._logits == "context" and update.token_ids and isinstance(tensors, IdTensors)):
             return update
@@ -124,7 +124,7 @@ class TritonRunner(ConcurrentRunner):
         inputs = self._tensors.scoring(token_ids)
         found: list[Any] = []
 
-        async def ask(lora: Arrays) -> None:
+        async def ask(lora: TritonArrays) -> None:
             found[:] = [arrays["context_logits"] async for arrays in self._infer(inputs | lora, ["context_logits"])]
             if not found:
                 raise Failed("the server gave no answer")
@@ -132,18 +132,17 @@ class TritonRunner(ConcurrentRunner):
         await self._call(adapter, ask)
         return best_beam(found[0], 2)
 
-    async def _call(self, adapter: str | None, call: Callable[[Arrays], Awaitable[None]]) -> None:
+    async def _call(self, adapter: str | None, call: Callable[[TritonArrays], Awaitable[None]]) -> None:
         await self._retrier.call(lambda: self._lora(adapter).applied_to(call) if adapter else call({}))
 
-    async def _infer(self, inputs: Arrays, outputs: list[str]) -> AsyncGenerator[Arrays, None]:
+    async def _infer(self, inputs: TritonArrays, outputs: list[str]) -> AsyncGenerator[TritonArrays, None]:
         request_id = str(uuid.uuid4().int >> 65)
-        responses: asyncio.Queue[Arrays | Exception | None] = asyncio.Queue()
+        responses: asyncio.Queue[TritonArrays | Exception | None] = asyncio.Queue()
 
         async def read_to_the_end() -> None:
             try:
-                async for arrays in self._client.infer(
-                    self._model.name, self._model.inputs, inputs, outputs, request_id
-                ):
+                stream = self._client.infer(self._model.name, self._model.inputs, inputs, outputs, request_id)
+                async for arrays in stream:
                     responses.put_nowait(arrays)
                 responses.put_nowait(None)
             except Exception as error:
@@ -180,6 +179,6 @@ class TritonRunner(ConcurrentRunner):
             pass
         return True
 
-    async def _connect(self, options: dict[str, Any]) -> tuple[Client, TritonModel]:
+    async def _connect(self, options: TritonWorkerOptions) -> tuple[Client, TritonModel]:
         client = Client(options)
         return client, await self._retrier.call(lambda: read_model(client, options["model"], options["logits"]))

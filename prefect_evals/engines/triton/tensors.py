@@ -1,4 +1,4 @@
-"""A request as the inputs of one of the backend's models, and its outputs as an answer."""
+"""A request as the inputs of one of the backend's models, and its outputs as a completion."""
 
 import itertools
 from typing import Any
@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from prefect_evals.engines.tensorrt_llm.sampling import NO_END, dense_bias, end_id, main_end, sampling
+from prefect_evals.engines.triton.client import TritonArrays
 from prefect_evals.engines.triton.metadata import TritonModel
 from prefect_evals.engines.worker.detokenizer import Detokenizer
 from prefect_evals.engines.worker.protocol import Completion, LoadConfig, Request, Update
 from prefect_evals.errors import RowError
-
-Arrays = dict[str, Any]
 
 
 def logprobs_of(token_ids: list[int], logits: Any, vocab_size: int | None) -> list[float]:
@@ -47,9 +46,9 @@ class Tensors:
         self._model = model
         self._load_config = load_config
         self._logits = logits
-        self._decoder = Detokenizer(load_config.tokenizer)
+        self._detokenizer = Detokenizer(load_config.tokenizer)
 
-    def _common(self, request: Request, end: int) -> Arrays:
+    def _common(self, request: Request, end: int) -> TritonArrays:
         values = sampling(request) | {"max_tokens": request.max_tokens, "end_id": end, "pad_id": max(end, 0)}
         if request.beams > 1:
             values["beam_width"] = request.beams
@@ -59,17 +58,19 @@ class Tensors:
             values["return_generation_logits" if self._logits else "return_log_probs"] = True
         return values
 
-    def _spelt(self, values: Arrays) -> Arrays:
+    def _spelt(self, values: TritonArrays) -> TritonArrays:
         """Planning has refused a setting whose input is missing, so what drops out here only saves time."""
-        return {spelling: value for name, value in values.items() if (spelling := self._model.spelling(name))}
+        spelt = {self._model.spelling(name): value for name, value in values.items()}
+        return {name: value for name, value in spelt.items() if name}
 
     def _stop_words(self, request: Request, end: int) -> list[list[int]]:
         ends = [[token] for token in request.end_ids if token != end]
         if request.beams > 1:
             return ends
-        words = [ids for stop in request.sure_stops if stop in self._decoder.decode(ids := self._decoder.encode(stop))]
+        encoded = [(stop, self._detokenizer.encode(stop)) for stop in request.sure_stops]
+        words = [ids for stop, ids in encoded if stop in self._detokenizer.decode(ids)]
 
-        # The server matches into the prompt, and would end such an answer with no stop in it.
+        # The server matches into the prompt, and would end such a completion with no stop in it.
         def has_begun(word: list[int]) -> bool:
             return any(request.token_ids[-length:] == word[:length] for length in range(1, len(word)))
 
@@ -78,14 +79,10 @@ class Tensors:
 
 class IdTensors(Tensors):
     def streams(self, request: Request) -> bool:
-        return (
-            self._model.is_decoupled
-            and "streaming" in self._model.inputs
-            and request.beams == 1
-            and not request.logprobs
-        )
+        can_stream = self._model.is_decoupled and "streaming" in self._model.inputs
+        return can_stream and request.beams == 1 and not request.logprobs
 
-    def inputs(self, request: Request) -> Arrays:
+    def inputs(self, request: Request) -> TritonArrays:
         end = end_id(request, self._load_config)
         values = self._common(request, end) | {"input_ids": request.token_ids, "input_lengths": len(request.token_ids)}
         values |= {"stream": self.streams(request), "exclude_input_in_output": True}
@@ -96,10 +93,12 @@ class IdTensors(Tensors):
         return self._spelt(values)
 
     def outputs(self, request: Request) -> list[str]:
-        odds = "generation_logits" if self._logits else "output_log_probs"
-        return ["output_ids", "sequence_length", *([odds] if request.logprobs and self._logits != "context" else [])]
+        wanted = ["output_ids", "sequence_length"]
+        if request.logprobs and self._logits != "context":
+            wanted.append("generation_logits" if self._logits else "output_log_probs")
+        return wanted
 
-    def update(self, request: Request, arrays: Arrays) -> Update:
+    def update(self, request: Request, arrays: TritonArrays) -> Update:
         token_ids = best_beam(arrays["output_ids"], 1)[: arrays["sequence_length"].flat[0]].tolist()
         if self._model.echoes and "exclude_input_in_output" not in self._model.inputs and not self.streams(request):
             token_ids = token_ids[len(request.token_ids) :]
@@ -111,32 +110,32 @@ class IdTensors(Tensors):
         return Update(request.key, token_ids, None, logprobs)
 
     def dropped_end(self, request: Request) -> list[int]:
-        """What an answer that nothing else has finished must have ended with."""
+        """What a completion that nothing else has finished must have ended with."""
         end = end_id(request, self._load_config)
         return [] if end == NO_END else [end]
 
-    def scoring(self, token_ids: list[int]) -> Arrays:
+    def scoring(self, token_ids: list[int]) -> TritonArrays:
         """The inputs that ask for the context logits of these tokens."""
         return self.inputs(Request("", token_ids, 1)) | self._spelt({"stream": False, "return_context_logits": True})
 
-    def scored(self, prompt: list[int], completion: list[int], logits: Any) -> list[float]:
+    def scored(self, prompt: list[int], generated: list[int], logits: Any) -> list[float]:
         # Where the server reuses its cache, it leaves the first positions out.
-        if len(logits) != len(prompt) + len(completion) - 1:
+        if len(logits) != len(prompt) + len(generated) - 1:
             return []
-        return logprobs_of(completion, logits[len(prompt) - 1 :], self._load_config.vocab_size)
+        return logprobs_of(generated, logits[len(prompt) - 1 :], self._load_config.vocab_size)
 
 
 class TextTensors(Tensors):
     """Never streamed, since pieces that are decoded apart lose spaces and break characters."""
 
-    def inputs(self, request: Request) -> Arrays:
-        end, decode = main_end(request, self._load_config), self._decoder.decode
-        # The echo is asked for, because only after it does an answer keep its first space.
+    def inputs(self, request: Request) -> TritonArrays:
+        end = main_end(request, self._load_config)
+        # The echo is asked for, because only after it does a completion keep its first space.
         values = self._common(request, end) | {"text_input": self._text(request), "exclude_input_in_output": False}
         words = {"stop_words": self._stop_words(request, end), "bad_words": request.bad_words}
         values |= {name: list(map(self._spelling, listed)) for name, listed in words.items() if listed}
         if request.logit_bias:
-            values["embedding_bias_words"] = [decode([token]) for token, _ in request.logit_bias]
+            values["embedding_bias_words"] = [self._detokenizer.decode([token]) for token, _ in request.logit_bias]
             values["embedding_bias_weights"] = [bias for _, bias in request.logit_bias]
         return self._spelt(values | {"return_num_output_tokens": True})
 
@@ -144,7 +143,7 @@ class TextTensors(Tensors):
         wanted = ["text_output", "num_output_tokens", *(["output_log_probs"] if request.logprobs else [])]
         return [name for name in wanted if name in self._model.outputs]
 
-    def update(self, request: Request, arrays: Arrays) -> Update:
+    def update(self, request: Request, arrays: TritonArrays) -> Update:
         text = arrays["text_output"].flat[0].decode(errors="replace")
         echoed = len(request.token_ids) if self._model.echoes else 0
         if echoed:
@@ -154,15 +153,16 @@ class TextTensors(Tensors):
             count = int(arrays["num_output_tokens"].flat[0]) - echoed
         if "output_log_probs" in arrays:
             logprobs = _unless_all_zero(best_beam(arrays["output_log_probs"], 1)) or None
-        # A short answer has met an end token, or a limit of the server's that it does not mention.
+        # A short completion has met an end token, or a limit of the server's that it does not mention.
         reason = "length" if count == request.max_tokens else "unknown"
-        return Update(request.key, [], whole=Completion(request.key, text, reason, None, None, logprobs, None, count))
+        whole = Completion(request.key, text, reason, None, token_ids=None, logprobs=logprobs, counted_output=count)
+        return Update(request.key, [], whole=whole)
 
     def _text(self, request: Request) -> str:
         """The text from which the server makes the request's own ids, and so no second BOS."""
         ids = request.token_ids
-        for text in (self._decoder.decode(ids), self._decoder.decode(ids[1:])):
-            if self._decoder.encode(text, add_special_tokens=self._model.adds_special_tokens) == ids:
+        for text in (self._detokenizer.decode(ids), self._detokenizer.decode(ids[1:])):
+            if self._detokenizer.encode(text, add_special_tokens=self._model.adds_special_tokens) == ids:
                 return text
         raise RowError(
             "the server would turn this prompt into other tokens. Set its `add_special_tokens` to false, or name its "
@@ -171,14 +171,14 @@ class TextTensors(Tensors):
 
     def _spelling(self, word: list[int]) -> str:
         """SentencePiece drops a word's first space, and may or may not put it back."""
-        text = self._decoder.decode(word)
-        return text if self._decoder.encode(text) == word else f" {text}"
+        text = self._detokenizer.decode(word)
+        return text if self._detokenizer.encode(text) == word else f" {text}"
 
     def _after_the_echo(self, prompt: list[int], text: str) -> str:
         """The server decodes the prompt anew, mostly without special tokens, and perhaps without some spaces."""
         for skips in (False, True):
             position = 0
-            for character in self._decoder.decode(prompt, skip_special_tokens=skips):
+            for character in self._detokenizer.decode(prompt, skip_special_tokens=skips):
                 if text.startswith(character, position):
                     position += 1
                 elif character != " ":

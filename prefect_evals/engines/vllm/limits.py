@@ -14,12 +14,12 @@ def require_room(request: Request) -> None:
         ("tokens", sum(map(len, request.bad_words)), "VLLM_MAX_BAD_WORDS_TOTAL_TOKENS", 1024),
     )
     for noun, size, variable, default in sizes:
-        if size > (most := int(os.environ.get(variable, default))):
+        most = int(os.environ.get(variable, default))
+        if size > most:
             raise RowError(
                 f"`bad_words` has {size} {noun}, with and without a leading space, and on a GPU it takes {most}. "
                 f"List fewer, or raise {variable} in the engine's environment"
             )
-    if (size := len(request.logit_bias)) > _MOST_BIASES:
-        raise RowError(
-            f"`logit_bias` has {size} entries, and on a GPU it takes {_MOST_BIASES}. List fewer, or use another engine"
-        )
+    if len(request.logit_bias) > _MOST_BIASES:
+        cause = f"`logit_bias` has {len(request.logit_bias)} entries, and on a GPU it takes {_MOST_BIASES}"
+        raise RowError(f"{cause}. List fewer, or use another engine")

@@ -21,18 +21,19 @@ class ScoringCall(NamedTuple):
     @property
     def parameters(self) -> Any:
         ids, wanted = self.chain
-        following = sorted({each.token for each in wanted if each.position == len(ids) - 1})
-        prompt = {"prompt_logprobs": 0} if any(each.position < len(ids) - 1 for each in wanted) else {}
+        following = sorted({target.token for target in wanted if target.position == len(ids) - 1})
+        prompt = {"prompt_logprobs": 0} if any(target.position < len(ids) - 1 for target in wanted) else {}
         return SamplingParams(max_tokens=1, temperature=0, detokenize=False, logprob_token_ids=following, **prompt)
 
     def read(self, result: Any) -> None:
         (output,) = result.outputs
-        for each in self.chain.wanted:
-            if each.position == len(self.chain.ids) - 1:
-                self.sums.add(each, output.logprobs[0][each.token].logprob, is_top=output.token_ids[0] == each.token)
+        for target in self.chain.wanted:
+            if target.position == len(self.chain.ids) - 1:
+                found = output.logprobs[0][target.token]
+                self.sums.add(target, found.logprob, is_top=output.token_ids[0] == target.token)
             else:
-                odds = result.prompt_logprobs[each.position + 1][each.token]
-                self.sums.add(each, odds.logprob, is_top=odds.rank == 1)
+                found = result.prompt_logprobs[target.position + 1][target.token]
+                self.sums.add(target, found.logprob, is_top=found.rank == 1)
 
 
 def calls_for(request: Request) -> list[ScoringCall]:
@@ -41,11 +42,11 @@ def calls_for(request: Request) -> list[ScoringCall]:
 
 
 def _parts(chain: Chain) -> Iterator[Chain]:
-    positions = sorted({each.position for each in chain.wanted})
+    positions = sorted({target.position for target in chain.wanted})
     if len(positions) > _MOST_CALLS_A_CHAIN:
         yield chain
         return
     for position in positions:
-        wanted = [each for each in chain.wanted if each.position == position]
+        wanted = [target for target in chain.wanted if target.position == position]
         for start in range(0, len(wanted), _MOST_IDS_A_CALL):
             yield Chain(chain.ids[: position + 1], wanted[start : start + _MOST_IDS_A_CALL])

@@ -36,8 +36,9 @@ class VllmOptions(EngineOptions):
     @field_validator("args")
     @classmethod
     def _leave_ours_alone(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        for key in args.keys() & _NOT_PASSED_THROUGH:
-            raise ValueError(f"`{key}` is not passed through. Remove it, and use {_NOT_PASSED_THROUGH[key]}")
+        for key in args:
+            if key in _NOT_PASSED_THROUGH:
+                raise ValueError(f"`{key}` is not passed through. Remove it, and use {_NOT_PASSED_THROUGH[key]}")
         return args
 
     @property

@@ -61,7 +61,7 @@ class VllmRunner:
         # In a mixed batch, the CPU build gives a request that has no adapter the one in its last slot.
         self._base_needs_blank = on_cpu
         self._has_limits = not on_cpu and getattr(engine.vllm_config, "use_v2_model_runner", False)
-        self._adapters: dict[str | None, Any] = {None: None}
+        self._adapters: dict[str | None, LoRARequest | None] = {None: None}
         self._adapter: Any = None
         self._running: set[str] = set()
         self._refused: list[Update] = []
@@ -85,7 +85,8 @@ class VllmRunner:
                 if self._has_limits:
                     require_room(request)
                 for call in calls_for(request):
-                    self._start(name := f"scoring {next(self._call_ids)}", call.chain.ids, call.parameters)
+                    name = f"scoring {next(self._call_ids)}"
+                    self._start(name, call.chain.ids, call.parameters)
                     self._calls[name] = call
                 if not request.continuations:
                     self._start(request.key, request.token_ids, _parameters(request))
@@ -95,15 +96,18 @@ class VllmRunner:
 
     def step(self) -> list[Update]:
         updates, self._refused = self._refused, []
-        for result in self._engine.step() if self._running else ():
+        if not self._running:
+            return updates
+        for result in self._engine.step():
             if call := self._calls.get(result.request_id):
                 if result.finished:
                     self._calls.pop(result.request_id).read(result)
-                    updates += [] if call.sums.missing else [call.sums.update()]
+                    if not call.sums.missing:
+                        updates.append(call.sums.update())
                 continue
             (output,) = result.outputs
             token_ids = list(output.token_ids)
-            logprobs = [odds[token].logprob for token, odds in zip(token_ids, output.logprobs or (), strict=False)]
+            logprobs = [table[token].logprob for token, table in zip(token_ids, output.logprobs or (), strict=False)]
             updates.append(Update(result.request_id, token_ids, ENDED_EARLY if result.finished else None, logprobs))
         return updates
 

@@ -28,7 +28,7 @@ class ConcurrentRunner:
         self._slots = asyncio.Semaphore(concurrency)
         self._adapter: str | None = None
         self._running: dict[str, tuple[Request, Future[None]]] = {}
-        self._news: queue.SimpleQueue[tuple[Request, Update | Exception]] = queue.SimpleQueue()
+        self._updates: queue.SimpleQueue[tuple[Request, Update | Exception]] = queue.SimpleQueue()
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
@@ -41,6 +41,13 @@ class ConcurrentRunner:
 
     def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def wait_for_cancellations(self, timeout: float) -> None:
+        async def wait() -> None:
+            if others := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(others, timeout=timeout)
+
+        self.wait_for(wait())
 
     def use(self, adapter: str | None) -> None:
         self._adapter = adapter
@@ -58,24 +65,24 @@ class ConcurrentRunner:
         updates: list[Update] = []
         with contextlib.suppress(queue.Empty):
             while True:
-                request, news = self._news.get(block=not updates, timeout=_STEP_SECONDS)
-                if isinstance(news, Exception):
+                request, outcome = self._updates.get(block=not updates, timeout=_STEP_SECONDS)
+                if isinstance(outcome, Exception):
                     if not updates:
-                        raise news
-                    # The answers that came first are saved first.
-                    self._news.put((request, news))
+                        raise outcome
+                    # The completions that came first are saved first.
+                    self._updates.put((request, outcome))
                     break
-                # By identity, since every probe has the same key.
-                if self._running.get(request.key, [None])[0] is request:
-                    updates.append(news)
+                # By identity, since every adapter check has the same key.
+                if request.key in self._running and self._running[request.key][0] is request:
+                    updates.append(outcome)
         return updates
 
     def end(self, key: str) -> None:
         self._running.pop(key)[1].cancel()
 
     async def _run(self, request: Request, adapter: str | None) -> None:
-        def emit(news: Update | Exception) -> None:
-            self._news.put((request, news))
+        def emit(outcome: Update | Exception) -> None:
+            self._updates.put((request, outcome))
 
         try:
             async with self._slots:

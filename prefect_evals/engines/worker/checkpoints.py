@@ -62,7 +62,8 @@ def list_layers(source: str, out: str) -> None:
     layers = {}
     for name, layer in model.named_modules():
         if isinstance(layer, torch.nn.Linear | torch.nn.Embedding | Conv1D):
-            outputs, inputs = layer.weight.shape[:: 1 if isinstance(layer, torch.nn.Linear) else -1]
+            shape = layer.weight.shape
+            outputs, inputs = shape if isinstance(layer, torch.nn.Linear) else reversed(shape)
             is_inner = not isinstance(layer, torch.nn.Embedding) and layer is not model.get_output_embeddings()
             layers[name] = {"inputs": inputs, "outputs": outputs, "is_inner": is_inner}
     Path(out, "layers.json").write_text(json.dumps(layers))

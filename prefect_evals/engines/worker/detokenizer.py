@@ -25,7 +25,7 @@ class Detokenizer:
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
     def _characters(self, token: int) -> str:
-        """Those that it can add to a text. It is said twice, since a first token may lose its space."""
+        """Those that it can add to a text. It is decoded twice, since a first token may lose its space."""
         return self.decode([token, token])
 
     def tail(self, ids: list[int], count: int) -> tuple[list[int], str]:

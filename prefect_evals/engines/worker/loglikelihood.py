@@ -26,7 +26,7 @@ class Chain(NamedTuple):
 
 
 def common_length(first: Sequence[object], second: Sequence[object]) -> int:
-    differing = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    differing = (index for index, (left, right) in enumerate(zip(first, second, strict=False)) if left != right)
     return next(differing, min(len(first), len(second)))
 
 
@@ -71,5 +71,6 @@ class Sums:
     def update(self) -> Update:
         if not all(map(math.isfinite, self._totals)):
             return Update(self._key, [], "a log-likelihood is not finite. Check the model's weights and `dtype`")
-        completion = Completion(self._key, "", SCORED, None, None, None, None, self._tokens, self._totals, self._greedy)
-        return Update(self._key, [], whole=completion._replace(top_tokens=int(self._top_tokens)))
+        completion = Completion(self._key, "", SCORED, stop=None, token_ids=None, counted_output=self._tokens)
+        scored = completion._replace(loglikelihoods=self._totals, greedy=self._greedy, top_tokens=int(self._top_tokens))
+        return Update(self._key, [], whole=scored)

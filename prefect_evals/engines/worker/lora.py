@@ -21,8 +21,8 @@ Layers = Mapping[str, LayerShape]
 """A model's layers, by PEFT's names."""
 
 
-def key_of(layer: str, half: str) -> str:
-    return f"base_model.model.{layer}.lora_{half}.weight"
+def key_of(layer: str, matrix: str) -> str:
+    return f"base_model.model.{layer}.lora_{matrix}.weight"
 
 
 def module_of(layer: str) -> str:

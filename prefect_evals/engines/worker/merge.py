@@ -27,7 +27,8 @@ def merge(source: str, adapter: str, check_prompt: list[int], out: str) -> None:
         raise EngineError(CHANGES_NOTHING)
     _merged(model).save_pretrained(out)
     del model
-    if not (logprobs(load_checkpoint(out, "float32")) - adapted).abs().max() <= _LARGEST_MERGING_ERROR:
+    difference = (logprobs(load_checkpoint(out, "float32")) - adapted).abs().max()
+    if not difference <= _LARGEST_MERGING_ERROR:  # So written, NaN fails too.
         raise EngineError("the merged model does not compute what the adapter does. It cannot be evaluated merged")
 
 

@@ -15,8 +15,6 @@ import numpy as np
 from prefect_evals.engines.worker.loglikelihood import Chain, Sums, TargetToken, chains_of, common_length
 from prefect_evals.engines.worker.protocol import Request, Runner, Update
 
-# Attention costs the square of a pack's length, and a CPU's products gain nothing from a longer one.
-CPU_PACK, GPU_PACK = 256, 2048
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
 _TRIAL = Request("", [5, 6], 1, continuations=[([7, 8, 9, 10], 4), ([7, 11, 12, 13, 14], 5), ([15, 16, 17], 3)])
 
@@ -37,6 +35,11 @@ class Network(Protocol):
 
     def extend(self, ids: list[int], depths: list[int], visible: Any, rows: list[int]) -> Any:
         """`visible` says which of the cached and the new tokens each new one sees."""
+
+
+def pack_size(batch_tokens: int, *, on_cpu: bool) -> int:
+    """Attention costs the square of a pack's length, and a CPU's products gain nothing from a longer one."""
+    return min(batch_tokens, 256 if on_cpu else 2048)
 
 
 def has_plain_attention(folder: str) -> bool:
@@ -81,13 +84,16 @@ class TreeScorer:
         for request in requests:
             sums = Sums(request)
             for chain in chains_of(request):
-                rows = {position: row for row, position in enumerate({each.position for each in chain.wanted})}
-                readings = [(rows[each.position], each, sums) for each in chain.wanted]
-                yield _read(self._network.flat(chain.ids, list(rows)), readings)
+                rows = {position: row for row, position in enumerate({target.position for target in chain.wanted})}
+                lookups = [(rows[target.position], target, sums) for target in chain.wanted]
+                yield _read(self._network.flat(chain.ids, list(rows)), lookups)
 
     def _as_a_tree(self, requests: list[Request], pack: int) -> Iterator[list[Update]]:
-        chains = [(chain, sums) for request in requests for sums in [Sums(request)] for chain in chains_of(request)]
-        chains.sort(key=lambda each: each[0].ids)
+        chains: list[tuple[Chain, Sums]] = []
+        for request in requests:
+            sums = Sums(request)
+            chains += [(chain, sums) for chain in chains_of(request)]
+        chains.sort(key=lambda pair: pair[0].ids)
         ids, depths, wanted_at = self._depth_first(chains)
         for start in range(0, len(ids), pack):
             nodes = range(start, min(start + pack, len(ids)))
@@ -96,25 +102,26 @@ class TreeScorer:
             visible = self._advance(depths[start : nodes.stop])
             rows = [node - start for node in read] or [0]
             logprobs = self._network.extend(ids[start : nodes.stop], depths[start : nodes.stop], visible, rows)
-            yield _read(logprobs, [(row, *each) for row, node in enumerate(read) for each in wanted_at[node]])
+            yield _read(logprobs, [(row, *wanted) for row, node in enumerate(read) for wanted in wanted_at[node]])
         self._cached = chains[-1][0].ids
 
     def _depth_first(
         self, chains: list[tuple[Chain, Sums]]
     ) -> tuple[list[int], list[int], dict[int, list[tuple[TargetToken, Sums]]]]:
         """The tokens that are not in the cache, their depths, and what is read from each."""
-        first_read = min(each.position for chain, _ in chains for each in chain.wanted)
+        first_read = min(target.position for chain, _ in chains for target in chain.wanted)
         previous = self._cached[:first_read]
         ids: list[int] = []
         depths: list[int] = []
-        path, wanted_at = [-1] * len(previous), defaultdict(list)
+        path = [-1] * len(previous)
+        wanted_at = defaultdict(list)
         for chain, sums in chains:
             shared = common_length(previous, chain.ids)
             path[shared:] = range(len(ids), len(ids) + len(chain.ids) - shared)
             ids += chain.ids[shared:]
             depths += range(shared, len(chain.ids))
-            for each in chain.wanted:
-                wanted_at[path[each.position]].append((each, sums))
+            for target in chain.wanted:
+                wanted_at[path[target.position]].append((target, sums))
             previous = chain.ids
         return ids, depths, wanted_at
 
@@ -132,15 +139,17 @@ class TreeScorer:
         return visible
 
 
-def _read(logprobs: Any, readings: list[TokenLookup]) -> list[Update]:
+def _read(logprobs: Any, lookups: list[TokenLookup]) -> list[Update]:
     """Return the requests that this completes."""
-    if not readings:
+    if not lookups:
         return []
-    tops, done = logprobs.argmax(-1).tolist(), []
-    values = logprobs[[row for row, _, _ in readings], [wanted.token for _, wanted, _ in readings]].tolist()
-    for (row, wanted, sums), value in zip(readings, values, strict=True):
-        sums.add(wanted, value, is_top=tops[row] == wanted.token)
-        done += [] if sums.missing else [sums.update()]
+    tops = logprobs.argmax(-1).tolist()
+    values = logprobs[[row for row, _, _ in lookups], [target.token for _, target, _ in lookups]].tolist()
+    done = []
+    for (row, target, sums), value in zip(lookups, values, strict=True):
+        sums.add(target, value, is_top=tops[row] == target.token)
+        if not sums.missing:
+            done.append(sums.update())
     return done
 
 
@@ -150,40 +159,41 @@ class ScoringRunner:
     mixes_adapters = False
     gives_logprobs = True
 
-    def __init__(self, scorer: TreeScorer, generator: Runner | None) -> None:
+    def __init__(self, scorer: TreeScorer, runner: Runner | None) -> None:
         self._scorer = scorer
-        self._generator = generator
+        self._runner = runner
         self._generating: set[str] = set()
         self._scoring: deque[Iterator[list[Update]]] = deque()
         self._unscored = 0
 
     def use(self, adapter: str | None) -> None:
         self._scoring.clear()
-        if self._generator:
-            self._generator.use(adapter)
+        if self._runner:
+            self._runner.use(adapter)
         self._scorer.use(adapter)
 
     def wants_requests(self) -> bool:
-        return not self._unscored and (not self._generator or self._generator.wants_requests())
+        return not self._unscored and (not self._runner or self._runner.wants_requests())
 
     def add(self, requests: list[Request]) -> None:
         if to_score := [request for request in requests if request.continuations]:
             self._scoring.append(self._scorer.steps(to_score))
             self._unscored += len(to_score)
-        if self._generator:
+        if self._runner:
             to_generate = [request for request in requests if not request.continuations]
             self._generating.update(request.key for request in to_generate)
-            self._generator.add(to_generate)
+            self._runner.add(to_generate)
 
     def step(self) -> list[Update]:
         while self._scoring:
-            if (updates := next(self._scoring[0], None)) is not None:
+            updates = next(self._scoring[0], None)
+            if updates is not None:
                 self._unscored -= len(updates)
                 return updates
             self._scoring.popleft()
-        return self._generator.step() if self._generator and self._generating else []
+        return self._runner.step() if self._runner and self._generating else []
 
     def end(self, key: str) -> None:
-        if self._generator and key in self._generating:
+        if self._runner and key in self._generating:
             self._generating.remove(key)
-            self._generator.end(key)
+            self._runner.end(key)

@@ -39,9 +39,9 @@ class Request:
     continuations: list[tuple[list[int], int]] = field(default_factory=list)
     """To score, and not to generate: what follows `token_ids` in each text, and how many of its last tokens count."""
     hold_stops: tuple[str, str] | None = None
-    """The marks around the reasoning, in which no stop applies. The first is empty if the prompt has given it."""
+    """The delimiters of the reasoning, in which no stop applies. The first is empty if the prompt has given it."""
     kept_ids: list[int] = field(default_factory=list)
-    """Special tokens that stay in the text, because they mark the reasoning or a call."""
+    """Special tokens that stay in the text, because they delimit the reasoning or a call."""
     tools: str | None = None
     """JSON, beside `messages`."""
     loop: str | None = None
@@ -136,6 +136,28 @@ class LoadConfig(NamedTuple):
     generates: bool = True
 
 
+class WorkerOptions(TypedDict):
+    """The `options` that `describe`, `load` and `build` get. Each engine adds the fields of its `EngineOptions`."""
+
+    name: str
+    python: str | None
+
+
+class ServerWorkerOptions(WorkerOptions):
+    """What `ServerOptions.for_worker` gives, with the secrets read."""
+
+    url: str
+    model: str
+    api_key: str | None
+    headers: dict[str, str]
+    concurrency: int
+    timeout: float
+    patience: float
+    address: JsonObject
+    """The start of the server's identity. It holds no secret."""
+    secrets: list[str]
+
+
 class DeviceSlot(NamedTuple):
     """The accelerators of one lane, and how its engine is given them."""
 
@@ -184,22 +206,30 @@ class AdapterCheck(_CheckOutcome, total=False):
 
 
 class Runner(Protocol):
-    """A loaded engine. It knows no text, and may go on until `end` is called."""
+    """A loaded engine, called from one thread. It deals in token ids: the worker detokenizes and applies the stops.
+
+    Raise `EngineError` if another try would not help. After any other error, the engine is started again.
+    """
 
     mixes_adapters: bool
-    """Whether `use` may be called while requests run."""
+    """Whether `use` may be called while requests run. If not, the worker lets them finish first."""
     gives_logprobs: bool
+    """Whether updates carry `logprobs` on request. Without them, the adapter check can compare only texts."""
 
     def use(self, adapter: str | None) -> None:
-        """Run the requests that follow on this adapter: a folder in the plain form, whose name is its digest."""
+        """Run later requests on the base model (`None`, as at first), or on the normalised adapter in this folder."""
 
-    def wants_requests(self) -> bool: ...
+    def wants_requests(self) -> bool:
+        """Whether it has room for more. While it has none, the worker calls `step`."""
 
-    def add(self, requests: list[Request]) -> None: ...
+    def add(self, requests: list[Request]) -> None:
+        """Queue these and return at once. They may be more than fit in a batch."""
 
-    def step(self) -> list[Update]: ...
+    def step(self) -> list[Update]:
+        """Work a little, and return only the new tokens, if any. An update with an `error` fails its request alone."""
 
-    def end(self, key: str) -> None: ...
+    def end(self, key: str) -> None:
+        """Drop a request that has finished or failed. Until then, it may run on past its stops and `max_tokens`."""
 
 
 @runtime_checkable

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 def first_stop(text: str, stops: Iterable[str], reasoning: Sequence[str] | None = None) -> tuple[int, str] | None:
     """Where the winning stop starts, and which it is: the first to finish, and of those the first to start."""
     skipped = _end_of_reasoning(text, *reasoning) if reasoning else 0
-    matches = [(start + len(stop), start, stop) for stop in stops if (start := text.find(stop, skipped)) >= 0]
+    starts = {stop: text.find(stop, skipped) for stop in stops}
+    matches = [(start + len(stop), start, stop) for stop, start in starts.items() if start >= 0]
     return min(matches)[1:] if matches else None
 
 

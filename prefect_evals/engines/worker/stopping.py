@@ -10,7 +10,7 @@ _CONTEXT_TOKENS = 4
 
 
 class TextWatcher:
-    """For an answer that comes whole: log-likelihoods, or a server's text."""
+    """For a completion that comes whole: log-likelihoods, or a server's text."""
 
     def __init__(self, request: Request) -> None:
         self.created = time.monotonic()
@@ -21,7 +21,7 @@ class TextWatcher:
         return 0.0
 
     def take(self, update: Update) -> Completion | str | None:
-        """The answer, or why there will be none, or nothing yet."""
+        """The completion, or why there will be none, or nothing yet."""
         if not (completion := update.whole):
             return update.error
         if found := self._first_stop(completion.text):
@@ -36,24 +36,23 @@ class TextWatcher:
 
 
 class Watcher(TextWatcher):
-    def __init__(self, request: Request, decoder: Detokenizer) -> None:
+    def __init__(self, request: Request, detokenizer: Detokenizer) -> None:
         super().__init__(request)
-        self._decoder = decoder
+        self._detokenizer = detokenizer
         self._logprobs: list[float] = []
-        self._context, _ = decoder.tail(request.token_ids, _CONTEXT_TOKENS)
+        self._context, _ = detokenizer.tail(request.token_ids, _CONTEXT_TOKENS)
         self._ids = list(self._context)
         # A token is at least a byte, so a stop that has just finished lies within this many.
         self._window = max((len(stop.encode()) for stop in request.stop), default=0) + 1
         # Decoding is most of the work, so it waits for a token that could end a stop. A space may come from the token
         # before, and a stop that was held may come to count at any token.
         self._endings = {BROKEN_CHARACTER, *(stop[-1] for stop in request.stop)}
-        self._decodes_each = bool(request.hold_stops) or any(
-            stop[-1] in f" {BROKEN_CHARACTER}" for stop in request.stop
-        )
+        has_unsure_ending = any(stop[-1] in (" ", BROKEN_CHARACTER) for stop in request.stop)
+        self._decodes_every_token = bool(request.hold_stops) or has_unsure_ending
 
     @property
     def share_done(self) -> float:
-        """A low estimate, since most answers end before their limit."""
+        """A low estimate, since most completions end before their limit."""
         return (len(self._ids) - len(self._context)) / self._request.max_tokens
 
     def take(self, update: Update) -> Completion | str | None:
@@ -70,7 +69,7 @@ class Watcher(TextWatcher):
         for token in token_ids:
             self._ids.append(token)
             if token in self._request.stop_token_ids:
-                return self._completion("stop", self._decoder.decode([token]))
+                return self._completion("stop", self._detokenizer.decode([token]))
             if token in self._request.eos_ids:
                 return self._completion("eos")
             if self._has_met_a_stop() or len(self._ids) - len(self._context) == self._request.max_tokens:
@@ -80,7 +79,7 @@ class Watcher(TextWatcher):
     def settled_text(self) -> str:
         """The text so far, less an end that may yet become a stop or a whole character."""
         generated = self._ids[len(self._context) :]
-        text = self._decoder.continuation(self._context, generated).rstrip(BROKEN_CHARACTER)
+        text = self._detokenizer.continuation(self._context, generated).rstrip(BROKEN_CHARACTER)
         starts = (stop[:length] for stop in self._request.stop for length in range(len(stop)))
         held = max((len(start) for start in starts if text.endswith(start)), default=0)
         return self._shown(generated, text[: len(text) - held])
@@ -88,24 +87,26 @@ class Watcher(TextWatcher):
     def _has_met_a_stop(self) -> bool:
         if not (stops := self._request.stop):
             return False
-        if not self._decodes_each and self._endings.isdisjoint(self._decoder.characters(self._ids[-1])):
+        if not self._decodes_every_token and self._endings.isdisjoint(self._detokenizer.characters(self._ids[-1])):
             return False
         # The recent text is cheap but may reach into the prompt, so only the generated text decides.
-        _, recent = self._decoder.tail(self._ids, self._window)
+        _, recent = self._detokenizer.tail(self._ids, self._window)
         if not any(stop in recent for stop in stops):
             return False
-        return self._first_stop(self._decoder.continuation(self._context, self._ids[len(self._context) :])) is not None
+        text = self._detokenizer.continuation(self._context, self._ids[len(self._context) :])
+        return self._first_stop(text) is not None
 
     def _completion(self, reason_without_stop: str, stop_token: str | None = None) -> Completion:
         generated = self._ids[len(self._context) :]
-        spoken = generated if reason_without_stop == "length" else generated[:-1]
-        text = self._decoder.continuation(self._context, spoken)
+        in_text = generated if reason_without_stop == "length" else generated[:-1]
+        text = self._detokenizer.continuation(self._context, in_text)
         cut, stop = self._first_stop(text) or (len(text), stop_token)
         has_logprobs = self._request.logprobs and len(self._logprobs) >= len(generated)
         logprobs = self._logprobs[: len(generated)] if has_logprobs else None
         reason = "stop" if stop else reason_without_stop
-        return Completion(self._request.key, self._shown(spoken, text[:cut]), reason, stop, generated, logprobs)
+        return Completion(self._request.key, self._shown(in_text, text[:cut]), reason, stop, generated, logprobs)
 
     def _shown(self, ids: list[int], text: str) -> str:
-        keep = self._request.keep_special_tokens
-        return text if keep else self._decoder.without_special_tokens(self._context, ids, text, self._request.kept_ids)
+        if self._request.keep_special_tokens:
+            return text
+        return self._detokenizer.without_special_tokens(self._context, ids, text, self._request.kept_ids)

@@ -1,1 +1,1 @@
-"""LoRA adapters: finding them, checking them against their model, and the plain form that engines get."""
+"""LoRA adapters: finding them, checking them against their model, and normalising them for the engines."""

@@ -12,7 +12,7 @@ from prefect_evals.errors import InputError
 from prefect_evals.models.download import fetch, fetch_file
 from prefect_evals.models.files import read_json
 from prefect_evals.models.lora.config import beyond_plain_lora, scale_of
-from prefect_evals.models.lora.layers import place
+from prefect_evals.models.lora.layers import place_tensors
 from prefect_evals.spec import AdapterSource
 from prefect_evals.utils.cache import file_digest
 from prefect_evals.utils.json_text import digest
@@ -35,7 +35,7 @@ class AdapterFiles(NamedTuple):
 
 
 class LoraMatrices(NamedTuple):
-    """The keys of one layer's halves, and the factor on their product."""
+    """The keys of one layer's A and B, and the factor on their product."""
 
     down: str
     up: str
@@ -77,9 +77,12 @@ def fetch_adapter(source: AdapterSource) -> AdapterFiles:
 
 
 def check_adapter(files: AdapterFiles, layers: Layers, *, merge: bool) -> Adapter:
-    identity, config, shapes = files.digest(), files.config, _shapes(files.weights)
-    pairs, others = place(shapes, layers)
-    if beyond := beyond_plain_lora(config) or [f"the tensor {key}" for key in others[:1]]:
+    identity = files.digest()
+    config = files.config
+    shapes = _shapes(files.weights)
+    pairs, others = place_tensors(shapes, layers)
+    beyond = beyond_plain_lora(config) or [f"the tensor {key}" for key in others[:1]]
+    if beyond:
         if not merge:
             raise InputError(f"it has {', '.join(beyond)}, which engines cannot apply. Set `merge: true`")
         if files.scale is not None or files.weights.name != WEIGHTS_FILE:

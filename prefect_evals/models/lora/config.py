@@ -34,7 +34,8 @@ def scale_of(layer: str, rank: int, config: HfConfig) -> float:
             raise InputError(f"its adapter_config.json has no number in `{key}`. Restore it, or give the `scale`")
         return value
 
-    if (declared := setting("r", "rank_pattern")) != rank:
+    declared = setting("r", "rank_pattern")
+    if declared != rank:
         raise InputError(
             f"{layer} has rank {rank}, but adapter_config.json says {declared}. Use the file that was saved with it"
         )

@@ -12,7 +12,7 @@ from prefect_evals.engines.worker.lora import Layers, LayerShape
 from prefect_evals.errors import EngineError, InputError
 from prefect_evals.utils.cache import cached_folder, file_digest
 
-_HALF = re.compile(r"(?P<path>.+)\.lora_(?P<embedding>embedding_)?(?P<half>[AB])(?:\.default)?(?:\.weight)?")
+_LORA_KEY = re.compile(r"(?P<path>.+)\.lora_(?P<embedding>embedding_)?(?P<matrix>[AB])(?:\.default)?(?:\.weight)?")
 # Parts of a name that trainers and wrappers add or drop.
 _WRAPPERS = {
     *("base_model", "model", "module", "transformer", "language_model", "base_layer"),
@@ -22,48 +22,50 @@ _WRAPPERS = {
 
 class Placement(NamedTuple):
     pairs: dict[str, dict[str, str]]
-    """By inner layer, the keys of its halves A and B."""
+    """By inner layer, the keys of its matrices A and B."""
     others: list[str]
     """Keys that only a merge can apply."""
 
 
 def layers_of(model: Path, engine: EngineInfo) -> Layers:
     python = engine.python_with("torch")
+    key = file_digest(model / "config.json")
     try:
-        saved = cached_folder(
-            "layers",
-            file_digest(model / "config.json"),
-            lambda out: run_job(python, "list_layers", source=model, out=out),
-        )
+        saved = cached_folder("layers", key, lambda out: run_job(python, "list_layers", source=model, out=out))
     except EngineError as error:
         raise InputError(f"transformers cannot lay the model out, to check the adapter's shapes ({error})") from None
     shapes = json.loads((saved / "layers.json").read_text())
     return {name: LayerShape(**shape) for name, shape in shapes.items()}
 
 
-def place(shapes: Mapping[str, list[int]], layers: Layers) -> Placement:
+def place_tensors(shapes: Mapping[str, list[int]], layers: Layers) -> Placement:
     by_bare_name = {_bare(name): name for name in layers}
-    halves: dict[str, dict[str, str]] = {}
+    pairs: dict[str, dict[str, str]] = {}
     others = []
     for key, shape in shapes.items():
-        if not (match := _HALF.fullmatch(key)):
+        match = _LORA_KEY.fullmatch(key)
+        if not match:
             whole = by_bare_name.get(_bare(key.removesuffix(".weight")))
             if whole and sorted(shape) != sorted([layers[whole].inputs, layers[whole].outputs]):
                 raise _wrong_shape(f"{key} is {shape}", whole, layers)
             others.append(key)
-        elif not (layer := by_bare_name.get(_bare(match["path"]))):
+            continue
+        layer = by_bare_name.get(_bare(match["path"]))
+        if not layer:
             raise InputError(f"the model has no layer for the tensor {key}. Name the model that it was trained on")
-        elif (twin := halves.setdefault(layer, {}).setdefault(match["half"], key)) != key:
+        pair = pairs.setdefault(layer, {})
+        if twin := pair.get(match["matrix"]):
             raise InputError(f"the tensors {twin} and {key} belong to one place. Save the adapter again")
-    for layer, keys in halves.items():
+        pair[match["matrix"]] = key
+    for layer, keys in pairs.items():
         if len(keys) < 2:
-            raise InputError(f"the tensor {next(iter(keys.values()))} lacks its other half. Save the adapter again")
+            raise InputError(f"the tensor {min(keys.values())} has no matching LoRA A or B. Save the adapter again")
         down, up = shapes[keys["A"]], shapes[keys["B"]]
         if len(down) != 2 or (down[1], up) != (layers[layer].inputs, [layers[layer].outputs, down[0]]):
             raise _wrong_shape(f"its A is {down} and its B is {up}", layer, layers)
         if not layers[layer].is_inner:
             others += keys.values()
-    return Placement({layer: keys for layer, keys in halves.items() if layers[layer].is_inner}, others)
+    return Placement({layer: keys for layer, keys in pairs.items() if layers[layer].is_inner}, others)
 
 
 def _bare(name: str) -> str:

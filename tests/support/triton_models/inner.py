@@ -29,7 +29,10 @@ def tensors(kind=np.float32, **arrays):
 class TritonPythonModel:
     def initialize(self, args):
         self.is_decoupled = pb.using_decoupled_model_transaction_policy(json.loads(args["model_config"]))
-        self.executor, self.script, self.loras, self.stopped = None, {}, {}, set()
+        self.executor = None
+        self.script = {}
+        self.loras = {}
+        self.stopped = set()
         self.lock = threading.Lock()
 
     def execute(self, requests):
@@ -41,7 +44,7 @@ class TritonPythonModel:
         if script != self.script:
             self.script, self.loras = script, {}
         if not self.is_decoupled:
-            return [next(self.responses(each, lambda: False), pb.InferenceResponse([])) for each in requests]
+            return [next(self.responses(request, lambda: False), pb.InferenceResponse([])) for request in requests]
         for request in requests:
             threading.Thread(target=self.send, args=(request, request.get_response_sender()), daemon=True).start()
         return None
@@ -54,7 +57,7 @@ class TritonPythonModel:
         sender.send(flags=FINAL)
 
     def responses(self, request, is_cancelled):
-        given = {RENAMED.get(each.name(), each.name()): each.as_numpy() for each in request.inputs()}
+        given = {RENAMED.get(tensor.name(), tensor.name()): tensor.as_numpy() for tensor in request.inputs()}
         call = {"id": request.request_id(), "inputs": sorted(given), "tokens": 0}
         try:
             if "stop" in given:
@@ -98,16 +101,14 @@ class TritonPythonModel:
             if flag("streaming"):
                 yield pb.InferenceResponse(tensors(np.int32, output_ids=[[[step.token]]], sequence_length=[[1]]))
         self.note(call | {"tokens": len(steps), "stopped": call["id"] in self.stopped})
-        ids = (
-            []
-            if flag("streaming")
-            else job.ids * (not flag("exclude_input_in_output")) + [step.token for step in steps]
-        )
+        echo = [] if flag("exclude_input_in_output") else job.ids
+        ids = [] if flag("streaming") else echo + [step.token for step in steps]
         # Other beams are longer, so that the best has padding.
         beams = [ids + [-1] * (job.beam_width - 1)] + [[5] * (len(ids) + job.beam_width - 1)] * (job.beam_width - 1)
         lengths = [len(ids), *map(len, beams[1:])]
         outputs = tensors(np.int32, output_ids=[beams], sequence_length=[lengths], num_output_tokens=[[sum(lengths)]])
-        logprobs = [step.logprob * (flag("return_log_probs") and not self.script["zeros"]) for step in steps]
+        gives_logprobs = flag("return_log_probs") and not self.script["zeros"]
+        logprobs = [step.logprob if gives_logprobs else 0.0 for step in steps]
         outputs += tensors(output_log_probs=[[logprobs]])
         # With padding, as for a vocabulary that is no multiple of the GPUs.
         padding = ((0, 0), (0, 3))

@@ -51,7 +51,7 @@ def postprocess(given):
 
 
 def arrays_of(tensors):
-    return {each.name(): each.as_numpy() for each in tensors}
+    return {tensor.name(): tensor.as_numpy() for tensor in tensors}
 
 
 def as_tensors(arrays):
@@ -93,5 +93,5 @@ class TritonPythonModel:
         response = next(iter(call.exec(decoupled=True))) if self.is_decoupled else call.exec()
         if response.has_error():
             raise ValueError(response.error().message())
-        said = arrays_of(response.output_tensors())
-        return postprocess(said) | {name: said[name] for name in wanted[2:]}
+        outputs = arrays_of(response.output_tensors())
+        return postprocess(outputs) | {name: outputs[name] for name in wanted[2:]}

@@ -1,0 +1,15 @@
+"""`OpenVinoOptions`, as its worker gets them."""
+
+from prefect_evals.engines.worker.protocol import WorkerOptions
+
+
+class OpenVinoWorkerOptions(WorkerOptions):
+    device: str
+    pipeline: str | None
+    weights: str | None
+    symmetric: bool | None
+    precision: str | None
+    cache_precision: str | None
+    batch_size: int
+    batch_tokens: int
+    cache_gb: int
