@@ -196,7 +196,8 @@ def test_each_excerpt_is_in_its_file():
     excerpts = [block for page in PAGES for block in blocks_of(page) if block.role == "from"]
     assert excerpts
     for block in excerpts:
-        assert block.text in read(ROOT / block.file)
+        # The formatter unindents an excerpt.
+        assert " ".join(block.text.split()) in " ".join(read(ROOT / block.file).split())
 
 
 def test_each_link_leads_to_a_file_and_a_heading():
