@@ -210,7 +210,8 @@ def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
 
 
 def _schema(text: str) -> RawConfig:
-    if not isinstance(schema := _json_or_text(text), dict):
+    schema = _json_or_text(text)
+    if not isinstance(schema, dict):
         raise InputError('--json-schema takes a JSON object as text. For a file, write "$(cat schema.json)".')
     return schema
 

@@ -52,12 +52,14 @@ def records_in(rows: Rows, *, is_sheet: bool = False) -> Records:
 
 
 def _rows(lines: Iterable[str], name: str, **dialect: Any) -> Rows:
-    start, size = 1, 0
+    start = 1
+    size = 0
 
     def measured() -> Iterator[str]:
         nonlocal size
         for line in lines:
-            if (size := size + len(line)) > LARGEST_RECORD:
+            size += len(line)
+            if size > LARGEST_RECORD:
                 raise too_large(f"{name}, line {start}", "Look there for a quote that is never closed.")
             yield line
 
@@ -67,7 +69,8 @@ def _rows(lines: Iterable[str], name: str, **dialect: Any) -> Rows:
         for cells in reader:
             if "".join(cells).strip():
                 yield f"{name}, line {start}", cells
-            start, size = reader.line_num + 1, 0
+            start = reader.line_num + 1
+            size = 0
     except csv.Error as error:
         advice = 'Close the quoted cell, and write a quote inside it as "".'
         raise InputError(f"{name}, line {start}: misplaced quote ({error}). {advice}") from None
@@ -107,7 +110,8 @@ def _header_line(all_lines: Iterator[str]) -> str:
 
 def read_csv(file: File) -> Records:
     read = _below_any_title(file)
-    lines, header = read(), _header_line(read())
+    lines = read()
+    header = _header_line(read())
     unquoted = '""'.join(header.rstrip().split('"')[::2])
     if header.lower().startswith("sep=") and len(header.rstrip("\r\n")) == 5:  # Excel's way to name the separator
         separator = header[4]
@@ -120,7 +124,8 @@ def read_csv(file: File) -> Records:
 
 
 def read_tsv(file: File) -> Records:
-    header = _header_line((read := _below_any_title(file))())
+    read = _below_any_title(file)
+    header = _header_line(read())
     if "\t" not in header and re.search("[,;]", header):
         raise InputError(
             f"{file.name}: its header has no tab. If commas or semicolons separate it, rename it to .csv. If it has a "

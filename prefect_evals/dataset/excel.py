@@ -29,7 +29,8 @@ def read_workbook(file: File) -> Records:
 
 class _Workbook:
     def __init__(self, file: File, stack: ExitStack) -> None:
-        self._file, self._stack = file, stack
+        self._file = file
+        self._stack = stack
         self._is_uncalculated = self._inspect_archive()
         self._values = self._load(data_only=True)
 

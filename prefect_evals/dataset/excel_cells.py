@@ -53,6 +53,7 @@ def _number(value: float, pattern: str) -> str:
         digits = iter(whole.zfill(pattern.count("0")))
         whole = "".join(next(digits) if symbol == "0" else symbol for symbol in pattern)
     elif shape and not re.search("e[+-]|/", pattern):
-        whole, fraction = whole.zfill(shape[1].count("0")), fraction.ljust(len(shape[2] or ""), "0")
+        whole = whole.zfill(shape[1].count("0"))
+        fraction = fraction.ljust(len(shape[2] or ""), "0")
     sign = "-" if number < 0 else ""
     return f"{sign}{whole}.{fraction}{percent}" if fraction else f"{sign}{whole}{percent}"

@@ -41,7 +41,10 @@ class File(NamedTuple):
         """The first so many characters of its text."""
         parts: list[str] = []
         with self._text("") as text:
-            while length > 0 and (part := text.read(min(length, 2**20))):
+            while length > 0:
+                part = text.read(min(length, 2**20))
+                if not part:
+                    break
                 if "\0" in part or (not part.isascii() and storable(part) != part):
                     good = next(index for index, char in enumerate(part) if char == "\0" or storable(char) != char)
                     number = 1 + sum(earlier.count("\n") for earlier in (*parts, part[:good]))

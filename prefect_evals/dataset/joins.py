@@ -11,7 +11,8 @@ from prefect_evals.utils.paths import without_query
 
 
 def records_of(benchmark: Benchmark, named: Named) -> Iterator[Record]:
-    if (tools := benchmark.tools) and tools.expected_in:
+    tools = benchmark.tools
+    if tools and tools.expected_in:
         keys = benchmark.encoding, benchmark.sheet
         return with_expected(str(benchmark.data), tools.expected_in, str(benchmark.id), str(tools.expected), *keys)
     return read_records(*source_of(benchmark), named)

@@ -43,7 +43,8 @@ def _record(value: Any, place: str, *, may_be_deep: bool) -> tuple[str, Fields]:
 
 
 def read_jsonl(file: File) -> Records:
-    name, advice = file.name, "Each line must hold one whole object: correct or remove this one."
+    name = file.name
+    advice = "Each line must hold one whole object: correct or remove this one."
     for number, line in enumerate(file.lines(newline=None), 1):
         if number == 1 and re.match(r"\s*\[\s*(\{|$)", line):
             raise InputError(f"{name} holds one JSON list, not an object a line. Rename it to end in .json.")
@@ -60,10 +61,12 @@ def read_json(file: File) -> Records:
         # `datasets` writes JSON Lines under this suffix.
         yield from read_jsonl(file)
         return
-    if is_long := len(text) > LARGEST_RECORD:
+    is_long = len(text) > LARGEST_RECORD
+    if is_long:
         if not is_list:
             raise too_large(file.name, "Write a list of objects, or JSON Lines.")
-        if len(text := file.start(_LARGEST_LIST + 1)) > _LARGEST_LIST:
+        text = file.start(_LARGEST_LIST + 1)
+        if len(text) > _LARGEST_LIST:
             raise InputError(
                 f"{file.name} is longer than the limit of {_LARGEST_LIST:,} characters for a list, which is read "
                 "whole. Write it as .jsonl, an object a line."
@@ -88,7 +91,8 @@ def read_batches(batches: Iterable[Any], name: str) -> Records:
     """Read Arrow tables or record batches. Dates, decimals and bytes take the form that they have in JSON."""
     records = itertools.chain.from_iterable(_with_short_floats(batch).to_pylist() for batch in batches)
     for number, fields in enumerate(records, 1):
-        if len(text := json_text.dumps(fields)) > LARGEST_RECORD:
+        text = json_text.dumps(fields)
+        if len(text) > LARGEST_RECORD:
             raise too_large(f"{name}, record {number}")
         yield f"{name}, record {number}", json_text.loads(text)
 

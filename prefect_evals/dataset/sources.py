@@ -172,7 +172,8 @@ def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: N
     if split not in splits:
         raise InputError(f"Set `split` to one of the splits of {source.hub}. {suggest(split, splits)}")
     # `datasets` guesses the types in text files, so ours read those, unless the dataset's card sets a layout.
-    card, files = builder.config, splits[split]
+    card = builder.config
+    files = splits[split]
     has_own_layout = any(getattr(card, key, None) for key in ("field", "column_names", "names"))
     has_own_dialect = builder.name == "csv" and any(
         getattr(card, key, plain[0]) not in plain for key, plain in _PLAIN_CSV.items()
@@ -184,6 +185,7 @@ def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: N
     _refuse_keys(source.hub, encoding=encoding, sheet=sheet)
     if has_own_dialect and not (has_own_layout or card.features or card.converters):
         # So that 007 and NA stay text.
-        card.converters, card.keep_default_na = dict.fromkeys(range(_MOST_COLUMNS), str), False
+        card.converters = dict.fromkeys(range(_MOST_COLUMNS), str)
+        card.keep_default_na = False
     rows = builder.as_streaming_dataset(split).with_format("arrow")
     yield from read_batches(rows.iter(1024), f"{posixpath.basename(source.hub)} {split}")

@@ -107,7 +107,8 @@ class Function(Scorer):
 
     def _row_score(self, case: Case, target: str | None) -> RowScore | None:
         is_empty = not (case.answer.strip() or (case.transcript and "transcript" in self._takes))
-        if is_empty or (result := self._function(case.answer, target, **self._keywords(case))) is None:
+        result = None if is_empty else self._function(case.answer, target, **self._keywords(case))
+        if result is None:
             return None
         value, extracted = result if isinstance(result, tuple) and len(result) == 2 else (result, case.answer.strip())
         value = value.item() if hasattr(value, "item") else value

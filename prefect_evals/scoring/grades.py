@@ -25,20 +25,25 @@ class _GradeReader:
             if _LIST.match(reply, cue.end()):
                 continue
             # "The score is high" and "Reasons for this grade:" are prose, and "Grade: N/A" is a grade.
-            if (found := self._grade.match(reply, cue.end())) or not (cue["article"] or cue["verb"]):
+            found = self._grade.match(reply, cue.end())
+            if found or not (cue["article"] or cue["verb"]):
                 return found
         return self._alone.fullmatch(reply)
 
 
-_GRADES, _WINNERS = _GradeReader("grade|score|rating", _NUMBER), _GradeReader("winner", _SIDE)
+_GRADES = _GradeReader("grade|score|rating", _NUMBER)
+_WINNERS = _GradeReader("winner", _SIDE)
 
 
 def grade_in(reply: str, low: int, high: int) -> float | None:
-    if not (found := _GRADES.last_in(reply)) or found["rival"] or int(found["top"] or high) != high:
+    found = _GRADES.last_in(reply)
+    if not found or found["rival"] or int(found["top"] or high) != high:
         return None
-    return grade if low <= (grade := float(found[1].replace(",", "."))) <= high else None
+    grade = float(found["grade"].replace(",", "."))
+    return grade if low <= grade <= high else None
 
 
 def winner_in(reply: str) -> str | None:
     """A, B or TIE."""
-    return found[1].upper() if (found := _WINNERS.last_in(reply)) and not found[2] else None
+    found = _WINNERS.last_in(reply)
+    return found["side"].upper() if found and not found["rival"] else None

@@ -67,7 +67,8 @@ class Json(Scorer):
     def score(self, output: str, target: str) -> Score:
         fenced = _FENCED.findall(output)
         text = (fenced[0] if len(fenced) == 1 and _parse(output) is _ABSENT else output).strip()
-        if (value := _parse(text)) is _ABSENT:
+        value = _parse(text)
+        if value is _ABSENT:
             return NO_ANSWER
         if not self._validator.is_valid(value):
             return Score(0.0, text)
@@ -80,7 +81,8 @@ class Json(Scorer):
         return equal_as_json(_parse(first), _parse(second))
 
     def _wanted(self, target: str) -> Fields:
-        if not isinstance(value := _parse(target), dict) or not value:
+        value = _parse(target)
+        if not isinstance(value, dict) or not value:
             raise RowError(f"the target {target[:60]!r} is no JSON object. Write it as {{{{ field | tojson }}}}")
         paths = self.fields if isinstance(self.fields, list) else value
         wanted = {path: _at(value, path) for path in paths}

@@ -64,7 +64,8 @@ class Judge(Scorer):
     def score_row(self, case: Case) -> RowScore:
         if not case.answer.strip():
             return RowScore(*NO_ANSWER)
-        if not (calls := case.judge_replies.get(self.metric_name)):
+        calls = case.judge_replies.get(self.metric_name)
+        if not calls:
             return UNSCORED
         for call in calls:
             if call.error:
@@ -88,7 +89,9 @@ def _compared(calls: Sequence[JudgeReply], replies: str) -> RowScore:
     value = ({"A": 1, "TIE": 0.5, "B": 0}[first] + {"A": 0, "TIE": 0.5, "B": 1}[second]) / 2
     if calls[0].prompt is not None and calls[0].prompt == calls[1].prompt:
         return RowScore(value, replies, counted_as="equal")
-    return RowScore(value, replies, counted_as=None if first != second else "ties" if first == "TIE" else "flipped")
+    if first != second:
+        return RowScore(value, replies)
+    return RowScore(value, replies, counted_as="ties" if first == "TIE" else "flipped")
 
 
 def _question(opening: str, parts: dict[str, str], ending: str) -> str:

@@ -27,13 +27,16 @@ def find_choice(text: str, letters: str, cues: tuple[str, ...] = ()) -> str | No
     """The letter last boxed or declared as the answer, or else the only one that leads or stands out."""
     text = without_fonts(unicodedata.normalize("NFKC", text))
     given = [(found.start(), found[1], text[found.end() :][:200]) for found in _declared(cues).finditer(text)]
-    given += [(start, found[1], box[found.end() :]) for start, box in boxes_in(text) if (found := _IN_A_BOX.match(box))]
+    for start, box in boxes_in(text):
+        if found := _IN_A_BOX.match(box):
+            given.append((start, found[1], box[found.end() :]))
     given += [(found.start(), found[1], "") for found in _CALLED_RIGHT.finditer(text)]
     for _, letter, rest in sorted(given, reverse=True):
         could_be_a_word = letter in "AI" or letter.islower()
         if letter.upper() in letters and not (could_be_a_word and _AS_A_WORD.match(rest)):
             return None if _ALTERNATIVE.match(rest) else letter.upper()
-    if (leading := _LEADING.match(text)) and not _REJECTED.match(text, leading.end()):
+    leading = _LEADING.match(text)
+    if leading and not _REJECTED.match(text, leading.end()):
         if _ALTERNATIVE.match(text, leading.end()):
             return None
         # A text that goes on to list the other options has picked none.

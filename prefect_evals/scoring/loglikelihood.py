@@ -21,7 +21,8 @@ def likeliest(values: Sequence[float]) -> int:
 
 
 def perplexity(counts: Counts) -> float:
-    return math.exp(nats) if (nats := -counts["sum"] / counts["units"]) < _LARGEST_EXPONENT else math.inf
+    nats = -counts["sum"] / counts["units"]
+    return math.exp(nats) if nats < _LARGEST_EXPONENT else math.inf
 
 
 def bits(counts: Counts) -> float:
@@ -81,12 +82,14 @@ class Perplexity(Scorer):
 
     def score_row(self, case: Case) -> RowScore:
         text = case.expected.text or ""
-        if (column := self.counted_in) is not None:
+        column = self.counted_in
+        if column is not None:
             if column not in case.fields:
                 raise RowError(f"`counted_in`: the record has no field {column!r}. {suggest(column, case.fields)}")
             text = as_text(case.fields[column])
         words, size = len(re.split(r"\s+", text)), len(text.encode(errors="replace"))
-        if not (units := {"perplexity": 1, "word_perplexity": words}.get(self.name, size)):
+        units = {"perplexity": 1, "word_perplexity": words}.get(self.name, size)
+        if not units:
             raise RowError(f"`counted_in`: the field {column!r} is empty. Fill it in")
         total = sum(case.loglikelihoods)
         return RowScore(total, str(units), {"sum": total, "units": units})

@@ -97,7 +97,8 @@ class Number(Scorer):
         self._expected(target)
 
     def score(self, output: str, target: str) -> Score:
-        if not (number := find_number(output, first=self.pick == "first")):
+        number = find_number(output, first=self.pick == "first")
+        if not number:
             return NO_ANSWER
         spelling, value = number
         return Score(float(abs(value - self._expected(target)) <= Fraction(str(self.tolerance))), spelling)

@@ -46,7 +46,8 @@ def _with_delimiters(text: str) -> str:
     """Around each formula between its words, of which it would read only a number."""
     parts = []
     for is_words, pieces in itertools.groupby(re.findall(r"\S+|\n", text), _is_a_word):
-        formula = (part := " ".join(pieces)).rstrip(".,;:")
+        part = " ".join(pieces)
+        formula = part.rstrip(".,;:")
         is_typeset = not is_words and re.search(r"\\[a-zA-Z]|\^", formula)
         parts.append(f"${formula}${part[len(formula) :]}" if is_typeset else part)
     return " ".join(parts)
@@ -98,7 +99,8 @@ class Math(Scorer):
             output = output if _LISTING.fullmatch(between) else output[starts[-1] :]
         # An output that is one formula, such as x^2+1, needs its delimiters too.
         is_formula = len(output.split()) == 1 and not output.strip().rstrip(".").isalpha()
-        if not (found := _parse(output.strip().rstrip(".") if is_formula else output, is_bare=is_formula)):
+        found = _parse(output.strip().rstrip(".") if is_formula else output, is_bare=is_formula)
+        if not found:
             return NO_ANSWER
         return Score(float(_equal(_parse(target.strip(), is_bare=True), found)), str(found[-1]))
 

@@ -66,9 +66,12 @@ def find_number(text: str, *, first: bool = False) -> Numeral | None:
     """The last (or first) number that is boxed or declared to be the answer, or else of all."""
     text = _plain(text)
     given: list[tuple[int, re.Match[str] | None]] = [*_boxed(text), *_declared(text)]
-    given += [(mark.start(), found) for mark in _HASHES.finditer(text) if (found := _NUMERAL.match(mark[1]))]
+    for hashes in _HASHES.finditer(text):
+        if found := _NUMERAL.match(hashes[1]):
+            given.append((hashes.start(), found))
     numerals = [numeral for _, numeral in sorted(given, key=lambda item: item[0])] or list(_NUMERAL.finditer(text))
-    return _read(numeral) if numerals and (numeral := numerals[0 if first else -1]) else None
+    picked = numerals[0 if first else -1] if numerals else None
+    return _read(picked) if picked else None
 
 
 def with_plain_digits(text: str) -> str:
@@ -95,9 +98,11 @@ def _declared(text: str) -> list[tuple[int, re.Match[str] | None]]:
     found: list[tuple[int, re.Match[str] | None]] = []
     for cue in _DECLARED.finditer(text):
         statement = re.split(r", | \((?!-?\d+\))| because\b| since\b", cue["sentence"])[0].rpartition("=")[2]
-        if not (numeral := _NUMERAL.search(statement)):
+        numeral = _NUMERAL.search(statement)
+        if not numeral:
             continue
-        if _ALTERNATIVE.match(rest := statement[numeral.end() :]):
+        rest = statement[numeral.end() :]
+        if _ALTERNATIVE.match(rest):
             found.append((cue.start(), None))
         # A bare "Answer:" also opens worked solutions, as few-shot prompts teach.
         elif cue["final"] or cue["verb"] or not (_GOES_ON.search(rest) or _is_worked_on(cue)):

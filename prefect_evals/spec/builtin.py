@@ -25,7 +25,8 @@ def with_built_in(given: RawConfig) -> RawConfig:
     merged: RawConfig = _laid_over(base, given) | {"use": base.get("use", name)}
     if "target" in given and "target_index" not in given:
         merged.pop("target_index", None)
-    if isinstance(shots := given.get("shots"), Mapping) and "pick" in shots and "spare" not in shots:
+    shots = given.get("shots")
+    if isinstance(shots, Mapping) and "pick" in shots and "spare" not in shots:
         merged["shots"] = merged["shots"] | ({} if shots["pick"] == "lm-eval" else {"spare": None})
     return merged
 
@@ -41,7 +42,8 @@ def _laid_over(base: RawConfig, given: RawConfig) -> RawConfig:
 
 @functools.cache
 def _read(name: str) -> RawConfig:
-    if name not in (names := built_in_names()):
+    names = built_in_names()
+    if name not in names:
         raise ValueError(
             f"`use`: no built-in is named {name!r}. {suggest(name, names)} For lm-eval's, write lm-eval:TASK"
         )

@@ -54,7 +54,8 @@ class _Generator(GenerateJsonSchema):
 
 def schema_text(plugins: Sequence[str] = (), engine_plugins: Sequence[str] = ()) -> str:
     """The arguments are the names of the scorers and of the engines that other packages bring."""
-    engines = ENGINES | {name: options for name in engine_plugins if (options := load_plugin(name))}
+    loaded = {name: load_plugin(name) for name in engine_plugins}
+    engines = ENGINES | {name: options for name, options in loaded.items() if options}
     models: list[type[ConfigModel]] = [Spec, *engines.values(), *SCORERS.values(), Function]
     _, found = models_json_schema(
         [(model, "validation") for model in dict.fromkeys(models)], ref_template=_REFERENCE, schema_generator=_Generator

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -65,7 +65,8 @@ def read_yaml(location: str, shown: str, noun: str) -> tuple[str, Any]:
     """Its text and its content."""
     fs, path = filesystem(location)
     try:
-        if len(content := fs.cat_file(path)) > _LARGEST_FILE:
+        content = fs.cat_file(path)
+        if len(content) > _LARGEST_FILE:
             raise InputError(f"{shown} is past the limit of {_LARGEST_FILE:,} bytes. Check that it is the {noun}.")
         text = content.decode("utf-8-sig")
         _refuse_excess(text, shown)
@@ -77,42 +78,57 @@ def read_yaml(location: str, shown: str, noun: str) -> tuple[str, Any]:
     except UnicodeDecodeError:
         raise InputError(f"{shown} is not UTF-8 text. Save it as UTF-8.") from None
     except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{shown}, line {mark.line + 1}" if mark else shown
-        problem = getattr(error, "problem", None) or error
-        advice = "Keep one." if isinstance(error, DuplicateKeyError) else f"Check the indentation. {_QUOTING_HINT}"
-        if mark and (odd := re.search(r"(?m)^ *\t|^ *\xa0|:\xa0", "\n".join(text.split("\n")[: mark.line + 1]))):
-            kind = "a tab" if "\t" in odd[0] else "a no-break space"
-            advice += f" Line {text.count(chr(10), 0, odd.start()) + 1} has {kind} where YAML needs plain spaces."
-        raise InputError(redact(f"{place}: not valid YAML: {problem}. {advice}")) from None
+        raise InputError(redact(_yaml_problem(error, text, shown))) from None
     except Exception as error:  # Each kind of file system raises its own.
         raise InputError(redact(f"Cannot read the {noun} {shown}: {error}")) from None
+
+
+def _yaml_problem(error: YAMLError, text: str, shown: str) -> str:
+    position = getattr(error, "problem_mark", None)
+    place = f"{shown}, line {position.line + 1}" if position else shown
+    problem = getattr(error, "problem", None) or error
+    advice = "Keep one." if isinstance(error, DuplicateKeyError) else f"Check the indentation. {_QUOTING_HINT}"
+    lines_so_far = text.split("\n")[: position.line + 1] if position else []
+    if odd := re.search(r"(?m)^ *\t|^ *\xa0|:\xa0", "\n".join(lines_so_far)):
+        kind = "a tab" if "\t" in odd[0] else "a no-break space"
+        line = text.count("\n", 0, odd.start()) + 1
+        advice += f" Line {line} has {kind} where YAML needs plain spaces."
+    return f"{place}: not valid YAML: {problem}. {advice}"
+
+
+class _Size(NamedTuple):
+    values: int = 0
+    characters: int = 0
+    depth: int = 0
 
 
 def _refuse_excess(text: str, shown: str) -> None:
     """Measure it as if each alias were written out, before anything does write them out."""
     values = characters = 0
-    anchored: dict[str, tuple[int, int, int]] = {}  # Values, characters and depth.
-    opened: list[tuple[str, int, int]] = []  # Each collection's anchor, and the counts at its start.
+    anchored: dict[str, _Size] = {}
+    opened: list[tuple[str, _Size]] = []  # Each collection's anchor, and the counts at its start.
     depths = [0]  # Of what the document, and each open collection, holds so far.
     for event in YAML(typ="safe").parse(text):
-        size = (0, 0, 0)
+        added = _Size()
         if isinstance(event, ScalarEvent):
-            size = anchored[event.anchor] = (1, len(event.value), 0)
+            added = anchored[event.anchor] = _Size(values=1, characters=len(event.value))
         elif isinstance(event, AliasEvent):
-            size = anchored.get(event.anchor, size)
+            added = anchored.get(event.anchor, added)
         elif isinstance(event, CollectionStartEvent):
-            opened.append((event.anchor, values, characters))
+            opened.append((event.anchor, _Size(values, characters)))
             depths.append(0)
+            added = _Size(values=1)
             # An alias to it from within has no end.
-            size, anchored[event.anchor] = (1, 0, 0), (0, 0, _DEEPEST + 1)
+            anchored[event.anchor] = _Size(depth=_DEEPEST + 1)
         elif isinstance(event, CollectionEndEvent):
-            anchor, earlier_values, earlier_characters = opened.pop()
-            size = (0, 0, depths.pop() + 1)
-            anchored[anchor] = (values - earlier_values, characters - earlier_characters, size[2])
-        values, characters, depths[-1] = values + size[0], characters + size[1], max(depths[-1], size[2])
+            anchor, at_start = opened.pop()
+            added = _Size(depth=depths.pop() + 1)
+            anchored[anchor] = _Size(values - at_start.values, characters - at_start.characters, added.depth)
+        values += added.values
+        characters += added.characters
+        depths[-1] = max(depths[-1], added.depth)
         place = f"{shown}, line {event.start_mark.line + 1}"
-        if len(opened) + size[2] > _DEEPEST:
+        if len(opened) + added.depth > _DEEPEST:
             raise InputError(f"{place}: it is nested deeper than the limit of {_DEEPEST} levels. Flatten it.")
         if values > _MOST_VALUES or characters > 5 * _LARGEST_FILE:
             raise InputError(
@@ -215,7 +231,8 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
             if not (is_url(adapter["path"]) or os.path.isabs(adapter["path"]) or adapter["revision"]):
                 adapter["path"], _, revision = adapter["path"].partition("@")
                 adapter["revision"] = revision or None
-        if (engine := candidate["engine"]) and "/" in (engine["python"] or ""):
+        engine = candidate["engine"]
+        if engine and "/" in (engine["python"] or ""):
             engine["python"] = absolute(engine["python"], base)
         path_keys = options.path_keys if options else ()
         for key in path_keys:
@@ -231,7 +248,8 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
 def _anchor_code(benchmark: RawConfig, base: str | None) -> None:
     """A team's lm-eval tasks, and its own scorers and tools."""
     benchmark["include_path"] = benchmark["include_path"] and absolute(benchmark["include_path"], base)
-    if (use := benchmark["use"] or "").startswith(LM_EVAL) and use.endswith((".yaml", ".yml")):
+    use = benchmark["use"] or ""
+    if use.startswith(LM_EVAL) and use.endswith((".yaml", ".yml")):
         benchmark["use"] = LM_EVAL + absolute(use.removeprefix(LM_EVAL), base)
     if tools := benchmark["tools"]:
         tools["system_file"] = tools["system_file"] and absolute(tools["system_file"], base)

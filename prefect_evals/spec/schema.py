@@ -97,7 +97,8 @@ class Candidate(ConfigModel):
     def _has_one_source_of_outputs(self) -> Self:
         if (self.model is None) == (self.column is None):
             raise ValueError("give either `model`, to generate answers, or `column`, for answers already in the data")
-        if self.column and (unused := self.model_dump(exclude_defaults=True, exclude={"column", "reasoning"})):
+        unused = self.model_dump(exclude_defaults=True, exclude={"column", "reasoning"}) if self.column else {}
+        if unused:
             raise ValueError(f"a `column` candidate generates nothing, so remove {', '.join(unused)}")
         if self.column and self.reasoning and self.reasoning.hold_stops:
             raise ValueError("a `column` candidate generates nothing, so remove `hold_stops`")

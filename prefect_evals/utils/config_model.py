@@ -77,7 +77,8 @@ def chosen_by_name(
         options = {"name": value} if isinstance(value, str) else value
         if not isinstance(options, Mapping) or not isinstance(options.get("name"), str):
             raise ValueError(f"give the {noun}'s name, alone or as {{name: ..., options}}. {suggest('', known())}")
-        if not (kind := kinds.get(options["name"]) or other(options["name"])):
+        kind = kinds.get(options["name"]) or other(options["name"])
+        if not kind:
             raise ValueError(f"unknown {noun} {options['name']!r}. {suggest(options['name'], known())}")
         return kind.model_validate(options)
 

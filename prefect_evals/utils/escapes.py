@@ -4,7 +4,8 @@ import re
 
 # With the characters that break a line or turn the direction of writing.
 _CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
-_IN_TEXT, _IN_A_LINE = re.compile(f"[{_CONTROLS}]"), re.compile(f"[\t\n{_CONTROLS}]")
+_IN_TEXT = re.compile(f"[{_CONTROLS}]")
+_IN_A_LINE = re.compile(f"[\t\n{_CONTROLS}]")
 
 
 def visible(text: str) -> str:

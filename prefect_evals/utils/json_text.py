@@ -79,8 +79,9 @@ def is_too_deep(value: Any) -> bool:
             for item in items:
                 if type(item) is dict or type(item) is list:
                     inner.append(item)
-        if not (level := inner):
+        if not inner:
             return False
+        level = inner
     return True
 
 

@@ -36,7 +36,8 @@ def require_safe_header(name: str, value: str) -> None:
 def masked(engine: RawConfig) -> RawConfig:
     """An engine's options that have not been checked yet, such as a flow's parameter, fit to be recorded."""
     shown = {key: "***" if key == "api_key" and _holds_a_secret(key, value) else value for key, value in engine.items()}
-    if isinstance(headers := shown.get("headers"), Mapping):
+    headers = shown.get("headers")
+    if isinstance(headers, Mapping):
         shown["headers"] = {name: "***" if _holds_a_secret(name, value) else value for name, value in headers.items()}
     return shown
 

@@ -67,7 +67,8 @@ class _Limit:
     def _under_an_alarm(self, work: Callable[[], T]) -> T:
         if self._is_armed:
             return work()
-        handler, started = signal.signal(signal.SIGALRM, self._ring), time.monotonic()
+        handler = signal.signal(signal.SIGALRM, self._ring)
+        started = time.monotonic()
         # It rings again each second, for a function that catches everything.
         callers_delay, callers_interval = signal.setitimer(signal.ITIMER_REAL, self._seconds, 1)
         try:
@@ -124,7 +125,8 @@ _limit: contextvars.ContextVar[_Limit | None] = contextvars.ContextVar("time lim
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """For each call of the functions below. Outside such a block they have none."""
-    token = _limit.set(limit := _Limit(seconds))
+    limit = _Limit(seconds)
+    token = _limit.set(limit)
     try:
         yield
     finally:
@@ -133,7 +135,8 @@ def time_limit(seconds: float) -> Iterator[None]:
 
 
 def in_time(work: Callable[[], T]) -> T:
-    return limit.call(work) if (limit := _limit.get()) else work()
+    limit = _limit.get()
+    return limit.call(work) if limit else work()
 
 
 def find_all(pattern: str, text: str, flags: int = 0) -> list[str]:
@@ -145,4 +148,5 @@ def substitute(pattern: str, replacement: str, text: str) -> str:
 
 
 def _match(function: Callable[..., T], *arguments: Any) -> T:
-    return limit.match(function, *arguments) if (limit := _limit.get()) else function(*arguments)
+    limit = _limit.get()
+    return limit.match(function, *arguments) if limit else function(*arguments)

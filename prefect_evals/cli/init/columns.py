@@ -61,7 +61,8 @@ class Columns:
     def refuse_a_title(self) -> None:
         """One that is as wide as the table passes for its header."""
         cells = [cell for cell in self.records[0].values() if isinstance(cell, str)]
-        if (usual := [*filter(_is_usual, cells)]) and not any(map(_is_usual, self.names)):
+        usual = [cell for cell in cells if _is_usual(cell)]
+        if usual and not any(map(_is_usual, self.names)):
             raise InputError(
                 f"The first record holds {usual[0]!r}, and looks like the header. Remove the title above the header, "
                 "or name the columns with --prompt-column and --target-column."

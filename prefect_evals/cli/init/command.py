@@ -41,7 +41,8 @@ def init(
         force: Replace the output if it exists.
     """
     set_up_logs(verbose)
-    if not (source := file or data) or (file and data):
+    source = file or data
+    if not source or (file and data):
         raise InputError("Name one data file, as in: prefect-evals init tickets.csv --model MODEL")
     from prefect_evals.cli.init.draft import InitFlags, write_spec
 

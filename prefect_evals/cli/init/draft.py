@@ -42,7 +42,8 @@ def write_spec(flags: InitFlags, output: str, *, force: bool) -> list[str]:
     stem = _word(posixpath.basename(without_query(flags.data).rstrip("/")).partition(".")[0], "data")
     label = _word(posixpath.basename(without_query(flags.model).rstrip("/")), "model")
     how = {key: value for key, value in {"encoding": flags.encoding, "sheet": flags.sheet}.items() if value}
-    candidate, benchmark = {"model": flags.model}, {"data": flags.data} | how
+    candidate = {"model": flags.model}
+    benchmark = {"data": flags.data} | how
     content = {"name": flags.name or stem, "candidates": {label: candidate}, "benchmarks": {stem: benchmark}}
     given = validate(content, place=lambda keys: f"--{keys[-1] if keys else 'name'}")
     candidate |= _model(str(given.candidates[label].model), path)
@@ -68,7 +69,8 @@ def write_spec(flags: InitFlags, output: str, *, force: bool) -> list[str]:
 def _free_path(output: str, *, force: bool) -> str:
     if is_url(output) or not output.lower().endswith((".yaml", ".yml")) or os.path.isdir(absolute(output)):
         raise InputError(f"--output {redact(output)} is no local YAML file. Name one such as spec.yaml.")
-    if os.path.lexists(path := absolute(output)) and not force:
+    path = absolute(output)
+    if os.path.lexists(path) and not force:
         raise InputError(f"{output} exists. Name another with --output, or add --force to replace it.")
     require_writable(os.path.dirname(path), "spec")
     return path
@@ -99,7 +101,8 @@ def _model(model: str, spec: str) -> dict[str, str]:
 
 
 def _id(columns: Columns, *, is_whole: bool) -> RawConfig:
-    if not (name := columns.unique_id()):
+    name = columns.unique_id()
+    if not name:
         return {}
     if is_whole:
         return {"id": Commented(name, f"The id is {name!r}, which is unique.")}
@@ -108,7 +111,8 @@ def _id(columns: Columns, *, is_whole: bool) -> RawConfig:
 
 def _task(columns: Columns, flags: InitFlags) -> RawConfig:
     """The keys that say what is asked, and how it is scored."""
-    asked, named = flags.prompt_columns, flags.target_column
+    asked = flags.prompt_columns
+    named = flags.target_column
     if not asked:
         columns.refuse_a_title()
     for name in asked:
@@ -186,8 +190,10 @@ def _scoring(
 
 def _tolerance(spec: Spec, columns: Columns) -> RawConfig:
     """Try the spec on the records, and let it be complete without the few that cannot work."""
-    (benchmark,), (candidate,) = spec.benchmarks.values(), spec.candidates.values()
-    conversation, expectations = Conversation(benchmark, candidate), Expectations(benchmark)
+    (benchmark,) = spec.benchmarks.values()
+    (candidate,) = spec.candidates.values()
+    conversation = Conversation(benchmark, candidate)
+    expectations = Expectations(benchmark)
     errors = []
     for number, fields in enumerate(columns.records, 1):
         try:

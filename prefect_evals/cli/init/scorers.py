@@ -43,7 +43,8 @@ def of_text(columns: Columns, target: str, prompts: Sequence[str], *, is_named: 
         keys = {"target": printing(expression), "generation": {"max_tokens": max_tokens}, "scorers": [scorer]}
         return Scoring(reason, keys, request)
 
-    values, expression = [value for value in columns.values(target) if not is_blank(value)], variable(target)
+    values = [value for value in columns.values(target) if not is_blank(value)]
+    expression = variable(target)
     lists = [as_list(value) for value in values]
     if all(lists):
         if "label" in plain(target) and not is_named:
@@ -86,7 +87,8 @@ def of_choices(columns: Columns, target: str, choices: Sequence[list[str]], *, i
         for value, listed in zip(columns.values(target), choices, strict=True)
         if listed and not is_blank(value)
     ]
-    name, readings = variable(target), []
+    name = variable(target)
+    readings = []
     if all(text in listed for text, listed in pairs):
         readings.append(Scoring("the right choice's text", {"target": printing(name)}))
     elif all(text in list(string.ascii_uppercase[: len(listed)]) for text, listed in pairs):

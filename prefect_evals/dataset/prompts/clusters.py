@@ -27,8 +27,10 @@ class Asked(NamedTuple):
 
 def cluster_labels(definition: BenchmarkKeys, samples: Iterable[Asked]) -> np.ndarray:
     """For each sample, the position of the first in its cluster."""
-    contents, column = _Contents(definition), definition.get("cluster")
-    digests, names = bytearray(), []
+    contents = _Contents(definition)
+    column = definition.get("cluster")
+    digests = bytearray()
+    names = []
     for position, sample in enumerate(samples):
         digests += hashlib.blake2b(dumps(contents.of(sample) or position).encode(), digest_size=8).digest()
         if column:
@@ -42,7 +44,8 @@ class _Contents:
         benchmark = Benchmark.model_construct(None, **{key: definition.get(key) for key in _TEMPLATES})
         self._conversation = Conversation(benchmark, Candidate(column="-"))
         self._expectations = Expectations(benchmark)
-        self._tool_columns = [name for key in ("column", "expected") if (name := definition.get("tools", {}).get(key))]
+        tools = definition.get("tools", {})
+        self._tool_columns = [tools[key] for key in ("column", "expected") if tools.get(key)]
         # Other few-shot examples do not make it another question.
         self._has_shots = bool(definition.get("shots", {}).get("count"))
         self._is_told_by_its_prompt = benchmark.kind == "generation" and not (self._tool_columns or self._has_shots)
@@ -75,7 +78,8 @@ class _Contents:
 
 def _joined(groupings: list[np.ndarray]) -> np.ndarray:
     """Samples that share a group in any of them, directly or through others, get one label."""
-    labels, earlier = np.arange(len(groupings[0])), None
+    labels = np.arange(len(groupings[0]))
+    earlier = None
     while earlier is None or (labels != earlier).any():
         earlier = labels
         for groups in groupings:

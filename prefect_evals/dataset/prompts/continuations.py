@@ -24,13 +24,17 @@ class Continuations:
     def __init__(self, model: Model, window: int, *, is_chat: bool, truncate: bool) -> None:
         """`window` is the most tokens that the engine can be fed. A text's last is not among them."""
         assert model.tokenizer
-        self._model, self._tokenizer = model, model.tokenizer
-        self._window, self._is_chat, self._truncate = window, is_chat, truncate
+        self._model = model
+        self._tokenizer = model.tokenizer
+        self._window = window
+        self._is_chat = is_chat
+        self._truncate = truncate
         self._context_ids = functools.lru_cache(maxsize=1)(self._encode)
 
     def of_pair(self, pair: ContextAndContinuation) -> Scorable:
         # A space belongs to the token that follows it.
-        context, whole = pair[0].rstrip(), "".join(pair)
+        context = pair[0].rstrip()
+        whole = "".join(pair)
         if context:
             before = self._context_ids(context)
             scored = self._encode(whole)[len(before) :]
@@ -49,7 +53,8 @@ class Continuations:
         return self._fitted(whole[:shared], whole[shared:])
 
     def _fitted(self, before: list[int], scored: list[int]) -> Scorable:
-        ids, room = before + scored, self._window + 1
+        ids = before + scored
+        room = self._window + 1
         require_known_tokens(ids, self._model)
         if len(ids) > room and (not self._truncate or len(scored) >= room):
             way_out = "Shorten them" + (", or set `truncate: left`" if len(scored) < room else "")

@@ -31,7 +31,8 @@ class ShotPicker:
         self._lm_eval_random = random.Random(LM_EVAL_SEED)
 
     def pick(self, record: Record, sample_id: str, gives_it_away: Callable[[Record], bool]) -> list[Record]:
-        count, pool = self._shots.count, self._pools[self._kind_of(record)]
+        count = self._shots.count
+        pool = self._pools[self._kind_of(record)]
         if self._shots.pick.startswith("lm-eval"):
             drops_own = self._from_own_data or bool(self._shots.spare)
             if self._shots.pick == "lm-eval":
@@ -51,7 +52,8 @@ class ShotPicker:
         return picked
 
     def _kind_of(self, record: Record) -> str:
-        if (column := self._shots.same) and column not in record.fields:
+        column = self._shots.same
+        if column and column not in record.fields:
             hint = field_hint(column, record.fields)
             raise InputError(f"{record.place}: `shots.same`: there is no field {column!r}. {hint}")
         return as_text(record.fields[column]) if column else ""
@@ -60,6 +62,7 @@ class ShotPicker:
         draws = random.Random(digest(self._seed, sample_id))
         seen: set[int] = set()
         while len(seen) < len(pool):
-            if (index := draws.randrange(len(pool))) not in seen:
+            index = draws.randrange(len(pool))
+            if index not in seen:
                 seen.add(index)
                 yield pool[index]

@@ -50,7 +50,8 @@ class PromptRenderer:
         """`ending` follows the last turn's text."""
         system, turns = self._conversation.of(sample.record.fields)
         turns = [*turns[:-1], turns[-1] | {"content": turns[-1]["content"] + ending}]
-        description, shots = self._conversation.description(sample.record.fields), self._shot_turns(sample)
+        description = self._conversation.description(sample.record.fields)
+        shots = self._shot_turns(sample)
         if self.apply_chat:
             return self.apply_chat(with_description(system, description) + shots + turns)
         if len(turns) > 1 or len(shots) > 2 * len(sample.shots):

@@ -29,14 +29,16 @@ class Sampler:
         self._prompt = None if benchmark.prompt is None else Template("prompt", benchmark.prompt)
         self._expectations = Expectations(benchmark)
         self._picker = None
-        if (shots := benchmark.shots) and shots.count and not benchmark.lm_eval_task:
+        shots = benchmark.shots
+        if shots and shots.count and not benchmark.lm_eval_task:
             own, source = source_of(benchmark), source_of_shots(benchmark)
             is_own = (source.data, source.sheet) == (own.data, own.sheet)
             self._picker = ShotPicker(shots, source, fields_of_shots(benchmark), seed, from_own_data=is_own)
 
     def identity(self, record: Record, position: int) -> str:
         """The record's own id, or else what it asks, which equal samples share."""
-        if (column := self._benchmark.id) is None:
+        column = self._benchmark.id
+        if column is None:
             asked = self.asked(record.fields)
             return digest(dumps(asked))[:16] if asked else str(position)
         if column not in record.fields:
@@ -56,7 +58,8 @@ class Sampler:
         if self._benchmark.lm_eval_task:
             return fields
         scored = self._expectations.fields_read(fields)
-        if (tools := self._benchmark.tools) and tools.column:
+        tools = self._benchmark.tools
+        if tools and tools.column:
             scored |= {tools.column: fields.get(tools.column)}
         if self._prompt:
             return self._prompt.fields_read(fields) | scored

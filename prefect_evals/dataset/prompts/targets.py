@@ -27,7 +27,8 @@ class Expectations:
         self._benchmark = benchmark
         self._target = _templates("target", benchmark.target)
         self._index = _templates("target_index", benchmark.target_index)
-        if isinstance(choices := benchmark.choices, list):
+        choices = benchmark.choices
+        if isinstance(choices, list):
             # The choice A is a letter, even where a column has that name.
             self._choices = _templates("choices", [text if "{" in text else literal(text) for text in choices])
         else:

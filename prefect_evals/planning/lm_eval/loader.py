@@ -59,7 +59,8 @@ def _find(module: Any, name: str, include_path: str | None) -> tuple[Any, Path |
     own = [Path(include_path)] if include_path else []
     if own and not own[0].is_dir():
         raise InputError(f"`include_path`: there is no folder {redact(str(include_path))}. It must be on this host")
-    if is_file := name.endswith((".yaml", ".yml")):
+    is_file = name.endswith((".yaml", ".yml"))
+    if is_file:
         if not Path(name).is_file():
             raise InputError(f"there is no file {redact(name)}. It must be on this host")
         own.append(Path(name).parent)
@@ -85,13 +86,16 @@ def _splits(benchmark: Benchmark, config: RawConfig) -> dict[str, object]:
         return datasets.Dataset.from_dict({name: [record.get(name) for record in records] for name in columns})
 
     assert benchmark.data
-    evaluated, own = next(filter(None, map(config.get, _SPLITS)), None), dataset(source_of(benchmark))
-    shots, sampling = benchmark.shots, config.get("fewshot_config") or {}
+    evaluated = next(filter(None, map(config.get, _SPLITS)), None)
+    own = dataset(source_of(benchmark))
+    shots = benchmark.shots
+    sampling = config.get("fewshot_config") or {}
     pools = (sampling.get("split"), *map(config.get, ("fewshot_split", "training_split", *reversed(_SPLITS))))
     has_own_pool = "samples" in sampling or next(filter(None, pools), None) == evaluated
     if shots and shots.data and has_own_pool:
         raise InputError("this task does not take its shots from another split. Remove `shots.data`")
-    if (shots.count if shots else config.get("num_fewshot")) and not has_own_pool and not (shots and shots.data):
+    count = shots.count if shots else config.get("num_fewshot")
+    if count and not has_own_pool and not (shots and shots.data):
         raise InputError("this task takes its shots from another split. Set `shots: {data: FILE, count: N}`")
     others = dataset(source_of_shots(benchmark)) if shots and shots.data else own
     return defaultdict(lambda: others, {str(evaluated): own})

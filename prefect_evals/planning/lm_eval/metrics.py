@@ -48,7 +48,8 @@ class _Results:
     """One filter's metrics for a row, which are all computed at once."""
 
     def __init__(self, locate: Locate, index: int) -> None:
-        self._locate, self._index = locate, index
+        self._locate = locate
+        self._index = index
         self._latest: tuple[Case, _Values, list[Any]] | None = None
 
     def of(self, case: Case) -> tuple[_Values, list[Any]]:
@@ -98,7 +99,8 @@ class TaskMetric(Scorer):
         results, filtered = self._results.of(case)
         if self.name not in results:
             return UNSCORED
-        result, extracted = results[self.name], _extracted(case, filtered[0])
+        result = results[self.name]
+        extracted = _extracted(case, filtered[0])
         if self._aggregation == "mean":
             if not math.isfinite(result):
                 raise RowError(f"lm-eval gave {result}. Check the record")

@@ -71,7 +71,8 @@ class TaskPlanner(RowPlanner):
 
     def _arguments(self, sample: Sample) -> list[tuple[Any, ...]]:
         task, document = self._tasks.at(sample.position)
-        shots, chat = self._benchmark.shots, self._renderer.apply_chat
+        shots = self._benchmark.shots
+        chat = self._renderer.apply_chat
         chat_options = {"apply_chat_template": bool(chat), "chat_template": chat}
         # Each candidate gets the draws of a run of its own.
         task.fewshot_rnd = self._draws[task.task_name]

@@ -10,7 +10,8 @@ _KINDS = {"string": str, "integer": int, "number": float, "boolean": bool, "arra
 
 
 def accepts(wanted: ExpectedCall, given: Arguments) -> bool:
-    sets, schemas = wanted.arguments or {}, wanted.parameters.get("properties", {})
+    sets = wanted.arguments or {}
+    schemas = wanted.parameters.get("properties", {})
     needed = {*wanted.parameters.get("required", ()), *(name for name in sets if "" not in sets[name])}
     if not needed <= given.keys() <= sets.keys() & schemas.keys():
         return False
@@ -18,7 +19,8 @@ def accepts(wanted: ExpectedCall, given: Arguments) -> bool:
 
 
 def _is_accepted(value: Any, accepted: list[Any], schema: SchemaObject) -> bool:
-    kind, written = _kind_in(schema), _kind_of(accepted)
+    kind = _kind_in(schema)
+    written = _kind_of(accepted)
     if kind is float and type(value) is int:
         value = float(value)
     if type(value) not in (kind or type(value), written):
@@ -41,7 +43,8 @@ def _is_accepted(value: Any, accepted: list[Any], schema: SchemaObject) -> bool:
 
 def _has_items_like(items: list[Any], accepted: Any, schema: SchemaObject) -> bool:
     """One level deep, where a whole number is no float."""
-    if not isinstance(accepted, list) or not (kind := _kind_in(schema.get("items"))):
+    kind = _kind_in(schema.get("items"))
+    if not (kind and isinstance(accepted, list)):
         return True
     return all(type(item) in (kind, _kind_of(accepted)) for item in items)
 

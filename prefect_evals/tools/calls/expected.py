@@ -20,7 +20,8 @@ class ExpectedCall(NamedTuple):
 
 
 def wanted_in(fields: Fields, column: str, tools: Sequence[Tool]) -> list[ExpectedCall]:
-    offered, wanted = {tool.name: tool for tool in tools}, []
+    offered = {tool.name: tool for tool in tools}
+    wanted = []
     for call in listed_in(fields, column):
         try:
             name, arguments, has_sets = _read(without_nulls(call))

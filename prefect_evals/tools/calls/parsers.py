@@ -65,22 +65,26 @@ def _call_in(value: Any) -> ToolCall:
 
 def read_step(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
     """The first object counts. A model may go on to make up the tool's response."""
-    if (start := text.find("{")) < 0:
+    start = text.find("{")
+    if start < 0:
         raise ValueError("the reply holds no JSON object")
     step, end = _json_at(text, start)
     return ParsedReply(text[start:end], [call_of(step.get("tool"), step.get("arguments"))])
 
 
 def read_hermes(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
-    calls, end = [], 0
+    calls = []
+    end = 0
     while (found := text.find("<tool_call>", end)) >= 0:
         start = found + len("<tool_call>")
         if xml := _XML_FUNCTION.match(text, start):
-            call, end = _xml_call(xml[1], xml[2], tools), xml.end()
+            call = _xml_call(xml[1], xml[2], tools)
+            end = xml.end()
         else:
             value, end = _json_at(text, start)
             call = _call_in(value)
-        if (rest := text[end:].lstrip()) and not rest.startswith("</tool_call>"):
+        rest = text[end:].lstrip()
+        if rest and not rest.startswith("</tool_call>"):
             raise ValueError("a call is not followed by </tool_call>")
         calls.append(call)
     return ParsedReply(text.partition("<tool_call>")[0].strip(), calls)
@@ -123,7 +127,8 @@ def read_mistral(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
 
 def read_llama(text: str, tools: Mapping[str, Tool]) -> ParsedReply:
     """A call has no tag, so other JSON is an answer."""
-    calls, rest = [], text.strip().removeprefix("<|python_tag|>").lstrip()
+    calls = []
+    rest = text.strip().removeprefix("<|python_tag|>").lstrip()
     while rest.startswith("{") and re.search(r'"name"\s*:', rest) and re.search(r'"(parameters|arguments)"\s*:', rest):
         value, end = _json_at(rest, 0)
         calls.append(_call_in(value))

@@ -59,7 +59,8 @@ def read_tool(value: Any, *, is_data: bool = False) -> Tool:
     """Raises `ValueError`. In data, a null may be Arrow's filling for a key that only other records have."""
     if isinstance(value, Mapping) and isinstance(value.get("function"), Mapping):
         value = {key: inner for key, inner in value.items() if key != "function"} | dict(value["function"])
-    if not isinstance(value, Mapping) or not isinstance(name := value.get("name"), str) or not name:
+    name = value.get("name") if isinstance(value, Mapping) else None
+    if not (name and isinstance(name, str)):
         raise ValueError(f"{json.dumps(value, default=str)[:60]} is no tool's schema. {_FORM}")
     given = {key: inner for key, inner in value.items() if inner is not None or (key == "result" and not is_data)}
     if unknown := sorted(given.keys() - set(_KEYS)):
@@ -107,8 +108,9 @@ def _standard(schema: Any) -> Any:
     if not isinstance(schema, Mapping):
         return schema
     found = {key: inner for key, inner in schema.items() if inner is not None or key in ("default", "const")}
-    if isinstance(kind := found.get("type"), str):
-        found["type"] = _TYPES.get(kind, kind)
-    if isinstance(properties := found.get("properties"), Mapping):
+    if isinstance(found.get("type"), str):
+        found["type"] = _TYPES.get(found["type"], found["type"])
+    properties = found.get("properties")
+    if isinstance(properties, Mapping):
         found["properties"] = {name: _standard(inner) for name, inner in properties.items() if inner is not None}
     return found | ({"items": _standard(found["items"])} if "items" in found else {})

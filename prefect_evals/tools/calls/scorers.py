@@ -31,7 +31,8 @@ class ToolSteps(_OfTranscripts):
     higher_is_better: ClassVar[bool] = False
 
     def score_row(self, case: Case) -> RowScore:
-        return RowScore(count := len(steps_in(case.transcript)), str(count))
+        count = len(steps_in(case.transcript))
+        return RowScore(count, str(count))
 
     def score_failed_row(self, case: Case) -> None:
         return None

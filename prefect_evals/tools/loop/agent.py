@@ -69,7 +69,8 @@ class _Ending(NamedTuple):
 
 class ToolLoop:
     def __init__(self, config: ToolConfig, resolved: ResolvedModel) -> None:
-        self.config, self._resolved = config, resolved
+        self.config = config
+        self._resolved = resolved
         tokenizer = resolved.model.tokenizer
         self._template = None
         if config.template and tokenizer:

@@ -16,11 +16,14 @@ logger = logging.getLogger(__name__)
 
 class ToolDefinitions:
     def __init__(self, tools: Tools) -> None:
-        self.tools, self.code, described = tools, None, {}
+        self.tools = tools
+        self.code = None
+        described = {}
         if tools.python_functions:
             try:
                 with ToolExecutor(tools) as executor:
-                    self.code, described = executor.code, executor.definitions
+                    self.code = executor.code
+                    described = executor.definitions
             except EngineError as error:
                 raise InputError(str(error)) from None
         self.listed = [

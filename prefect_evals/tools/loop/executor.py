@@ -30,11 +30,13 @@ class FunctionCall(NamedTuple):
 class ToolExecutor:
     def __init__(self, tools: Tools, code: str | None = None) -> None:
         """Raises `EngineError` if the functions cannot be loaded, or their code has another digest than `code`."""
-        self._tools, self.code = tools, code
+        self._tools = tools
+        self.code = code
         self.definitions: dict[str, DescribedFunction] = {}
         self._workers: list[WorkerProcess] = []
         self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
-        self._lock, self._is_closed = threading.Lock(), False
+        self._lock = threading.Lock()
+        self._is_closed = False
         self._threads = ThreadPoolExecutor(tools.concurrency)
         self._idle.put(self._start())
 
@@ -75,7 +77,8 @@ class ToolExecutor:
         with self._lock:
             if self._is_closed:
                 raise EngineError("the run has ended")
-            self._workers.append(worker := WorkerProcess(sys.executable, "tools", None, **arguments))
+            worker = WorkerProcess(sys.executable, "tools", None, **arguments)
+            self._workers.append(worker)
         with contextlib.ExitStack() as on_error:
             on_error.callback(self._end, worker)
             loaded = worker.receive(timeout=_LOADING_SECONDS)

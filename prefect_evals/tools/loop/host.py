@@ -76,7 +76,8 @@ def host(send: Callable[[Message], None], names: list[str], folder: str | None, 
         except (Exception, SystemExit) as error:  # The user's module can raise anything.
             advice = "It must be a function in a module that is installed or lies beside the spec"
             raise EngineError(f"the tool {name} cannot be loaded ({_cause(error)}). {advice}") from None
-        definitions[name], functions[name] = _described(name, function), pydantic.validate_call(function)
+        definitions[name] = _described(name, function)
+        functions[name] = pydantic.validate_call(function)
     send(ToolsLoaded(definitions, _code_digest(names, folder)))
     for line in calls:
         call = read_message(line)
@@ -145,9 +146,11 @@ def _described(name: str, function: Any) -> DescribedFunction:
 
 def _code_digest(names: list[str], folder: str | None) -> str:
     """Of the loaded modules that are in the functions' packages, or were found in the folder."""
-    packages, files = {name.partition(":")[0].partition(".")[0] for name in names}, {}
+    packages = {name.partition(":")[0].partition(".")[0] for name in names}
+    files = {}
     for name, module in list(sys.modules.items()):
-        package, file = name.partition(".")[0], getattr(module, "__dict__", {}).get("__file__")
+        package = name.partition(".")[0]
+        file = getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or not os.path.isfile(file):
             continue
         is_beside = folder and any(Path(file).is_relative_to(Path(folder, package + end)) for end in ("", ".py"))

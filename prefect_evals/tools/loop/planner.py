@@ -45,7 +45,8 @@ class ToolPlanner(RowPlanner):
 
     def bind(self, resolved: ResolvedModel) -> PromptSetup:
         without_tools = super().bind(resolved)
-        tokenizer, candidate = resolved.model.tokenizer, self._candidate
+        tokenizer = resolved.model.tokenizer
+        candidate = self._candidate
         template = without_tools.chat_template if tokenizer else None
         dialect, template = self._native(resolved, template) or ("json", template)
         settings = dict(self._fields)
@@ -75,7 +76,8 @@ class ToolPlanner(RowPlanner):
 
     def _native(self, resolved: ResolvedModel, template: str | None) -> tuple[str, str | None] | None:
         """The dialect and its template, unless the protocol is `json`."""
-        tools, tokenizer = self._definitions.tools, resolved.model.tokenizer
+        tools = self._definitions.tools
+        tokenizer = resolved.model.tokenizer
         if tools.protocol == "json" or tools.system_file or tools.constrain:
             return None
         if not tokenizer:
@@ -93,7 +95,8 @@ class ToolPlanner(RowPlanner):
         return None
 
     def _constrains(self, resolved: ResolvedModel, template: str | None) -> bool:
-        asked, reasoning = self._definitions.tools.constrain, self._candidate.reasoning
+        asked = self._definitions.tools.constrain
+        reasoning = self._candidate.reasoning
         capabilities = resolved.engine.capabilities
         rivals = {"beams", *REFUSED_WITH_A_SCHEMA} & self._settings.active().keys()
         obstacle = f"beside `{min(rivals)}`" if rivals else None
@@ -117,15 +120,18 @@ class ToolPlanner(RowPlanner):
         """Read once for a sample, since checking a schema is slow."""
         if not (self._latest and self._latest[0] is sample):
             column = self._definitions.tools.column
-            self._latest = sample, tools_in(sample.record.fields, column) if column else []
+            tools = tools_in(sample.record.fields, column) if column else []
+            self._latest = sample, tools
         return self._latest[1]
 
     def _expected(self, sample: Sample) -> Expected:
-        expected, fields = super()._expected(sample), sample.record.fields
+        expected = super()._expected(sample)
+        fields = sample.record.fields
         offered = [*self._definitions.listed, *self._own_tools(sample)]
         if name := repeated_name(offered):
             raise RowError(f"two tools are named {name!r}. Rename one")
-        if not (column := self._definitions.tools.expected):
+        column = self._definitions.tools.expected
+        if not column:
             return expected
         calls = dumps(wanted_in(fields, column, offered))
         # In one spelling, since another target marks a sample as changed.
@@ -146,7 +152,8 @@ class ToolPlanner(RowPlanner):
             if name := repeated_name(served):
                 raise RowError(f"the server would know two tools as {name!r}. Rename one")
         # As a lane will read it.
-        require_whole_characters(text := json.dumps([messages, own], default=float, ensure_ascii=False))
+        text = json.dumps([messages, own], default=float, ensure_ascii=False)
+        require_whole_characters(text)
         messages, tools = json.loads(text)
         draw = (self._seed, sample.id, repeat) if "temperature" in self._fields else ()
         return Opening(messages, [Tool(*values) for values in tools], draw)

@@ -96,7 +96,8 @@ class Conversations:
 
     def forget_running(self) -> None:
         """After a crash they are begun again, and find their steps so far in the cache."""
-        self._waiting, self._unsent = {}, []
+        self._waiting = {}
+        self._unsent = []
 
     def _wake(self, key: str, outcome: Completion | RowError) -> None:
         for conversation in self._waiting.pop(key, ()):
@@ -105,11 +106,13 @@ class Conversations:
     def _advance(self, conversation: _Conversation, outcome: Completion | RowError | None) -> None:
         """As far as the cache takes it."""
         try:
-            while not isinstance(needed := resume(conversation.talk, outcome), ConversationResult):
+            needed = resume(conversation.talk, outcome)
+            while not isinstance(needed, ConversationResult):
                 error = self._errors.get(needed.key)
                 outcome = RowError(error) if error else self._cache.get(needed.key)
                 if not outcome:
                     return self._start(conversation, needed)
+                needed = resume(conversation.talk, outcome)
         except (RowError, RecursionError) as error:
             self._on_failure(conversation.key, str(error))
         else:

@@ -11,7 +11,8 @@ from prefect_evals.store.store import Store
 
 class StepCache:
     def __init__(self, store: Store, *, is_fresh: bool) -> None:
-        self._store, self._is_fresh = store, is_fresh
+        self._store = store
+        self._is_fresh = is_fresh
         self._database = sqlite3.connect("")
         self._database.execute("CREATE TABLE steps (key PRIMARY KEY, completion)")
         self._read: set[str] = set()
