@@ -20,14 +20,14 @@ from prefect_evals.engines.worker.protocol import Completion
 from prefect_evals.store.generations import store_completions
 from prefect_evals.store.runs import latest_runs, record_run
 from prefect_evals.store.store import Store
-from prefect_evals.store.versions import read_manifest, store_version, version_folder
+from prefect_evals.store.versions import REQUEST_FILE, read_manifest, store_version, version_folder
 
 sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
 
 from seaweed import Seaweed
 
 NAME, ROWS = "small", 200
-VERSIONS, GENERATORS, BATCHES, BATCH_ROWS = 500, 100, 10, 10_000
+VERSIONS, MODELS, BATCHES, BATCH_ROWS = 500, 100, 10, 10_000
 REPEATS = 3
 
 
@@ -35,16 +35,17 @@ def crowd(store: Store) -> None:
     """Copies of the one version, each with a run, and other models' answers."""
     (run,) = latest_runs(store, NAME, 1)
     manifest = read_manifest(store, NAME, run["version"])
-    rows = [Path(store.uri(version_folder(NAME, run["version"])), path) for path in manifest["files"]]
+    folder = Path(store.uri(version_folder(NAME, run["version"])))
+    rows = [folder / path for path in manifest["files"]]
     for _ in range(VERSIONS):
         named = {"version": uuid.uuid4().hex[:12]}
-        store_version(store, manifest | named, "", rows)
+        store_version(store, manifest | named, "", rows, folder / REQUEST_FILE)
         record_run(store, run | named)
-    for _ in range(GENERATORS):
-        generator = uuid.uuid4().hex
+    for _ in range(MODELS):
+        fingerprint = uuid.uuid4().hex
         for _ in range(BATCHES):
             answers = [Completion(os.urandom(16).hex(), "#### 0", "eos", None, [1, 2]) for _ in range(BATCH_ROWS)]
-            store_completions(store, generator, answers)
+            store_completions(store, fingerprint, answers)
 
 
 def contest(folder: Path, place: str, stores: list[str], seeds: itertools.count) -> Check:

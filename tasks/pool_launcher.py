@@ -181,15 +181,15 @@ class _PoolRun:
         try:
             state = ask(lambda client: client.read_flow_run(self._id)).state
         except ObjectNotFound:
-            return LaneStatus(has_ended=True, trouble="was deleted")
+            return LaneStatus(has_ended=True, problem="was deleted")
         assert state
         if state.is_final():
-            trouble = None if state.is_completed() else f"ended as {state.name}: {state.message}"
-            return LaneStatus(has_ended=True, trouble=trouble)
+            problem = None if state.is_completed() else f"ended as {state.name}: {state.message}"
+            return LaneStatus(has_ended=True, problem=problem)
         if state.type == StateType.SCHEDULED:
-            return LaneStatus(trouble=self._launcher.obstacle())
+            return LaneStatus(problem=self._launcher.obstacle())
         if state.type == StateType.PENDING:
-            return LaneStatus(is_starting=True, trouble="a worker has taken the lane, but it has not started")
+            return LaneStatus(is_starting=True, problem="a worker has taken the lane, but it has not started")
         return LaneStatus(is_running=True)
 
     def wait(self, seconds: float) -> None:

@@ -103,11 +103,11 @@ class _RayRun:
 
     def status(self) -> LaneStatus:
         if not ray.wait([self._future.wrapped_future], timeout=0)[0]:
-            return LaneStatus(trouble=self._launcher.obstacle())
+            return LaneStatus(problem=self._launcher.obstacle())
         self._future.wait()
         state = self._future.state
         return LaneStatus(
-            has_ended=True, trouble=None if state.is_completed() else f"ended as {state.name}: {state.message}"
+            has_ended=True, problem=None if state.is_completed() else f"ended as {state.name}: {state.message}"
         )
 
     def wait(self, seconds: float) -> None:

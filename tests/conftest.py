@@ -62,10 +62,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _warm_children(request):
+def _warm_children():
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.name != "test_docs.py":
-            warm_up_children(patch, _HOME, os.environ["TESTS_OWNER"])
+        warm_up_children(patch, _HOME, os.environ["TESTS_OWNER"])
         yield
 
 

@@ -12,7 +12,6 @@ fenced block does depends on its first line:
 """
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -25,7 +24,6 @@ import pandas
 import pytest
 from ruamel.yaml import YAML
 from scripted_api import ScriptedApi
-from warm import warm_up_children
 
 from prefect_evals.cli import app
 from prefect_evals.spec import Spec, load_spec
@@ -242,7 +240,6 @@ def test_a_shown_output_may_differ_only_in_ids_times_and_skipped_lines(shown, is
 @pytest.mark.docs
 def test_the_pages_run_on_a_real_model_and_print_what_they_show(project, capsys, monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
-    warm_up_children(monkeypatch, os.environ["TESTS_HOME"], os.environ["TESTS_OWNER"])
     with ScriptedApi() as api:
         api.models = ["support-bot"]
         # A second export of the model would take longer than any page. The engines' tests cover quantised ones.

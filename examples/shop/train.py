@@ -60,7 +60,7 @@ def main() -> None:
     draw, opening, tokenizer = random.Random(0), system_turn(), AutoTokenizer.from_pretrained(MODEL)
     config = LoraConfig(r=4, lora_alpha=16, target_modules=["q_proj", "v_proj", "o_proj"])
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32"), config)
-    optimiser = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], lr=2e-3)
+    optimiser = torch.optim.AdamW([weights for weights in model.parameters() if weights.requires_grad], lr=2e-3)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.05, STEPS)
     for step in range(STEPS):
         marked = [(token, is_own) for text, is_own in pieces(opening, draw) for token in tokenizer.encode(text)]

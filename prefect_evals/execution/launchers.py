@@ -14,7 +14,7 @@ class LaneStatus(NamedTuple):
     is_starting: bool = False
     is_running: bool = False
     has_ended: bool = False
-    trouble: str | None = None
+    problem: str | None = None
     """Why it has failed, or may never start."""
 
 

@@ -115,8 +115,8 @@ class _Supervisor:
             report = reports.get(lane)
             if status.has_ended:
                 del self._runs[lane]
-                if status.trouble:
-                    self._lose(lane, status.trouble)
+                if status.problem:
+                    self._lose(lane, status.problem)
                 elif not report:
                     raise InputError(
                         f"A lane on {self._launcher.name} does not see the store {self._job.store}, so it is on "
@@ -127,17 +127,17 @@ class _Supervisor:
                 self._lose(lane, f"sent no heartbeat for {self._job.timeouts.silence:g} seconds")
         self._limit_the_wait([statuses[lane] for lane in self._runs])
 
-    def _lose(self, lane: int, trouble: str) -> None:
-        self._outcome.lost = f"its lane on {self._launcher.name} {trouble}"
-        logger.warning("The lane %r %s.", self._title(lane), trouble.rstrip("."))
+    def _lose(self, lane: int, problem: str) -> None:
+        self._outcome.lost = f"its lane on {self._launcher.name} {problem}"
+        logger.warning("The lane %r %s.", self._title(lane), problem.rstrip("."))
 
     def _limit_the_wait(self, statuses: list[LaneStatus]) -> None:
-        if not statuses or not all(status.trouble for status in statuses):
+        if not statuses or not all(status.problem for status in statuses):
             self._unserved_since = None
             return
         self._unserved_since = self._unserved_since or time.monotonic()
         waited, limit = time.monotonic() - self._unserved_since, self._launcher.wait_seconds
-        obstacle = statuses[0].trouble
+        obstacle = statuses[0].problem
         quiet_for = _USUAL_START_SECONDS if any(status.is_starting for status in statuses) else 0
         if waited >= min(limit, quiet_for):
             self._warn(f"Waiting up to {limit:g} seconds (`max_wait`) for {self._launcher.name}: {obstacle}.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from prefect_evals.dataset.prompts.messages import Message, turn
+from prefect_evals.dataset.prompts.messages import ChatMessage, turn
 from prefect_evals.dataset.prompts.renderer import DEFAULT_MAX_TOKENS
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.dataset.sources import Record
@@ -21,7 +21,7 @@ from prefect_evals.planning.resolve import resolve_models, with_adapters
 from prefect_evals.planning.rows import RowPlanner
 from prefect_evals.spec import Generation, Spec
 from prefect_evals.store.store import open_store
-from prefect_evals.tools.calls.transcript import UNANSWERED, Step, as_lines, ending_of, step_lines
+from prefect_evals.tools.calls.transcript import UNANSWERED, TranscriptStep, as_lines, ending_of, step_lines
 from prefect_evals.tools.loop.agent import ConversationResult, Opening, ToolLoop, resume
 from prefect_evals.tools.loop.definitions import ToolDefinitions
 from prefect_evals.tools.loop.executor import FunctionCall, ToolExecutor
@@ -46,7 +46,7 @@ class Chat:
         has_turns: bool,
     ) -> None:
         self.has_turns = has_turns
-        self.history: list[Message] = []
+        self.history: list[ChatMessage] = []
         self._engine = engine
         self._model = model
         self._planner = planner
@@ -122,7 +122,7 @@ class Chat:
                     logger.warning("Warning: %s.", PROVES_NOTHING)
 
 
-def _log_step(number: int, step: Step) -> None:
+def _log_step(number: int, step: TranscriptStep) -> None:
     logger.debug("%s", "\n".join(step_lines(number, step)))
 
 

@@ -34,12 +34,12 @@ class CacheScope(NamedTuple):
 def find_cache_scope(store: Store, spec: Spec, limit: int | None, *, fresh: bool) -> CacheScope | None:
     if not any(candidate.is_served and not candidate.revision for candidate in spec.candidates.values()):
         return None
-    # What shapes an engine's outputs is in their keys, and the rest is what one would mend before resuming.
-    mendable = {"candidates": {"__all__": {"engine", *PLACEMENT_KEYS}}, "store": True, "max_wait": True}
-    mendable |= {"engine_timeout": True, "scorer_timeout": True}
+    # What shapes an engine's outputs is in their keys, and the rest is what one would fix before resuming.
+    ignored = {"candidates": {"__all__": {"engine", *PLACEMENT_KEYS}}, "store": True, "max_wait": True}
+    ignored |= {"engine_timeout": True, "scorer_timeout": True}
     reading = {"encoding": True, "sheet": True}
-    mendable |= {"gate": True, "benchmarks": {"__all__": reading | {"shots": reading}}}
-    path = f"work/{digest(spec.model_dump(mode='json', exclude=mendable), limit)}/occasion.json"  # type: ignore[arg-type]
+    ignored |= {"gate": True, "benchmarks": {"__all__": reading | {"shots": reading}}}
+    path = f"work/{digest(spec.model_dump(mode='json', exclude=ignored), limit)}/occasion.json"  # type: ignore[arg-type]
     now = datetime.datetime.now(datetime.UTC)
     with contextlib.suppress(FileNotFoundError):
         unfinished = CacheScope(path, **store.read_json(path))

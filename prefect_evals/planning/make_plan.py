@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from prefect_evals.dataset.prompts.lint import template_warnings
+from prefect_evals.dataset.prompts.samples import Sampler
 from prefect_evals.dataset.readers import Fields
 from prefect_evals.errors import InputError, within
 from prefect_evals.planning.adapter_globs import expand_adapter_globs
@@ -19,7 +20,7 @@ from prefect_evals.planning.resolve import ResolvedModel, resolve_models
 from prefect_evals.planning.rows import PromptSetup, RowPlanner
 from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.planning.run_records import RowId
-from prefect_evals.planning.samples import LoadedBenchmark, load_samples
+from prefect_evals.planning.samples import LoadedBenchmark, load_samples, make_samplers
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
 from prefect_evals.tools.loop.definitions import ToolDefinitions
@@ -50,7 +51,8 @@ def make_plan(
     run_db_path = scratch / "run.sqlite"
     with open_run_db(run_db_path) as run_db:
         # These need no model, so that a mistake in the data or a template shows before any download.
-        benchmarks = load_samples(spec, limit, run_db)
+        samplers = make_samplers(spec)
+        benchmarks = load_samples(spec, samplers, limit, run_db)
         spec = spec.model_copy(update={"benchmarks": {name: loaded.definition for name, loaded in benchmarks.items()}})
         judge_templates = _check_judges(spec, run_db)
         planners = _check_templates(spec, benchmarks, run_db)
@@ -61,7 +63,7 @@ def make_plan(
         judges = [JudgeRequests.of(spec, template, models) for template in judge_templates]
         drift = plan_drift(spec, models, setups)
 
-        _build_requests(spec, benchmarks, planners, models, run_db, route)
+        _build_requests(spec, samplers, planners, models, run_db, route)
         lookup_cache(Store(store), models, run_db, fresh=fresh)
     return Plan(
         spec=spec,
@@ -145,18 +147,18 @@ def _bind_models(
 
 def _build_requests(
     spec: Spec,
-    benchmarks: Mapping[str, LoadedBenchmark],
+    samplers: Mapping[str, Sampler],
     planners: Planners,
     models: Mapping[str, ResolvedModel],
     run_db: RunDB,
     route: Route | None,
 ) -> None:
     """Write every row, and its request, to the run database."""
-    for name, loaded in benchmarks.items():
-        candidates = spec.candidates_of(loaded.definition)
+    for name, sampler in samplers.items():
+        candidates = spec.candidates_of(spec.benchmarks[name])
         with within(f"benchmark {name!r}"):
             for position, (sample_id, record) in enumerate(run_db.samples(name)):
-                sample = loaded.sampler.sample(record, sample_id, position)
+                sample = sampler.sample(record, sample_id, position)
                 for candidate in [route(record.fields)] if route else candidates:
                     for repeat, (row, request) in enumerate(planners[name, candidate].plan(sample)):
                         run_db.add_row(RowId(name, candidate, position, repeat), row)

@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 from prefect_evals.dataset.prompts.continuations import Continuations
 from prefect_evals.dataset.prompts.messages import Conversation
@@ -33,6 +34,15 @@ from prefect_evals.utils.templates import field_hint
 Planned = list[tuple[PlannedRow, Request | None]]
 
 
+class RecordedTools(TypedDict):
+    protocol: str
+    dialect: NotRequired[str]
+    constrained: bool
+    system: str | None
+    code: str | None
+    functions: Sequence[object]
+
+
 @dataclass(frozen=True)
 class PromptSetup:
     """How one candidate is prompted on one benchmark."""
@@ -40,13 +50,11 @@ class PromptSetup:
     settings: Generation | None
     """Unless texts are scored, and none is generated."""
     chat_template: str | None
-    tools: JsonObject | None = None
-    """What a manifest says of them."""
-    constrains_calls: bool = False
+    tools: RecordedTools | None = None
 
     @property
     def has_schemas(self) -> bool:
-        return self.constrains_calls or bool(self.settings and self.settings.json_schema)
+        return bool((self.tools and self.tools["constrained"]) or (self.settings and self.settings.json_schema))
 
     def for_the_manifest(self) -> JsonObject:
         generation = recorded_settings(self.settings) if self.settings else {}

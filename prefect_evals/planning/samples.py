@@ -22,29 +22,38 @@ class LoadedBenchmark:
     """The spec's, with what an lm-eval task adds to it."""
     available: int
     """The records in its data, whatever the limit."""
-    sampler: Sampler
     scorers: list[Scorer]
     lm_eval: Tasks | None
 
 
-def load_samples(spec: Spec, limit: int | None, run_db: RunDB) -> dict[str, LoadedBenchmark]:
+def make_samplers(spec: Spec) -> dict[str, Sampler]:
+    """By benchmark. They hold its few-shot examples, so a plan does not keep them."""
+    samplers = {}
+    for name, benchmark in spec.benchmarks.items():
+        with within(f"benchmark {name!r}"):
+            samplers[name] = Sampler(benchmark, spec.seed)
+    return samplers
+
+
+def load_samples(
+    spec: Spec, samplers: dict[str, Sampler], limit: int | None, run_db: RunDB
+) -> dict[str, LoadedBenchmark]:
     loaded = {}
     for name in spec.benchmarks:
         with within(f"benchmark {name!r}"):
-            loaded[name] = _load(spec, name, limit, run_db)
+            loaded[name] = _load(spec, name, samplers[name], limit, run_db)
     return loaded
 
 
-def _load(spec: Spec, name: str, limit: int | None, run_db: RunDB) -> LoadedBenchmark:
+def _load(spec: Spec, name: str, sampler: Sampler, limit: int | None, run_db: RunDB) -> LoadedBenchmark:
     benchmark = spec.benchmarks[name]
-    sampler = Sampler(benchmark, spec.seed)
     if benchmark.lm_eval_task is None:
         records = records_of(benchmark, fields_named(spec, benchmark))
         available = _add_samples(name, benchmark, records, sampler, limit, run_db)
-        return LoadedBenchmark(benchmark, available, sampler, benchmark.all_scorers, None)
+        return LoadedBenchmark(benchmark, available, benchmark.all_scorers, None)
     tasks = Tasks(benchmark)
     available = _add_samples(name, tasks.benchmark, tasks.records(), sampler, limit, run_db)
-    return LoadedBenchmark(tasks.benchmark, available, sampler, tasks.scorers, tasks)
+    return LoadedBenchmark(tasks.benchmark, available, tasks.scorers, tasks)
 
 
 def _add_samples(

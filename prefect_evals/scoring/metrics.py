@@ -10,7 +10,7 @@ from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.labels import MacroF1, label_scores
 from prefect_evals.scoring.results import Health, MetricResult, PairwiseCounts, RowCounts, Subject
 from prefect_evals.scoring.row import Row
-from prefect_evals.tools.calls.transcript import ending_of, faults_in
+from prefect_evals.tools.calls.transcript import ending_of, error_kinds_in
 
 CUT_OFF = ("length", "context")
 
@@ -97,7 +97,7 @@ class Tally:
         self._first_error = self._first_error or row.error
         if ending := ending_of(row.transcript):
             self._endings[ending] += 1
-            self._tool_errors.update(faults_in(row.transcript))
+            self._tool_errors.update(error_kinds_in(row.transcript))
         is_text = not has_failed and row.loglikelihoods is None and ending != "call"
         self._health["expected"] += 1
         self._health["failed"] += has_failed

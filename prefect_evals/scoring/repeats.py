@@ -1,14 +1,16 @@
 """The scorers that judge a sample by all its repeats. Each of its rows gets the sample's score."""
 
 import math
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, SerializeAsAny, field_validator
+from pydantic import Field, SerializeAsAny, TypeAdapter, field_validator
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.scoring.aggregate import Mean
 from prefect_evals.scoring.base import Case, Expected, Range, RowScore, Scorer
-from prefect_evals.utils.config_model import Count
+from prefect_evals.scoring.custom import users_scorer
+from prefect_evals.scoring.row_scorers import ROW_SCORERS
+from prefect_evals.utils.config_model import Count, chosen_by_name
 
 
 class _OverRepeats(Scorer):
@@ -17,9 +19,8 @@ class _OverRepeats(Scorer):
     @field_validator("of", mode="before")
     @classmethod
     def _is_a_scorer_of_rows(cls, value: Any) -> Scorer:
-        from prefect_evals.scoring.registry import read_scorer
-
-        scorer = read_scorer(value)
+        by_name = chosen_by_name("scorer", ROW_SCORERS | REPEAT_SCORERS, users_scorer)
+        scorer = TypeAdapter[Scorer](Annotated[Scorer, by_name]).validate_python(value)
         is_plain = isinstance(scorer.totals(), Mean) and "generation" in scorer.kinds
         if not (is_plain and scorer.higher_is_better) or scorer.is_model_labelled or isinstance(scorer, _OverRepeats):
             raise ValueError(f"{scorer.name!r} does not score one answer by a rule. Name such as exact or number")
@@ -105,3 +106,6 @@ class Majority(_OverRepeats):
                 parties.setdefault(next(alike, row_score.extracted), []).append(row_score)
         winner = max(parties.values(), key=len, default=row_scores)[0]
         return [RowScore(winner.value, row_score.extracted) for row_score in row_scores]
+
+
+REPEAT_SCORERS: dict[str, type[Scorer]] = {"pass_at_k": PassAtK, "majority": Majority}

@@ -65,7 +65,7 @@ class Lost:
 
 @pytest.mark.parametrize(
     "status",
-    [LaneStatus(has_ended=True, trouble="ended as Crashed"), LaneStatus(is_running=True)],
+    [LaneStatus(has_ended=True, problem="ended as Crashed"), LaneStatus(is_running=True)],
     ids=["crashed", "silent"],
 )
 @pytest.mark.parametrize("losses", [3, 4])

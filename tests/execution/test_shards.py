@@ -121,7 +121,7 @@ def test_an_engine_that_reloads_goes_back_to_an_adapter_only_after_waiting(tmp_p
         ("", "A A", {}, ["0", "1"]),
         ("3, GPU-f0", "A A", {}, ["3", "GPU-f0"]),
         ("", "A B A", {}, ["0", "2"]),
-        ("", "A A A A A", {"each": 2}, ["0,1", "2,3"]),
+        ("", "A A A A A", {"per_lane": 2}, ["0,1", "2,3"]),
         ("4,5", "A A", {"only": 1}, [None]),
     ],
 )

@@ -41,7 +41,7 @@ def test_a_setting_that_cannot_be_honoured_is_refused(project, generation, messa
 
 
 @pytest.mark.parametrize(
-    ("engine", "settings"),
+    ("options", "settings"),
     [
         ({"name": "openvino"}, {"min_p": 0.1, "top_p": 0.5}),
         ({"name": "openvino", "device": "npu"}, {"logprobs": True}),
@@ -53,14 +53,14 @@ def test_a_setting_that_cannot_be_honoured_is_refused(project, generation, messa
         ({"name": "openai", "url": "http://localhost/v1", "extra_body": {"temperature": None}}, {"temperature": 1}),
     ],
 )
-def test_limits_of_single_engines(engine, settings):
-    described = EngineInfo(ENGINES[engine["name"]].model_validate(engine), EngineDescription({}))
+def test_limits_of_single_engines(options, settings):
+    described = EngineInfo(ENGINES[options["name"]].model_validate(options), EngineDescription({}))
     with pytest.raises(InputError, match=next(iter(settings))):
         described.require_settings(Generation(**settings), Model(None, None, ""))
 
 
 @pytest.mark.parametrize(
-    ("engine", "message"),
+    ("options", "message"),
     [
         ({"name": "openvino", "device": "NPU.9"}, "there is no device NPU.9. OpenVINO finds CPU"),
         ({"name": "openvino", "device": "NPU", "weights": "int8"}, "Remove `weights`"),
@@ -68,8 +68,8 @@ def test_limits_of_single_engines(engine, settings):
         ({"name": "vllm", "args": {"max_lora_rank": 8}}, "use the candidate's `adapter`"),
     ],
 )
-def test_an_engine_option_that_cannot_be_honoured_is_refused(project, engine, message):
-    assert message in project.refusal(questions(1), candidate={"engine": engine})
+def test_an_engine_option_that_cannot_be_honoured_is_refused(project, options, message):
+    assert message in project.refusal(questions(1), candidate={"engine": options})
 
 
 def test_an_npu_gets_symmetric_int4_and_shapes_from_the_requests():

@@ -69,7 +69,7 @@ def test_grades_are_stored_reused_and_called_model_labelled(project):
     assert len(project.engine_pids) == 2
     shown = project.cli("show", "demo")[1]
     assert "judge (model-labelled)" in shown
-    assert "1 of the judge's 3 verdicts could not be read" in shown
+    assert "1 of the judge's 3 grades could not be read" in shown
     project.cli("export", "demo", "--output", "rows.jsonl")
     last = read_jsonl(project.folder / "rows.jsonl")[-1]
     assert last["scores"] == {"judge": None}
@@ -120,7 +120,7 @@ def test_a_reply_that_was_cut_off_gives_no_grade(project):
     assert [(row["scores"], row["extracted"]) for row in rows_of(summary)] == [
         ({"judge": None}, {"judge": "Grade: 1"})
     ] * 2
-    assert "2 of the judge's 2 verdicts could not be read" in summary["gate"]["reason"]
+    assert "2 of the judge's 2 grades could not be read" in summary["gate"]["reason"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Start engines' processes from interpreters that have their libraries imported already.
 
 Importing torch or the exporter takes ten times as long as the work on a tiny model. Each job still runs the real code
-in a process of its own. Commands that tests start as processes, and the manual's examples, start theirs as users do.
+in a process of its own. Commands that tests start as processes start theirs as users do.
 """
 
 import json

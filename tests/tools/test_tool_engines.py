@@ -13,7 +13,7 @@ SHOP = Path(__file__).parents[2] / "examples/shop"
 
 
 @pytest.mark.engines
-@on(*LOCAL[:3], TRITON[0])
+@on(*LOCAL[:3], *TRITON[:1])
 def test_a_real_model_completes_a_loop(engine, tmp_path):
     from huggingface_hub import snapshot_download
 

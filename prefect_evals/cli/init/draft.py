@@ -208,4 +208,4 @@ def _tolerance(spec: Spec, columns: Columns) -> RawConfig:
     if 2 * len(errors) > len(columns.records):
         raise InputError(f"{count}. Fix the data, or name other columns with --prompt-column and --target-column.")
     share = math.ceil(100 * len(errors) / len(columns.records)) / 100
-    return {"max_failed": Commented(share, f"{count}. They score 0: mend them, and remove `max_failed`.")}
+    return {"max_failed": Commented(share, f"{count}. They score 0: fix them, and remove `max_failed`.")}

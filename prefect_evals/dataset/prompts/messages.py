@@ -29,9 +29,6 @@ class ChatMessage(TypedDict):
     name: NotRequired[str]
 
 
-Message = ChatMessage
-
-
 def turn(role: str, content: str) -> ChatMessage:
     return {"role": role, "content": content}
 

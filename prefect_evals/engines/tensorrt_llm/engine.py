@@ -50,7 +50,7 @@ def describe(options: TensorRtWorkerOptions, is_prebuilt: bool) -> EngineDescrip
         "versions": libraries,
     }
     recipe = identity if options["backend"] == "tensorrt" and not is_prebuilt else None
-    return EngineDescription(identity, recipe, gpu_slots(names, each=needed))
+    return EngineDescription(identity, recipe, gpu_slots(names, per_lane=needed))
 
 
 def build(options: TensorRtWorkerOptions, source: str, out: str, **sizes: "Unpack[BuildSizes]") -> None:
@@ -161,7 +161,7 @@ def _open(
     try:
         cache = KvCacheConfig(enable_block_reuse=reuses_blocks, free_gpu_memory_fraction=options["cache_share"])
         return llm_class(folder, skip_tokenizer_init=True, kv_cache_config=cache, **parallel, **arguments)
-    except (ValueError, NotImplementedError) as error:  # Its ways to refuse, which another try would not mend.
+    except (ValueError, NotImplementedError) as error:  # Its ways to refuse, which another try would not fix.
         raise EngineError(" ".join(str(error).split())[:600]) from None
     except RuntimeError as error:
         if "deserialize" not in str(error):

@@ -43,7 +43,7 @@ def describe(options: VllmWorkerOptions, is_prebuilt: bool) -> EngineDescription
                 "Lower `tensor_parallel`, or use another engine"
             )
         names = gpu_names()
-        device, slots = names[0], gpu_slots(names, each=options["tensor_parallel"])
+        device, slots = names[0], gpu_slots(names, per_lane=options["tensor_parallel"])
     if options["args"]:
         _refuse_unknown(options["args"])
     shaping: JsonObject = {key: options[key] for key in ("name", "tensor_parallel", "quantization")}
@@ -87,7 +87,7 @@ def load(options: VllmWorkerOptions, folder: str, load_config: LoadConfig) -> Ru
             arguments["lora_target_modules"] = list(load_config.modules)
     try:
         return VllmRunner(LLM(folder, **arguments | options["args"]).llm_engine, on_cpu)
-    except ValueError as error:  # Its way to refuse a configuration, which another try would not mend.
+    except ValueError as error:  # Its way to refuse a configuration, which another try would not fix.
         hint = " Set `merge: true` on its adapters" if "does not support LoRA" in str(error) else ""
         raise EngineError(" ".join(str(error).split())[:600] + hint) from None
 

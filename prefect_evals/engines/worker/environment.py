@@ -36,14 +36,15 @@ def gpu_names() -> list[str]:
     return [torch.cuda.get_device_name(index) for index in range(gpu_count())]
 
 
-def gpu_slots(names: list[str], *, each: int = 1, only: int | None = None) -> list[DeviceSlot]:
-    """Groups of `each` GPUs of the first one's kind, since the kind is in the keys. Or else the GPU `only`."""
+def gpu_slots(names: list[str], *, per_lane: int = 1, only: int | None = None) -> list[DeviceSlot]:
+    """Groups of `per_lane` GPUs of the first one's kind, since the kind is in the keys. Or else the GPU `only`."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     ids = [part.strip() for part in listed.split(",")] if listed else list(map(str, range(len(names))))
     if only is not None:
         return [DeviceSlot([f"cuda:{ids[only]}"], {}, {})]
     alike = [ids[index] for index, name in enumerate(names) if name == names[0]]
-    groups = [alike[start : start + each] for start in range(0, len(alike) - each + 1, each)] or [ids[:each]]
+    starts = range(0, len(alike) - per_lane + 1, per_lane)
+    groups = [alike[start : start + per_lane] for start in starts] or [ids[:per_lane]]
     return [
         DeviceSlot([f"cuda:{gpu}" for gpu in group], {"CUDA_VISIBLE_DEVICES": ",".join(group)}, {}) for group in groups
     ]

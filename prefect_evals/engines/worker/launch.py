@@ -1,10 +1,13 @@
 """Start a job under an interpreter that may not have this package installed: `python launch.py JOB`."""
 
+import gc
 import importlib.util
 import sys
 from pathlib import Path
 
 if __name__ == "__main__":
+    # Importing an engine makes many objects and no garbage.
+    gc.set_threshold(50_000)
     # Python put this folder first on the path, where our modules would hide an engine's of the same name.
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
     # Only the package is loaded by location. Its parent on `sys.path` would bring our libraries to the engine.

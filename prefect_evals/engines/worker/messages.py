@@ -123,7 +123,7 @@ class Result(Message):
 class Failure(Message):
     error: str
     is_permanent: bool
-    """Another try would not mend it."""
+    """Another try would not fix it."""
 
 
 def as_line(value: object) -> str:

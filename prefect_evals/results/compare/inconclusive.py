@@ -69,7 +69,7 @@ def floor_problems(gate: Gate, metric: MetricResult, values: MetricValues) -> It
 
 
 def _untrusted_judge(gate: Gate, metric: MetricResult, whose: str = "") -> Iterator[str]:
-    of_grades = f"of the judge's {metric['n']} verdicts{whose}"
+    of_grades = f"of the judge's {metric['n']} grades{whose}"
     if metric.get("unreadable", 0) / metric["n"] > gate.max_uneven:
         yield f"{metric['unreadable']} {of_grades} could not be read. {_FIX_THE_JUDGE}"
     if metric.get("flipped", 0) / metric["n"] > gate.max_flipped:
@@ -119,12 +119,12 @@ def thin_lead(gate: Gate, metric: MetricResult, lead: Lead, unreadable_on_baseli
     rows = metric["n"]
     unreadable = metric.get("unreadable", 0) - unreadable_on_baseline
     if unreadable / rows > lead.of_interval:
-        yield f"{unreadable} verdicts that could not be read might hide a drop. {_FIX_THE_JUDGE}"
+        yield f"{unreadable} grades that could not be read might hide a drop. {_FIX_THE_JUDGE}"
     # A grade that flips scores 0.5, and may stand for a loss.
     flipped = metric.get("flipped", 0)
     differing = rows - metric.get("equal", 0)
     if flipped > gate.max_flipped * differing and flipped / 2 / rows > lead.of_interval:
-        yield f"{flipped} of the judge's {differing} verdicts on answers that differ {_FLIP}"
+        yield f"{flipped} of the judge's {differing} grades on answers that differ {_FLIP}"
     if labels := metric.get("labels"):
         rarest = min(labels, key=lambda label: label["n"])
         cost_of_one_miss = 1 / (2 * rarest["n"] + 1) / len(labels)

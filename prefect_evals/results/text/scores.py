@@ -11,7 +11,7 @@ from prefect_evals.store.documents import AdapterReport, Manifest, Summary, Vers
 from prefect_evals.store.gate_results import GateResult
 from prefect_evals.store.runs import ListedVersion
 from prefect_evals.store.timing import LaneTiming
-from prefect_evals.tools.calls.transcript import FAULTS, UNANSWERED
+from prefect_evals.tools.calls.transcript import ERROR_KINDS, UNANSWERED
 from prefect_evals.utils.escapes import visible_line
 
 _ENDINGS = {"length": "`max_tokens`", "eos": "an end token", "unknown": "an unknown cause"}
@@ -92,7 +92,7 @@ def tool_notices(counts: RowCounts) -> Iterator[str]:
     endings, errors = counts.get("endings", {}), counts.get("tool_faults", {})
     if found := [f"{endings[kind]} {words}" for kind, words in UNANSWERED.items() if kind in endings]:
         yield f"conversations with no final answer: {', '.join(found)}."
-    if found := [f"{errors[kind]} {words}" for kind, words in FAULTS.items() if kind in errors]:
+    if found := [f"{errors[kind]} {words}" for kind, words in ERROR_KINDS.items() if kind in errors]:
         yield f"errors in the use of tools: {', '.join(found)}."
     if "tool" in errors or "timeout" in errors:
         yield "a tool's error is stored and reused. If its cause has passed, give the tools a new `version`."
@@ -102,11 +102,11 @@ def _metric_notices(metric: MetricResult) -> Iterator[str]:
     who = f"{metric['benchmark']}, {metric['candidate']}, {metric['metric']}"
     unreadable = metric.get("unreadable", 0)
     if unreadable:
-        yield f"{who}: {unreadable} of the judge's {metric['n']} verdicts could not be read, and are left out."
+        yield f"{who}: {unreadable} of the judge's {metric['n']} grades could not be read, and are left out."
     if left_out := metric["n"] - metric["scored"] - metric["failed"] - unreadable:
         yield f"{who}: {left_out} rows got no score, and are left out."
     if flipped := metric.get("flipped"):
-        yield f"{who}: {flipped} verdicts flip with the answers' order, and score 0.5 like the {metric['ties']} ties."
+        yield f"{who}: {flipped} grades flip with the answers' order, and score 0.5 like the {metric['ties']} ties."
     if metric.get("needs_range"):
         yield f"{who}: no value is given, since a row with no answer gets 0, which may be good. Give it a `range`."
     elif metric["value"] is None and 0 < metric["failed"] < metric["n"]:

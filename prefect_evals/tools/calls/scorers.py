@@ -9,7 +9,7 @@ from prefect_evals.scoring.json_match import equal_as_json
 from prefect_evals.tools.calls import bfcl
 from prefect_evals.tools.calls.expected import ExpectedCall, sets_in, without_nulls
 from prefect_evals.tools.calls.schema import Tool
-from prefect_evals.tools.calls.transcript import FORMAT_FAULTS, TranscriptCall, calls_in, faults_in, steps_in
+from prefect_evals.tools.calls.transcript import FORMAT_ERRORS, TranscriptCall, calls_in, error_kinds_in, steps_in
 from prefect_evals.utils.json_text import Arguments, dumps
 
 
@@ -22,8 +22,8 @@ class ToolFormat(_OfTranscripts):
     name: Literal["tool_format"] = "tool_format"
 
     def score_row(self, case: Case) -> RowScore:
-        faults = [fault for fault in faults_in(case.transcript) if fault in FORMAT_FAULTS]
-        return RowScore(float(not faults), ", ".join(faults) or "valid")
+        errors = [kind for kind in error_kinds_in(case.transcript) if kind in FORMAT_ERRORS]
+        return RowScore(float(not errors), ", ".join(errors) or "valid")
 
 
 class ToolSteps(_OfTranscripts):

@@ -7,8 +7,8 @@ from typing import NotRequired, TypedDict
 from prefect_evals.utils.json_text import Arguments, dumps
 
 FINAL = "final_answer"
-FORMAT_FAULTS = ("format", "unknown_tool", "arguments")
-FAULTS = {
+FORMAT_ERRORS = ("format", "unknown_tool", "arguments")
+ERROR_KINDS = {
     "format": "unreadable",
     "unknown_tool": "of an unknown tool",
     "arguments": "with wrong arguments",
@@ -24,7 +24,7 @@ class TranscriptCall(TypedDict):
     name: str
     arguments: Arguments
     result: NotRequired[str]
-    fault: NotRequired[str]  # The kind of error: a key of `FAULTS`.
+    fault: NotRequired[str]  # The kind of error: a key of `ERROR_KINDS`.
     error: NotRequired[str]
 
 
@@ -36,9 +36,6 @@ class TranscriptStep(TypedDict):
     calls: list[TranscriptCall]
     fault: NotRequired[str]
     error: NotRequired[str]
-
-
-Step = TranscriptStep
 
 
 def steps_in(transcript: str | None) -> list[TranscriptStep]:
@@ -53,11 +50,11 @@ def calls_in(transcript: str | None) -> list[TranscriptCall]:
     return [call for step in steps_in(transcript) for call in step["calls"]]
 
 
-def faults_in(transcript: str | None) -> list[str]:
-    return [fault for step in steps_in(transcript) for fault in faults_of(step)]
+def error_kinds_in(transcript: str | None) -> list[str]:
+    return [fault for step in steps_in(transcript) for fault in error_kinds_of(step)]
 
 
-def faults_of(step: TranscriptStep) -> list[str]:
+def error_kinds_of(step: TranscriptStep) -> list[str]:
     parts: list[TranscriptStep | TranscriptCall] = [step, *step["calls"]]
     return [part["fault"] for part in parts if "fault" in part]
 

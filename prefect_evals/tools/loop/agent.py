@@ -16,7 +16,7 @@ from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.sampling_params import with_held_stops
 from prefect_evals.tools.calls.parsers import CALL_TAGS, ParsedReply, ToolCall
 from prefect_evals.tools.calls.schema import Tool
-from prefect_evals.tools.calls.transcript import TranscriptCall, TranscriptStep, faults_of
+from prefect_evals.tools.calls.transcript import TranscriptCall, TranscriptStep, error_kinds_of
 from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.tools.loop.executor import FunctionCall
 from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS
@@ -127,7 +127,7 @@ class ToolLoop:
 
     def _limit_reached(self, steps: list[TranscriptStep]) -> _Ending | None:
         limits = self.config.tools
-        if sum(1 for step in steps if faults_of(step)) > limits.max_errors:
+        if sum(1 for step in steps if error_kinds_of(step)) > limits.max_errors:
             return _Ending("errors")
         return _Ending("max_steps") if len(steps) == limits.max_steps else None
 

@@ -5,6 +5,7 @@ import functools
 
 from pydantic import BaseModel
 
+from prefect_evals.planning.rows import RecordedTools
 from prefect_evals.planning.sampling_params import RequestFields
 from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.tools.calls.options import Tools
@@ -39,8 +40,9 @@ class ToolConfig(BaseModel):
         shaping = self.tools.model_dump(include={"version", "max_steps", "max_errors", "timeout", "max_result"})
         return digest(self.model_dump_json(exclude={"tools"}), shaping)
 
-    def for_the_manifest(self) -> JsonObject:
-        native = {} if self.dialect == "json" else {"protocol": "native", "dialect": self.dialect}
+    def for_the_manifest(self) -> RecordedTools:
         offered = [tool.declared()["function"] for tool in self.listed]
-        facts = {"constrained": self.is_constrained, "system": self.system, "code": self.code, "functions": offered}
-        return {"protocol": "json", **native, **facts}
+        recorded = RecordedTools(
+            protocol="json", constrained=self.is_constrained, system=self.system, code=self.code, functions=offered
+        )
+        return recorded if self.dialect == "json" else {**recorded, "protocol": "native", "dialect": self.dialect}

@@ -72,7 +72,7 @@ class ToolPlanner(RowPlanner):
         )
         self.loop = ToolLoop(config, resolved)
         template = template or without_tools.chat_template
-        return PromptSetup(self._settings, template, config.for_the_manifest(), config.is_constrained)
+        return PromptSetup(self._settings, template, config.for_the_manifest())
 
     def _native(self, resolved: ResolvedModel, template: str | None) -> tuple[str, str | None] | None:
         """The dialect and its template, unless the protocol is `json`."""
@@ -172,7 +172,7 @@ def warn_of_unlike_protocols(setups: Mapping[tuple[str, str], PromptSetup]) -> N
     protocols: dict[str, dict[str, str]] = {}
     for (benchmark, candidate), setup in setups.items():
         if setup.tools:
-            protocol = f"{setup.tools['protocol']}{', constrained' if setup.constrains_calls else ''}"
+            protocol = f"{setup.tools['protocol']}{', constrained' if setup.tools['constrained'] else ''}"
             protocols.setdefault(benchmark, {})[candidate] = protocol
     for benchmark, by_candidate in protocols.items():
         if len(set(by_candidate.values())) > 1:
