@@ -56,4 +56,5 @@ class EngineInfo:
 
     def _engines_that_honour(self, setting: str) -> str:
         names = [name for name in DEFAULTS_ON_CPU if default_options(name).capabilities.honours(setting)]
-        return " or ".join(f"{name} with its defaults" if name == self.options.name else name for name in names)
+        *others, last = [f"{name} with its defaults" if name == self.options.name else name for name in names]
+        return f"{', '.join(others)} or {last}" if others else last

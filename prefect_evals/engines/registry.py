@@ -1,6 +1,9 @@
 """The engines by name: ours, and those that other packages register as entry points."""
 
+import importlib
+import inspect
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 
 from prefect_evals.engines.base import EngineOptions
 from prefect_evals.engines.openai.options import OpenAiOptions
@@ -9,7 +12,8 @@ from prefect_evals.engines.tensorrt_llm.options import TensorRtOptions
 from prefect_evals.engines.transformers.options import TransformersOptions
 from prefect_evals.engines.triton.options import TritonOptions
 from prefect_evals.engines.vllm.options import VllmOptions
-from prefect_evals.utils.json_text import JsonObject
+from prefect_evals.utils.cache import file_digest
+from prefect_evals.utils.json_text import JsonObject, digest
 
 GROUP = "prefect_evals.engines"
 
@@ -51,11 +55,15 @@ def load_plugin(name: str) -> type[EngineOptions] | None:
 
 
 def plugin_identity(name: str) -> JsonObject:
-    """Added to a plug-in's identity, so that it shares no key with another engine or another release of itself."""
+    """Added to a plug-in's identity, so that it shares no key with another engine, or with itself after an edit."""
     entry_point = _entry_point(name)
     if not (entry_point and entry_point.dist):
         return {}
-    return {"name": name, "plugin": f"{entry_point.dist.name} {entry_point.dist.version}"}
+    module = importlib.import_module(entry_point.module)
+    file = Path(inspect.getfile(module))
+    sources = sorted(file.parent.rglob("*.py")) if module.__package__ else [file]
+    code = digest([file_digest(source) for source in sources])
+    return {"name": name, "plugin": f"{entry_point.dist.name} {entry_point.dist.version}", "code": code}
 
 
 def _entry_point(name: str) -> EntryPoint | None:

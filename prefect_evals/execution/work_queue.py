@@ -2,7 +2,7 @@
 
     unclaimed --claim--> claimed --complete--> finished
                            |  ^
-                           +--+ steal: its lane has ended or lags, or has had its time
+                           +--+ steal: its lane has ended or is too slow
 
 A lane first claims the shards that it owns. Then it steals: unclaimed shards at once, and claimed ones after a wait.
 Of a stolen shard, only the requests that no lane has saved are done again.

@@ -1,4 +1,7 @@
-"""The one place where a request gets its key: a hash of the model's fingerprint, the prompt and the settings."""
+"""Give a request its key: a hash of the model's fingerprint, the prompt and the settings.
+
+A conversation with tools, and each of its steps, derives its own key from this one in `tools/loop/agent.py`.
+"""
 
 from typing import Any, cast
 

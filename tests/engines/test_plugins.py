@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -11,7 +12,7 @@ import pytest
 from jsonschema import Draft7Validator
 from project import questions
 
-from prefect_evals.engines.registry import GROUP, load_plugin
+from prefect_evals.engines.registry import GROUP, load_plugin, plugin_identity
 from prefect_evals.engines.select import choose_engine
 
 ROOT = Path(__file__).parents[2]
@@ -20,11 +21,12 @@ EXAMPLE = ROOT / "examples/engine_plugin"
 
 @pytest.fixture
 def install(tmp_path, monkeypatch):
-    """Leaves what `pip install -e` would, for this process and its children."""
+    """Leaves what `pip install` would, for this process and its children."""
     site = tmp_path / "site"
     site.mkdir()
     project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
-    monkeypatch.setenv("PYTHONPATH", f"{site}{os.pathsep}{EXAMPLE}")
+    shutil.copytree(EXAMPLE / "greedy_engine", site / "greedy_engine")
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
     def install(package=project["name"], version=project["version"], **engines):
         folder = site / f"{package.replace('-', '_')}.dist-info"
@@ -32,10 +34,12 @@ def install(tmp_path, monkeypatch):
         (folder / "METADATA").write_text(f"Name: {package}\nVersion: {version}\n")
         lines = (f"{name} = {target}" for name, target in (engines or project["entry-points"][GROUP]).items())
         (folder / "entry_points.txt").write_text("\n".join([f"[{GROUP}]", *lines]))
-        for path in (site, EXAMPLE):
-            monkeypatch.syspath_prepend(path)
+        monkeypatch.syspath_prepend(site)
+        return site / "greedy_engine"
 
-    return install
+    yield install
+    for name in [name for name in sys.modules if name.startswith("greedy_engine")]:
+        del sys.modules[name]
 
 
 @pytest.mark.engines
@@ -55,6 +59,21 @@ def test_its_name_and_release_are_in_its_keys(install):
     identity = choose_engine(load_plugin("greedy")(), is_prebuilt=False).description.identity
     assert identity["name"] == "greedy"
     assert identity["plugin"] == "greedy-engine 1.1"
+
+
+def test_an_edit_to_its_code_changes_its_keys(install):
+    worker = install() / "worker.py"
+    before = plugin_identity("greedy")
+    assert plugin_identity("greedy") == before
+    worker.write_text(worker.read_text().replace("argmax", "argmin"))
+    assert plugin_identity("greedy") != before
+
+
+def test_a_runner_that_lacks_a_member_is_named_at_once(install, project):
+    with (install() / "worker.py").open("a") as worker:
+        worker.write("del GreedyRunner.gives_logprobs\nload = lambda *_: GreedyRunner(None)\n")
+    (row,) = project.rows(questions(1), candidate={"engine": "greedy"})
+    assert "greedy_engine.worker.load returns lacks gives_logprobs" in row["error"]
 
 
 def test_what_it_does_not_claim_is_refused(install, project):

@@ -78,6 +78,7 @@ def test_a_baseline_that_failed_or_was_cut_off_flatters_no_one(project):
     gate = project.run(questions(200), top=top, scorers=["contains"])["gate"]
     assert gate["verdict"] == "inconclusive"
     assert "200 of the baseline's 200 samples were cut off" in gate["reason"]
+    assert "Raise `max_tokens`, or raise `gate.max_uneven`" in gate["reason"]
 
 
 def test_the_baseline_follows_what_is_live(project):

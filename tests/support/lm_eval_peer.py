@@ -1,6 +1,7 @@
 """lm-eval's own definitions of the built-ins, pointed at local rows."""
 
 from pathlib import Path
+from unittest import mock
 
 FILES = {
     "gsm8k": "gsm8k/gsm8k.yaml",
@@ -52,4 +53,6 @@ def evaluate(model, tasks, *, chat=False):
     from lm_eval.tasks import TaskManager
 
     manner = {"apply_chat_template": chat, "fewshot_as_multiturn": chat, "bootstrap_iters": 0}
-    return lm_eval.simple_evaluate(model, tasks=tasks, task_manager=TaskManager(include_defaults=False), **manner)
+    # It would run `pip list` each time, to record the environment.
+    with mock.patch("lm_eval.evaluator.add_env_info"):
+        return lm_eval.simple_evaluate(model, tasks=tasks, task_manager=TaskManager(include_defaults=False), **manner)

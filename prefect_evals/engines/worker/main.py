@@ -12,7 +12,7 @@ from typing import Any
 
 from prefect_evals.engines.worker.adapter_check import check_request
 from prefect_evals.engines.worker.messages import Failure, Message, Ready, Result, as_line, read_message
-from prefect_evals.engines.worker.protocol import Closable, EngineDescription, LoadConfig
+from prefect_evals.engines.worker.protocol import Closable, EngineDescription, LoadConfig, Runner
 from prefect_evals.errors import EngineError
 from prefect_evals.utils.json_text import JsonObject
 
@@ -28,6 +28,7 @@ _JOBS = {
 }
 # These get `send` as their first argument.
 _JOBS_THAT_TALK = ("serve", "tools")
+_RUNNER_METHODS = ("use", "wants_requests", "add", "step", "end")
 
 
 def main(job: str) -> None:
@@ -79,6 +80,8 @@ def serve(
 
     config = LoadConfig(*load_config)
     runner = importlib.import_module(module).load(options, folder, config)
+    if missing := [name for name in (*Runner.__annotations__, *_RUNNER_METHODS) if not hasattr(runner, name)]:
+        raise EngineError(f"the runner that {module}.load returns lacks {', '.join(missing)}. Add what `Runner` lists")
     check = check_request(runner, check_prompt, generates=config.generates) if check_prompt else None
     GenerationLoop(runner, send, check, stream).serve(adapters, next_command)
     if isinstance(runner, Closable):

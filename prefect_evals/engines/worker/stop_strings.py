@@ -20,7 +20,7 @@ def _end_of_reasoning(text: str, opening: str, closing: str) -> int:
 
 
 def safe_to_delegate(stops: Sequence[str]) -> list[str]:
-    """The stops that no other can beat from within, so a server that cuts one off hides no winner."""
+    """The stops that a server may apply itself: cutting the text at one cannot hide another that starts earlier."""
     able = [stop for stop in stops if not any(other in stop[:-1] for other in stops)]
 
     def can_lose(stop: str, other: str) -> bool:

@@ -22,7 +22,8 @@ from prefect_evals.store.gate_results import MarginResult
 _FIX_THE_JUDGE = "Raise the judge's `max_tokens`, or use another"
 _FLIP = "flip with the order of the answers. Use another judge, or a sharper rubric"
 _NEEDS_RANGE = "and nothing shows that 0 is the worst score. Give the scorer a `range`"
-# As many as could be expected, though none was seen.
+_REMEDIES = {"failed": "Fix their errors", "cut_off": "Raise `max_tokens`", "truncated": "Raise `context`"}
+# The rule of three, at our level: with no miss among a label's samples, a true count of 3.7 is still plausible.
 _UNSEEN_MISSES = -math.log(ALPHA)
 
 
@@ -88,7 +89,10 @@ def _uneven_sides(gate: Gate, pairing: Pairing, result: MarginResult) -> Iterato
     for condition, words in HEALTH_WORDS.items():
         on_baseline, on_candidate = pairing.count(condition)
         if abs(on_baseline - on_candidate) / paired > gate.max_uneven:
-            yield f"{on_baseline} of the baseline's {paired} samples {words}, but {on_candidate} of the candidate's"
+            yield (
+                f"{on_baseline} of the baseline's {paired} samples {words}, but {on_candidate} of the candidate's. "
+                f"{_REMEDIES[condition]}, or raise `gate.max_uneven`"
+            )
 
 
 def _blind_scorer(pairing: Pairing, metric: str) -> Iterator[str]:
@@ -113,7 +117,10 @@ def _own_target(pairing: Pairing) -> Iterator[str]:
 
 
 def thin_lead(gate: Gate, metric: MetricResult, lead: Lead, unreadable_on_baseline: int = 0) -> Iterator[str]:
-    """What the confidence interval does not allow for, where that could take the check past its bound."""
+    """Problems of a check that is about to pass, but by less than an error that its confidence interval leaves out.
+
+    Those are a judge's unreadable or flipping grades, and misses on a rare label that the sample happens to lack.
+    """
     if lead.of_interval < 0:
         return
     rows = metric["n"]
