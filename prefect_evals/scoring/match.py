@@ -1,6 +1,7 @@
 """The scorers that find one answer in a text, and compare it with the target."""
 
 import re
+import unicodedata
 from fractions import Fraction
 from typing import Annotated, Literal
 
@@ -52,7 +53,8 @@ class _TextScorer(Scorer):
         text = text.strip()
         for pattern in self.remove or ():
             text = substitute(pattern, "", text).strip()
-        return text.casefold() if self.ignore_case else text
+        # Some exports write an accent as a character of its own.
+        return unicodedata.normalize("NFC", text.casefold() if self.ignore_case else text)
 
 
 class Exact(_TextScorer):

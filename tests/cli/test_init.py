@@ -159,3 +159,11 @@ def test_labels_that_differ_in_case_are_one_and_a_trial_of_the_spec_succeeds(pro
     YAML().dump(content, path)
     assert project.cli("check", path)[0] == 0
     assert project.cli("run", path, "--limit", 4)[0] == 0
+
+
+def test_an_accent_written_in_two_ways_is_one_label(project):
+    benchmark, prompt, _, _ = init(
+        project, {"text": list("abcd"), "label": ["caf\u00e9", "cafe\u0301", "caf\u00e9", "tea"]}
+    )
+    assert prompt.endswith("Answer with one of: caf\u00e9, tea.")
+    assert benchmark.scorers[0].score("caf\u00e9", "cafe\u0301").value == 1

@@ -2,6 +2,7 @@
 
 import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -55,7 +56,8 @@ def of_text(columns: Columns, target: str, prompts: Sequence[str], *, is_named: 
     accepted = [text for listed in lists for text in listed or ()] if all(lists) else values
     texts = [as_text(value).strip() for value in accepted]
     # The commonest spelling of each comes last, and so wins.
-    spellings = {text.casefold().removesuffix("."): text for text, _ in reversed(Counter(texts).most_common())}
+    by_frequency = [text for text, _ in reversed(Counter(texts).most_common())]
+    spellings = {unicodedata.normalize("NFC", text.casefold()).removesuffix("."): text for text in by_frequency}
     distinct = sorted(spellings.values())
     are_labels = 1 < len(distinct) <= _MOST_LABELS and ("label" in plain(target) or 2 * len(distinct) <= len(texts))
     if all(map(_NUMBER.fullmatch, texts)):
