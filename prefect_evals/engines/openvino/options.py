@@ -6,6 +6,8 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, HfConfig, ModelInfo, PrebuiltFormat
+from prefect_evals.engines.modelopt import refuse_modelopt
+from prefect_evals.engines.worker.protocol import EngineDescription
 from prefect_evals.errors import InputError
 from prefect_evals.utils.config_model import Text
 from prefect_evals.utils.generation_config import Generation
@@ -75,6 +77,10 @@ class OpenVinoOptions(EngineOptions):
             compiles=self.device != "CPU" or self._is_stateful,
             reloads_for_adapters=True,
         )
+
+    def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
+        # Its exporter loads the checkpoint with transformers.
+        refuse_modelopt(model, self.name)
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
         if {"min_p", "top_p"} <= settings.active().keys():

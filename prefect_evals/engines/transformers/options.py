@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
-from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, ModelInfo
+from prefect_evals.engines.modelopt import refuse_modelopt
+from prefect_evals.engines.worker.protocol import EngineDescription
 
 
 class TransformersOptions(EngineOptions):
@@ -20,3 +22,6 @@ class TransformersOptions(EngineOptions):
     def capabilities(self) -> Capabilities:
         settings = ALL_SETTINGS - {"json_schema"}
         return Capabilities(settings=settings, loglikelihoods=True, adapters=True, unscorable_tokens=0)
+
+    def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
+        refuse_modelopt(model, self.name)

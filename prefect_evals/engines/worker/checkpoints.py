@@ -15,7 +15,19 @@ def load_checkpoint(folder: str, dtype: str) -> Any:
         folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
     )
     _refuse_missing(report["missing_keys"])
+    _refuse_dropped_scales(report["unexpected_keys"], {name for name, _ in model.named_modules()})
     return model
+
+
+def _refuse_dropped_scales(unused: set[str], layers: set[str]) -> None:
+    """Those of a part that is not loaded, such as a vision tower, do no harm."""
+    for name in sorted(unused):
+        layer, _, tensor = name.rpartition(".")
+        if tensor.startswith("weight_scale") and layer in layers:
+            raise EngineError(
+                f"transformers does not know the checkpoint's quantisation, and would drop scales such as {name}. "
+                "Use vllm, or name the original model"
+            )
 
 
 def require_every_tensor(folder: str) -> None:
