@@ -132,11 +132,18 @@ class RowPlanner:
             if self._kind == "generation":
                 row = row._replace(prompt=self._prompt(sample))
                 return self._to_generate(row, sample, self._resolved)
-            pairs = [] if self._kind == "document" else self._pairs(sample, expected)
+            pairs = [] if self._kind == "document" else self._after_reasoning(self._pairs(sample, expected))
             row = row._replace(prompt=pairs[0][0] if pairs else expected.text)
             return self._to_score(row, pairs, self._resolved)
         except RowError as error:
             return [(row._replace(error=f"{sample.record.place}: {error}"), None)] * self._repeats
+
+    def _after_reasoning(self, pairs: list[ContextAndContinuation]) -> list[ContextAndContinuation]:
+        """Where a chat template opens the reasoning, a choice would be scored as the start of a thought."""
+        reasoning = self._candidate.reasoning
+        if not (reasoning and self._renderer.apply_chat):
+            return pairs
+        return [(reasoning.closed_in(context), continuation) for context, continuation in pairs]
 
     def _to_generate(self, row: PlannedRow, sample: Sample, resolved: ResolvedModel) -> Planned:
         encoded = self._renderer.encode(row.prompt or "", self._settings.max_tokens)

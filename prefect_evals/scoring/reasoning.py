@@ -21,6 +21,10 @@ class Reasoning(ConfigModel):
     def is_opened_by(self, prompt: str | None) -> bool:
         return (prompt or "").rstrip().endswith(self.start)
 
+    def closed_in(self, prompt: str) -> str:
+        """The prompt, with an empty reasoning where it has opened one."""
+        return f"{prompt.rstrip()}\n\n{self.end}\n\n" if self.is_opened_by(prompt) else prompt
+
     def answer_in(self, output: str, prompt: str | None) -> str | None:
         """`None` if the reasoning has not ended."""
         _, has_ended, answer = output.rpartition(self.end)

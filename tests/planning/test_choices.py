@@ -130,3 +130,12 @@ def test_a_list_in_a_tables_cell_is_never_read_as_characters(project):
     assert "Which?\nA. red\nB. blue\nC. green\nD. grey\nAnswer:" in check(listed, use="mmlu")[1]
     assert "is not JSON" in check("['red' 'blue' 'green' 'grey']", use="mmlu")[2]
     assert "(field | fromjson)[0]" in check(listed, prompt="{{ choices[0] }}")[2]
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "prompt"), [(True, "Sky?<think>\n\n</think>\n\n"), (False, "Sky?<think>\n")], ids=["on", "off"]
+)
+def test_choices_are_not_scored_inside_a_reasoning_that_the_template_opens(project, reasoning, prompt):
+    candidate = {"chat_template": "{{ messages[-1].content }}{{ '<think>\\n' }}", "reasoning": reasoning}
+    row = project.rows(QUIZ, candidate=candidate, **CHOICES | {"chat": True})[0]
+    assert row["prompt"] == prompt
