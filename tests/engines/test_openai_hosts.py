@@ -3,7 +3,7 @@
 import json
 
 from project import questions, rows_of
-from scripted_api import Handler, ScriptedApi, said
+from scripted_api import Handler, ScriptedApi, refused, said
 
 THOUGHT = {"type": "thinking", "thinking": [{"type": "text", "text": "no"}]}
 
@@ -44,3 +44,26 @@ def test_a_call_with_blank_arguments_goes_back_as_json(project):
     with ScriptedApi(lambda _: said("ok") if api.calls[1:] else message("tool_calls", tool_calls=[call])) as api:
         assert rows_of(run_on(project, api, tools={"functions": [clock]}))[0]["output"] == "ok"
     assert json.loads(api.calls[1].body["messages"][-2]["tool_calls"][0]["function"]["arguments"]) == {}
+
+
+def test_vllm_gets_four_stops_and_the_fifth_still_cuts(project):
+    stops = list("vwxyz")
+    with ScriptedApi(lambda call: refused(400) if len(call.body["stop"]) > 4 else said("okz!")) as api:
+        api.engine["dialect"] = "vllm"
+        (row,) = rows_of(run_on(project, api, generation={"stop": stops}))
+    assert row["output"] == "ok"
+    assert row["stop"] == "z"
+
+
+def test_a_refused_field_is_named_with_the_null_that_removes_it(project):
+    unsupported = refused(400, "Unsupported value: 'temperature' does not support 0 with this model.")
+    with ScriptedApi(lambda call: unsupported if "temperature" in call.body else said("ok")) as api:
+        assert "`extra_body: {temperature: null}`" in rows_of(run_on(project, api))[0]["error"]
+        api.engine["extra_body"] = {"temperature": None}
+        assert rows_of(run_on(project, api))[0]["output"] == "ok"
+
+
+def test_an_account_without_credit_is_not_tried_again(project):
+    with ScriptedApi(lambda call: refused(429, "You exceeded your quota", code="insufficient_quota")) as api:
+        assert "Add credit" in rows_of(run_on(project, api))[0]["error"]
+        assert len(api.calls) == 1

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, JsonValue, field_validator
 
 from prefect_evals.engines.base import ALL_SETTINGS, Capabilities
+from prefect_evals.engines.openai.worker_options import REMOVABLE
 from prefect_evals.engines.server_options import ServerOptions
 from prefect_evals.engines.worker.protocol import EngineDescription
 from prefect_evals.utils.secrets import read_secret
@@ -18,7 +19,6 @@ _OURS = {
     *("max_tokens", "max_completion_tokens", "temperature", "top_p", "seed", "presence_penalty", "frequency_penalty"),
     *("logit_bias", "response_format"),
 }
-_REMOVABLE = {"temperature", "top_p", "seed", "stop"}
 
 
 class OpenAiOptions(ServerOptions):
@@ -46,7 +46,7 @@ class OpenAiOptions(ServerOptions):
     @classmethod
     def _leave_ours_alone(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
         for key in body.keys() & _OURS:
-            if body[key] is not None or key not in _REMOVABLE:
+            if body[key] is not None or key not in REMOVABLE:
                 raise ValueError(f"`{key}` comes from the candidate and its `generation`. Remove it here")
         return body
 

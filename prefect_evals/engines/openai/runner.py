@@ -4,13 +4,14 @@ import contextlib
 import email.utils
 import functools
 import json
+import re
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import openai
 
-from prefect_evals.engines.openai.worker_options import OpenAiWorkerOptions
+from prefect_evals.engines.openai.worker_options import REMOVABLE, OpenAiWorkerOptions
 from prefect_evals.engines.worker.async_runner import ConcurrentRunner, Emit
 from prefect_evals.engines.worker.detokenizer import Detokenizer
 from prefect_evals.engines.worker.loglikelihood import Chain, Sums
@@ -112,7 +113,7 @@ class OpenAiRunner(ConcurrentRunner):
             if is_outdated and "echo" not in body:
                 self._limit_name = "max_completion_tokens"
                 return await self._call(make_body)
-            raise self._classify(error) from None
+            raise self._classify(error, body) from None
         except ValueError:
             raise Failed("the reply is not JSON") from None
         match reply:
@@ -124,21 +125,24 @@ class OpenAiRunner(ConcurrentRunner):
                 raise Unavailable(cause_in(error.get("message", code), self._options))
         raise Failed(f"the reply holds no answer: {cause_in(reply, self._options)}")
 
-    def _classify(self, error: Any) -> Exception:
+    def _classify(self, error: Any, body: OpenAiJson) -> Exception:
         status, cause = error.status_code, cause_in(error, self._options)
         if status == 401:
             return EngineError(f"the server says: {cause}. Check `api_key`")
+        if status == 429 and error.code == "insufficient_quota":
+            return EngineError(f"the server says: {cause}. Add credit to the account, and run again to resume")
         if status in (408, 409, 429) or status >= 500:
             return (Unavailable if status in _BUSY_OR_DOWN else Failed)(cause, seconds_to_wait(error.response.headers))
-        return RowError(f"the server refused the request: {cause}")
+        named = [field for field in REMOVABLE if field in body and re.search(rf"\b{field}\b", cause)]
+        remedy = f". To leave it out, give the engine `extra_body: {{{named[0]}: null}}`" if named else ""
+        return RowError(f"the server refused the request: {cause}{remedy}")
 
     def _stops(self, request: Request) -> list[str]:
         if "stop" in self._options["extra_body"]:
             return []
-        if self._gives_ids:
-            return request.sure_stops
-        stops = safe_to_delegate(request.sure_stops)
-        return stops if self._is_vllm else stops[:_MOST_STOPS]
+        # The worker applies all the stops to what comes back, so leaving some out costs only time.
+        stops = request.sure_stops if self._gives_ids else safe_to_delegate(request.sure_stops)
+        return stops[:_MOST_STOPS]
 
     def _body(self, request: Request) -> OpenAiJson:
         asked = {"messages": json.loads(request.messages)} if request.messages else {"prompt": request.token_ids}

@@ -3,6 +3,9 @@
 from prefect_evals.engines.worker.protocol import ServerWorkerOptions
 from prefect_evals.utils.json_text import JsonObject
 
+REMOVABLE = ("temperature", "top_p", "seed", "stop")
+"""The fields that a null in `extra_body` takes out of a call."""
+
 
 class OpenAiWorkerOptions(ServerWorkerOptions):
     api: str
