@@ -47,7 +47,7 @@ class Measurement:
         return pq.read_table(Path(self.result["uri"], "rows")).to_pylist()
 
 
-def measure(*command: object) -> Measurement:
+def measure(*command: object, statuses: tuple[int, ...] = (0,)) -> Measurement:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=log)
@@ -60,7 +60,7 @@ def measure(*command: object) -> Measurement:
         whole = time.perf_counter() - start
         output.seek(0)
         log.seek(0)
-        if process.returncode:
+        if process.returncode not in statuses:
             raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
         return Measurement(whole, peak / 1e9, output.read())
 

@@ -11,6 +11,7 @@ from pydantic.json_schema import SkipJsonSchema
 from prefect_evals.blocks import forget_blocks
 from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.spec import Spec
+from prefect_evals.spec.trial import Trial
 from prefect_evals.store.documents import SpecDump
 from prefect_evals.tasks.logs import send_logs_to_prefect
 
@@ -23,11 +24,13 @@ SpecParameter = (
 StoreParameter = str | SkipJsonSchema[Path] | None
 
 
-def begin(spec: SpecParameter, store: StoreParameter, limit: int | None) -> tuple[Spec, str]:
+def begin(
+    spec: SpecParameter, store: StoreParameter, limit: int | None, trial: Trial | None = None
+) -> tuple[Spec, str]:
     """Return the checked spec, and the place of its store."""
     send_logs_to_prefect()
     # Their credentials may have changed since this process last ran a flow.
     forget_blocks()
     context = FlowRunContext.get()
     is_deployed = bool(context and context.flow_run and context.flow_run.deployment_id)
-    return preflight(spec, os.fspath(store) if store else None, limit, is_deployed=is_deployed)
+    return preflight(spec, os.fspath(store) if store else None, limit, is_deployed=is_deployed, trial=trial)

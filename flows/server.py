@@ -10,6 +10,7 @@ from prefect import Flow
 
 from prefect_evals.errors import InputError
 from prefect_evals.spec import without_secrets
+from prefect_evals.spec.inline_data import without_records
 from prefect_evals.tasks.temporary_server import configured_url, on_a_server
 from prefect_evals.utils.paths import redact
 
@@ -30,7 +31,7 @@ class SelfServingFlow(Flow[P, R]):
         return flow
 
     def serialize_parameters(self, parameters: PrefectArguments) -> PrefectArguments:
-        return without_secrets(super().serialize_parameters(parameters))
+        return without_secrets(super().serialize_parameters(without_records(parameters)))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A store's block type, and reading blocks. Prefect's servers and workers import this module, so it stays light."""
 
 import functools
+import re
 from typing import Any
 
 import httpx
@@ -29,6 +30,10 @@ class EvalsStore(Block):
         default_factory=lambda: SecretDict({}),
         description='fsspec\'s options for it, such as {"key": "...", "secret": "...", "endpoint_url": "..."}.',
     )
+    public_url: str | None = Field(
+        default=None,
+        description="The address under which a browser can open its files, such as https://evals.example.com.",
+    )
 
     @field_validator("url")
     @classmethod
@@ -37,11 +42,23 @@ class EvalsStore(Block):
             raise ValueError("give a bucket's URL or an absolute path")
         return url
 
+    @field_validator("public_url")
+    @classmethod
+    def _suits_a_link(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+            raise ValueError("give an http or https address with no login or query, since everyone sees the link")
+        return url or None
+
 
 @functools.cache
-def read_block(name: str) -> tuple[str, FsspecOptions]:
+def store_block(name: str) -> EvalsStore:
     """Kept, so that a run goes on while the server is away."""
-    block = _load(EvalsStore, name)
+    block: EvalsStore = _load(EvalsStore, name)
+    return block
+
+
+def read_block(name: str) -> tuple[str, FsspecOptions]:
+    block = store_block(name)
     return block.url, block.options.get_secret_value()
 
 
@@ -51,7 +68,7 @@ def read_secret_block(name: str) -> str:
 
 
 def forget_blocks() -> None:
-    read_block.cache_clear()
+    store_block.cache_clear()
     read_secret_block.cache_clear()
 
 

@@ -47,6 +47,10 @@ class EngineCrash(EngineError):
     """A child process died or broke while it worked, so another try may succeed."""
 
 
+class SandboxError(RowError):
+    """The sandbox failed, which says nothing about the program in it."""
+
+
 class StaleDescription(Exception):
     """A lane has another engine than the one that the store remembered for its pool, so the plan is out of date."""
 

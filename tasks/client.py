@@ -1,4 +1,4 @@
-"""Calls to the Prefect server that wait for it while it is down."""
+"""Calls to the Prefect server that wait for it while it is down, or limits their rate."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -14,9 +14,9 @@ T = TypeVar("T")
 
 
 def _is_an_outage(error: BaseException) -> bool:
-    return isinstance(error, httpx.TransportError) or (
-        isinstance(error, httpx.HTTPStatusError) and error.response.is_server_error
-    )
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.is_server_error or error.response.status_code == httpx.codes.TOO_MANY_REQUESTS
+    return isinstance(error, httpx.TransportError)
 
 
 @tenacity.retry(

@@ -23,7 +23,12 @@ def versions_asset(store: str, name: str) -> Asset:
 
 
 def facts_of(summary: Summary) -> JsonObject:
-    return {key: summary[key] for key in ("name", "version", "uri", "complete", "limit", "requests")}
+    facts: JsonObject = {key: summary[key] for key in ("name", "version", "uri", "complete", "limit", "requests")}
+    if "stopped" in summary:
+        facts["stopped"] = True
+    if "best" in summary:
+        facts["best"] = summary["best"]["candidate"]
+    return facts
 
 
 def announce_version(summary: Summary) -> None:
@@ -34,6 +39,7 @@ def announce_version(summary: Summary) -> None:
 def announce_verdict(summary: Summary) -> None:
     if gate := summary["gate"]:
         facts: JsonObject = {key: gate[key] for key in ("verdict", "reason", "baseline", "limited", "promoted")}
+        facts["candidates"] = {found["candidate"]: found["verdict"] for found in gate["candidates"]}
         _emit(f"gate.{gate['verdict']}", summary["name"], facts_of(summary) | facts | {"report": summary["report"]})
 
 

@@ -17,6 +17,7 @@ from prefect_evals.store.documents import Summary
 from prefect_evals.tasks.artifacts import ProgressArtifact
 from prefect_evals.tasks.events import announce_verdict, announce_version, facts_of, versions_asset
 from prefect_evals.tasks.launchers import open_launchers
+from prefect_evals.utils.batches import Executor
 
 T = TypeVar("T")
 
@@ -30,6 +31,13 @@ class PrefectHooks(Hooks):
 
     def open_launchers(self, spec: Spec, store: str) -> AbstractContextManager[Launchers]:
         return open_launchers(spec, store)
+
+    def open_scoring(self, spec: Spec, workers: Executor) -> AbstractContextManager[Executor]:
+        if not any(candidate.ray for candidate in spec.candidates.values()):
+            return super().open_scoring(spec, workers)
+        from prefect_evals.tasks.ray_batches import RayBatches
+
+        return RayBatches()
 
     def run_stage(self, name: str, work: Callable[[], T], *, candidate: str | None = None) -> T:
         title = (lambda: f"{name} {candidate}") if candidate else None

@@ -11,7 +11,7 @@ from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.objects import StateType, WorkerStatus, WorkPool, WorkQueue, WorkQueueStatus
+from prefect.client.schemas.objects import WorkerStatus, WorkPool, WorkQueue, WorkQueueStatus
 from prefect.client.schemas.responses import DeploymentResponse
 from prefect.context import FlowRunContext
 from prefect.deployments import run_deployment
@@ -24,6 +24,7 @@ from prefect_evals.execution.launchers import LaneStatus
 from prefect_evals.spec import Candidate
 from prefect_evals.store.store import slug
 from prefect_evals.tasks.client import ask
+from prefect_evals.tasks.pool_lanes import PoolLanes
 from prefect_evals.tasks.temporary_server import configured_url
 from prefect_evals.utils.json_text import digest
 from prefect_evals.utils.paths import is_url, plain_location
@@ -102,6 +103,7 @@ class PoolLauncher:
         self.stamp: str | None = digest(infrastructure)
         free_workers = live - 1 if self._holds_the_flow() else live
         self.lanes = 1 if candidate.queue else max(free_workers, 1)
+        self._started = PoolLanes(self._obstacle)
 
     def start(self, job_dir: JobDir, lane: int, title: str) -> "_PoolRun":
         arguments = {"board": job_dir.files.location, "number": lane, "parent": self._flow_run_id()}
@@ -116,9 +118,10 @@ class PoolLauncher:
                 timeout=0,
             )
         )
-        return _PoolRun(run.id, self)
+        self._started.watch(run.id)
+        return _PoolRun(run.id, self._started)
 
-    def obstacle(self) -> str | None:
+    def _obstacle(self) -> str | None:
         """What keeps a scheduled lane from starting. A worker that is only busy is none."""
         if ask(lambda client: client.read_work_pool(self._pool.name)).is_paused:
             return "it is paused"
@@ -173,24 +176,12 @@ def _deployed_run() -> Any:
 
 
 class _PoolRun:
-    def __init__(self, run_id: UUID, launcher: PoolLauncher) -> None:
+    def __init__(self, run_id: UUID, lanes: PoolLanes) -> None:
         self._id = run_id
-        self._launcher = launcher
+        self._lanes = lanes
 
     def status(self) -> LaneStatus:
-        try:
-            state = ask(lambda client: client.read_flow_run(self._id)).state
-        except ObjectNotFound:
-            return LaneStatus(has_ended=True, problem="was deleted")
-        assert state
-        if state.is_final():
-            problem = None if state.is_completed() else f"ended as {state.name}: {state.message}"
-            return LaneStatus(has_ended=True, problem=problem)
-        if state.type == StateType.SCHEDULED:
-            return LaneStatus(problem=self._launcher.obstacle())
-        if state.type == StateType.PENDING:
-            return LaneStatus(is_starting=True, problem="a worker has taken the lane, but it has not started")
-        return LaneStatus(is_running=True)
+        return self._lanes.status(self._id)
 
     def wait(self, seconds: float) -> None:
         time.sleep(seconds)

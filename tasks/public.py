@@ -10,12 +10,11 @@ from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.pipeline.preview import Forecast, preview
 from prefect_evals.results.export import export_version
 from prefect_evals.results.promote import promote_version
+from prefect_evals.results.show import ShownVersion, show_version
 from prefect_evals.spec import Spec
 from prefect_evals.store.aliases import Promotion
-from prefect_evals.store.documents import SpecDump, VersionSummary
-from prefect_evals.store.runs import find_version
+from prefect_evals.store.documents import SpecDump
 from prefect_evals.store.store import open_store
-from prefect_evals.store.versions import summarise
 from prefect_evals.tasks.pool_status import pool_statuses
 
 
@@ -27,18 +26,24 @@ def check(spec: str | Path | SpecDump | Spec, store: str | Path | None = None, l
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
-def show(name: str, store: str | Path | None = None) -> VersionSummary:
-    """Return the scores of NAME or NAME@VERSION."""
-    opened = open_store(_text(store))
-    return summarise(opened, find_version(opened, name))
+def show(name: str, store: str | Path | None = None) -> ShownVersion:
+    """Return the scores, verdict and ranking of NAME or NAME@VERSION."""
+    return show_version(open_store(_text(store)), name)
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)
 def export(
-    name: str, *, output: str | Path | None = None, hub: str | None = None, store: str | Path | None = None
+    name: str,
+    *,
+    output: str | Path | None = None,
+    hub: str | None = None,
+    to: str | None = None,
+    rows: bool = False,
+    alias: str | None = None,
+    store: str | Path | None = None,
 ) -> None:
-    """Write the rows of NAME or NAME@VERSION to a file, or push the version to a dataset on the Hub."""
-    export_version(_text(store), name, _text(output), hub)
+    """Write the rows of NAME or NAME@VERSION to a file, or send the version to the Hub or to a tracker."""
+    export_version(_text(store), name, _text(output), hub, to=to, rows=rows, alias=alias)
 
 
 @task(cache_policy=NO_CACHE, persist_result=False)

@@ -41,9 +41,11 @@ pytest.register_assert_rewrite("cluster", "conformance", "deciding", "deployed",
 
 from conformance import EVERY_ENGINE, Subject  # noqa: E402
 from deployed import cluster, team  # noqa: E402, F401
+from llama_server import llama_server  # noqa: E402, F401
 from project import Project  # noqa: E402
 from scripted_hub import hub_models  # noqa: E402, F401
 from seaweed import s3, seaweed  # noqa: E402, F401
+from thread_pool import pool  # noqa: E402, F401
 from triton_server import triton  # noqa: E402, F401
 from vllm_server import vllm_server  # noqa: E402, F401
 from warm import warm_up_children  # noqa: E402

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from prefect_evals.cli import chat, compare, deploy, generate, run, store, versions
+from prefect_evals.cli import benchmarks, chat, compare, deploy, generate, rows, run, store, versions
 from prefect_evals.cli.common import INCOMPLETE, WRONG_INPUT
 from prefect_evals.cli.init import command as init
 from prefect_evals.errors import InputError
@@ -26,9 +26,10 @@ app = App(
 )
 for command in (
     *(run.run, run.check, run.build, generate.generate, chat.chat),
-    *(init.init, init.schema),
+    *(init.init, init.schema, benchmarks.benchmarks),
     *(compare.compare, compare.report, compare.promote, compare.aliases),
-    *(versions.versions, versions.show, versions.export, store.verify, store.prune, deploy.deploy),
+    *(rows.rows, versions.show, versions.versions, versions.history, versions.export),
+    *(store.verify, store.prune, deploy.deploy),
 ):
     app.command(command)
 

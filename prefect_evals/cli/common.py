@@ -19,6 +19,7 @@ LimitFlag = Annotated[int | None, Parameter(help="Take only this many samples of
 FreshFlag = Annotated[bool, Parameter(help="Generate anew what the store has, to time it.")]
 PrefectFlag = Annotated[bool, Parameter(help="Run as a Prefect flow, on a temporary server if none is configured.")]
 JsonFlag = Annotated[bool, Parameter(name="--json", help="Print JSON in place of text.")]
+GroupsFlag = Annotated[bool, Parameter(help="Also show the scores by group and by label.")]
 VerboseFlag = Annotated[bool, Parameter(help="Also show the logs of Prefect and the engines.")]
 VersionArgument = Annotated[
     str, Parameter(help="NAME, NAME@VERSION or NAME@ALIAS. A bare name is its latest complete, unlimited run.")

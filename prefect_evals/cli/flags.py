@@ -111,7 +111,7 @@ class ModelFlags:
 
     def _engine(self) -> RawConfig | None:
         options: RawConfig = {}
-        for key, value in _pairs("--engine-option", self.engine_option).items():
+        for key, value in key_value_pairs("--engine-option", self.engine_option).items():
             if "." in key:
                 group, name = key.split(".", 1)
                 if not isinstance(options.setdefault(group, {}), dict):
@@ -174,7 +174,7 @@ class SettingFlags:
         stops = [re.sub(r"\\([nrt\\])", lambda escape: _ESCAPES[escape[1]], text) for text in self.stop or ()]
         read = {
             "stop": stops or None,
-            "logit_bias": _pairs("--logit-bias", self.logit_bias) or None,
+            "logit_bias": key_value_pairs("--logit-bias", self.logit_bias) or None,
             "json_schema": None if self.json_schema is None else _schema(self.json_schema),
         }
         return _given(vars(self) | read | {"seed": None})
@@ -202,7 +202,7 @@ def _given(keys: RawConfig) -> RawConfig:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+def key_value_pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
     for text in texts or ():
         if "=" not in text:
             raise InputError(f"{flag} {text} has no value. Write it as KEY=VALUE.")

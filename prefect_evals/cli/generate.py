@@ -45,7 +45,7 @@ def generate(
     """
     set_up_logs(verbose)
     from prefect_evals.pipeline.batch import FieldNames, answer_records
-    from prefect_evals.results.text.scores import adapter_notices, timing_lines, tool_notices
+    from prefect_evals.results.text.scores import adapter_notices, request_counts, timing_lines, tool_notices
     from prefect_evals.utils.paths import absolute, redact
 
     flags, settings = flags or ModelFlags(), settings or SettingFlags()
@@ -75,11 +75,11 @@ def generate(
     for line in (*adapter_notices(summary["adapters"]), *timing_lines(summary["timing"])):
         logger.info(line)
     counts = summary["requests"]
-    logger.info(
-        "Wrote %s: %s", redact(output), "{generated} generated, {reused} reused, {failed} failed.".format(**counts)
-    )
+    logger.info("Wrote %s: %s.", redact(output), request_counts(counts, [summary["health"]]))
     for line in tool_notices(summary["health"]):
         logger.warning("Note: %s", line.replace("`version`", "--tools-version"))
+    if unfinished := summary["health"]["unfinished_reasoning"]:
+        logger.warning("Note: %d answers are empty, as their reasoning did not end. Raise --max-tokens.", unfinished)
     if counts["failed"]:
-        logger.error("Each failed record has a null answer, and the cause in %r.", error_field)
+        logger.error("A record that is unusable or had an error has a null answer, and the cause in %r.", error_field)
     return INCOMPLETE if counts["failed"] else 0

@@ -1,15 +1,19 @@
 """`run`, `build` and `check`."""
 
 import contextlib
+import functools
 import logging
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from cyclopts import Parameter
 
 from prefect_evals.cli.common import (
     INCOMPLETE,
     NOT_PASSED,
     FreshFlag,
+    GroupsFlag,
     JsonFlag,
     LimitFlag,
     PrefectFlag,
@@ -18,7 +22,12 @@ from prefect_evals.cli.common import (
     print_result,
     set_up_logs,
 )
+from prefect_evals.cli.flags import Repeatable, key_value_pairs
+from prefect_evals.cli.trial import TrialFlags
 from prefect_evals.errors import EvaluationFailed
+
+if TYPE_CHECKING:
+    from prefect_evals.spec.trial import Trial
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +41,13 @@ def run(
     store: StoreFlag = None,
     limit: LimitFlag = None,
     fresh: FreshFlag = False,
+    changes: TrialFlags | None = None,
+    note: str | None = None,
+    tag: Repeatable = None,
+    no_promote: Annotated[bool, Parameter(negative="")] = False,
+    groups: GroupsFlag = False,
+    junit: str | None = None,
+    markdown: str | None = None,
     prefect: PrefectFlag = False,
     as_json: JsonFlag = False,
     verbose: VerboseFlag = False,
@@ -40,16 +56,31 @@ def run(
 
     Args:
         spec: The spec's path or URL.
+        note: A remark for the run's record.
+        tag: KEY=VALUE for the run's record; repeatable.
+        no_promote: Move no alias, even if the gate passes.
+        junit: Write the gate's checks to this .xml file, as JUnit tests.
+        markdown: Write the verdict and a few broken samples to this .md file, for a pull request.
     """
     set_up_logs(verbose)
+    from prefect_evals.pipeline.labels import labels_of
     from prefect_evals.pipeline.runs import run_evaluation
-    from prefect_evals.results.text.scores import summary_as_text, timing_lines
+    from prefect_evals.results.ci.files import CiFiles
+    from prefect_evals.results.text.scores import request_counts, timing_lines
+    from prefect_evals.results.text.terminal import summary_as_text
+    from prefect_evals.store.store import Store
 
-    summary = _summary_of(run_evaluation, "evaluate", spec, store, prefect=prefect, limit=limit, fresh=fresh)
-    counts = "{generated} generated, {reused} reused, {failed} failed".format(**summary["requests"])
-    lines = [summary_as_text(summary), *timing_lines(summary["timing"])]
-    lines.append(f"{counts}, in {summary['seconds']['total']:.1f} s")
+    files = CiFiles(junit, markdown)
+    files.check()
+    trial, tags = (changes or TrialFlags()).trial(promotes=not no_promote), key_value_pairs("--tag", tag)
+    directly = functools.partial(run_evaluation, limit=limit, fresh=fresh, labels=labels_of(spec, note, tags))
+    parameters: dict[str, Any] = {"overrides": trial.overrides, "only": list(trial.only), "promote": trial.promotes}
+    parameters |= {"limit": limit, "fresh": fresh, "note": note, "tags": tags}
+    summary, location = _summary_of(directly, "evaluate", spec, store, prefect=prefect, trial=trial, **parameters)
+    lines = [summary_as_text(summary, groups=groups), *timing_lines(summary["timing"])]
+    lines.append(f"{request_counts(summary['requests'], summary['rows'])}, in {summary['seconds']['total']:.1f} s")
     print_result(summary, "\n".join(lines), as_json=as_json)
+    files.write(Store(location), summary)
     if not summary["complete"]:
         return INCOMPLETE
     return NOT_PASSED if summary["gate"] and summary["gate"]["verdict"] != "pass" else 0
@@ -73,7 +104,7 @@ def build(
     from prefect_evals.pipeline.runs import run_build
     from prefect_evals.results.text.tables import as_plain_text
 
-    summary = _summary_of(run_build, "build", spec, store, prefect=prefect)
+    summary, _ = _summary_of(run_build, "build", spec, store, prefect=prefect)
     table = [["candidate", "engine", "build", "where, or why not"]]
     for built in summary["builds"]:
         state = f"{built['state']}, compiled" if built["compiled"] else built["state"]
@@ -84,26 +115,33 @@ def build(
 
 
 def _summary_of(
-    function: Callable[..., T], flow: str, source: str, store: str | None, *, prefect: bool, **arguments: Any
-) -> T:
-    """From the function, or from the flow that wraps it; whether or not it is complete."""
+    function: Callable[..., T],
+    flow: str,
+    source: str,
+    store: str | None,
+    *,
+    prefect: bool,
+    trial: "Trial | None" = None,
+    **parameters: Any,
+) -> tuple[T, str]:
+    """From the function, or from the flow with these parameters, complete or not; and the store's place."""
     from prefect_evals.cli.routing import needs_prefect
     from prefect_evals.pipeline.preflight import preflight
 
     # Ray and users' scorers print, and the standard output is for the result alone.
     with contextlib.redirect_stdout(sys.stderr):
-        spec, location = preflight(source, store, arguments.get("limit"))
+        spec, location = preflight(source, store, parameters.get("limit"), trial=trial)
         if not (prefect or needs_prefect(spec)):
-            return function(spec, location, **arguments)
+            return function(spec, location), location
         logger.info("Starting the flow for %s.", spec.name)
         from prefect_evals import flows
         from prefect_evals.flows.server import explaining_server_errors
 
         try:
             with explaining_server_errors("Start it, or set PREFECT_API_URL to nothing to run without it."):
-                return getattr(flows, flow)(source, store=store, **arguments)
+                return getattr(flows, flow)(source, store=store, **parameters), location
         except EvaluationFailed as failure:
-            return failure.summary
+            return failure.summary, location
 
 
 def check(
@@ -112,6 +150,7 @@ def check(
     *,
     store: StoreFlag = None,
     limit: LimitFlag = None,
+    changes: TrialFlags | None = None,
     as_json: JsonFlag = False,
     verbose: VerboseFlag = False,
 ) -> None:
@@ -124,7 +163,7 @@ def check(
     from prefect_evals.pipeline.preflight import preflight
     from prefect_evals.pipeline.preview import preview, preview_as_text
 
-    checked, location = preflight(spec, store, limit)
+    checked, location = preflight(spec, store, limit, trial=(changes or TrialFlags()).trial())
     pools = []
     if any(candidate.pool for candidate in checked.candidates.values()):
         from prefect_evals.tasks.pool_status import pool_statuses

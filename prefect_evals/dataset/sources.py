@@ -9,12 +9,14 @@ from typing import IO, Any, NamedTuple
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
+from prefect_evals.dataset.commits import note_commit
 from prefect_evals.dataset.excel import read_workbook
 from prefect_evals.dataset.files import Fields, File, Records
 from prefect_evals.dataset.headers import Named, Respeller
+from prefect_evals.dataset.needle import needle_records
 from prefect_evals.dataset.readers import READERS, FormatReader, read_batches, read_parquet
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.spec import Benchmark, HubData
+from prefect_evals.spec import Benchmark, Data, HubData, NeedleData
 from prefect_evals.utils.paths import filesystem, is_http, matching_files, plain_location, redact, without_query
 
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
@@ -41,7 +43,7 @@ class Record(NamedTuple):
 class Source(NamedTuple):
     """Data, and the keys that say how to read it."""
 
-    data: str | HubData
+    data: Data
     encoding: str | None = None
     sheet: str | None = None
 
@@ -58,17 +60,24 @@ def source_of_shots(benchmark: Benchmark) -> Source:
     return Source(shots.data, shots.encoding or benchmark.encoding, shots.sheet or benchmark.sheet)
 
 
-def describe_source(source: str | HubData) -> str:
+def describe_source(source: Data) -> str:
+    if isinstance(source, NeedleData):
+        return "the generated data"
     return redact(source.hub if isinstance(source, HubData) else source)
 
 
 @contextmanager
-def _explaining_errors(source: str | HubData) -> Iterator[None]:
+def _explaining_errors(source: Data) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):
         raise
     except Exception as error:  # File systems, decompressors, Arrow and the Hub each raise their own.
+        if isinstance(source, HubData) and "Dataset scripts are no longer supported" in str(error):
+            raise InputError(
+                f"{describe_source(source)} is loaded by a script, which `datasets` does not run. Name a copy that "
+                "holds the data itself, or set `revision: refs/convert/parquet` if the Hub has converted it."
+            ) from None
         problem = f"{type(error).__name__}: {error}"
         advice = "Check that it can be reached, is whole, and is what its name says."
         if isinstance(source, HubData):
@@ -77,23 +86,30 @@ def _explaining_errors(source: str | HubData) -> Iterator[None]:
 
 
 def read_records(
-    source: str | HubData, encoding: str | None = None, sheet: str | None = None, named: Named | None = None
+    source: Data, encoding: str | None = None, sheet: str | None = None, named: Named | None = None
 ) -> Iterator[Record]:
     """Yield every record in order. A source with none is rejected."""
     named = named or Named()
     respeller = Respeller(named)
     empty = True
     with _explaining_errors(source):
-        keys = encoding, sheet, named
-        records = _read_hub(source, *keys) if isinstance(source, HubData) else _read_files(source, *keys)
-        for place, fields in records:
+        for place, fields in _read(source, encoding, sheet, named):
             empty = False
             yield Record(place, respeller.respelled(place, fields))
     if empty:
         raise InputError(f"{describe_source(source)} holds no records. Check the file, or name another.")
 
 
-def require_data(source: str | HubData | None) -> None:
+def _read(source: Data, encoding: str | None, sheet: str | None, named: Named) -> Records:
+    if isinstance(source, NeedleData):
+        _refuse_keys(describe_source(source), encoding=encoding, sheet=sheet)
+        return needle_records(source)
+    if isinstance(source, HubData):
+        return _read_hub(source, encoding, sheet, named)
+    return _read_files(source, encoding, sheet, named)
+
+
+def require_data(source: Data | None) -> None:
     if isinstance(source, str):
         find_files(source)
 
@@ -174,6 +190,7 @@ def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: N
     # `datasets` guesses the types in text files, so ours read those, unless the dataset's card sets a layout.
     card = builder.config
     files = splits[split]
+    note_commit(source, files)
     has_own_layout = any(getattr(card, key, None) for key in ("field", "column_names", "names"))
     has_own_dialect = builder.name == "csv" and any(
         getattr(card, key, plain[0]) not in plain for key, plain in _PLAIN_CSV.items()

@@ -4,16 +4,14 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 from prefect_evals.engines.worker.lora import Layers
 from prefect_evals.engines.worker.protocol import EngineDescription, WorkloadSize
+from prefect_evals.engines.worker.traits import HfConfig, ModelTraits
 from prefect_evals.utils.config_model import ConfigModel, Text
 from prefect_evals.utils.generation_config import Generation
 from prefect_evals.utils.json_text import JsonObject
-
-HfConfig = dict[str, Any]
-"""A model's config.json, or another file that Hugging Face's libraries write."""
 
 ALL_SETTINGS = frozenset(Generation.model_fields)
 # The worker applies these to the tokens of any engine.
@@ -27,6 +25,8 @@ class Capabilities:
     settings: Collection[str] = ()
     """The generation settings that it honours, besides those that the worker applies for every engine."""
     loglikelihoods: bool = False
+    gives_distributions: bool = False
+    """Whether it gives each next token's whole distribution, which the KL divergence needs."""
     adapters: bool = False
     """Whether it applies LoRA adapters. Any local engine can load a merged one."""
     remedies: Mapping[str, str] = field(default_factory=dict)
@@ -88,6 +88,13 @@ class ModelInfo(Protocol):
     def prebuilt(self) -> PrebuiltFormat | None: ...
 
 
+def refuse_reserved(passed_through: Collection[str], ways_to_say: Mapping[str, str]) -> None:
+    """For the validator of an option that passes arguments to the engine as they are."""
+    for key in passed_through:
+        if key in ways_to_say:
+            raise ValueError(f"`{key}` is not passed through. Remove it, and use {ways_to_say[key]}")
+
+
 class EngineOptions(ConfigModel):
     """What a spec may say about an engine. The methods that check something raise `InputError`."""
 
@@ -106,13 +113,30 @@ class EngineOptions(ConfigModel):
         """As far as the options tell."""
         return Capabilities()
 
+    @property
+    def runs_remote_code(self) -> bool:
+        """Whether the user lets it run the Python files in the model's folder."""
+        return False
+
     def described_capabilities(self, description: EngineDescription) -> Capabilities:
         """Once the engine has described itself."""
         return self.capabilities
 
+    def as_described(self, description: EngineDescription) -> "EngineOptions":
+        """These options, with whatever the installed release and the host decide."""
+        return self
+
     def for_model(self, model: ModelInfo) -> "EngineOptions":
         """These options, with whatever the model's files decide."""
         return self
+
+    def default_context(self, traits: ModelTraits) -> int | None:
+        """The most tokens that it takes unless the spec has a `context`, if that is less than any model's own."""
+        return None
+
+    def identity_in_keys(self, identity: JsonObject, *, is_merged: bool) -> JsonObject:
+        """Its identity, less whatever the rest of a key implies and released keys therefore lack."""
+        return identity
 
     def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
         """Refuse a model that it cannot load on the host that it has described."""

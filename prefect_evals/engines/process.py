@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import queue
-import signal
+import re
 import subprocess
 import threading
 from collections import deque
@@ -20,12 +20,15 @@ from prefect_evals.utils.threads import pause
 logger = logging.getLogger(__name__)
 
 _LAUNCHER = Path(__file__).parent / "worker" / "launch.py"
+# The last line of a traceback in vLLM's log, where it leaves the errors of the processes that it starts.
+_LOGGED_ERROR = re.compile(r"(?:^|\) )ERROR [^]]*\] ([\w.]*(?:Error|Exception): .+)")
 
 
 class WorkerProcess:
     def __init__(self, python: str, job: str, environment: dict[str, str] | None = None, **arguments: object) -> None:
         self._messages: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._log_tail: deque[str] = deque(maxlen=3)
+        self._logged_error: str | None = None
         pipe = subprocess.PIPE
         try:
             variables = os.environ | NO_USAGE_REPORTS | (environment or {})
@@ -49,10 +52,7 @@ class WorkerProcess:
 
     def kill_its_group(self) -> None:
         """With the processes that it started."""
-        # Until it has been waited for, no other process can have its id.
-        if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        self._tether.kill()
 
     def send(self, message: Message | JsonObject) -> None:
         assert self._process.stdin
@@ -67,16 +67,24 @@ class WorkerProcess:
         try:
             line = self._messages.get(timeout=timeout)
         except queue.Empty:
+            if self._process.poll() is not None:
+                self.kill_its_group()  # Its children hold its output open.
             return None
         if line is None:
             raise EngineCrash(self._how_it_ended())
         message = read_message(line)
         if isinstance(message, Failure):
-            raise (EngineError if message.is_permanent else EngineCrash)(message.error)
+            raise (EngineError if message.is_permanent else EngineCrash)(self._with_its_cause(message.error))
         return message
+
+    def _with_its_cause(self, error: str) -> str:
+        self.kill_its_group()
+        self._log_reader.join(timeout=2)
+        return f"{error}. Its log has {self._logged_error}" if self._logged_error else error
 
     def _how_it_ended(self) -> str:
         status = self._process.wait()
+        self.kill_its_group()
         self._log_reader.join(timeout=2)
         how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
         return ": ".join(filter(None, [f"the engine's process {how}", " ".join(self._log_tail)]))
@@ -100,6 +108,8 @@ class WorkerProcess:
                 elif text:
                     logger.debug("engine: %s", text)
                     self._log_tail.append(text[-200:])
+                    if found := _LOGGED_ERROR.search(text):
+                        self._logged_error = found[1][:600].rstrip(".")
 
 
 def run_job(python: str, job: str, **arguments: object) -> object:

@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from prefect_evals.engines.base import EngineOptions
+from prefect_evals.engines.function.options import FunctionOptions
 from prefect_evals.engines.openai.options import OpenAiOptions
 from prefect_evals.engines.openvino.options import OpenVinoOptions
 from prefect_evals.engines.tensorrt_llm.options import TensorRtOptions
@@ -34,6 +35,15 @@ PREBUILT_FORMATS = [engine.prebuilt_format for engine in ENGINES.values() if eng
 
 def default_options(name: str) -> EngineOptions:
     return ENGINES[name].model_validate({})
+
+
+def function_options(given: JsonObject) -> EngineOptions:
+    return FunctionOptions.model_validate(given)
+
+
+def unlisted_engine(name: str) -> type[EngineOptions] | None:
+    """A plug-in, or the engine of functions, which only jobs name."""
+    return FunctionOptions if name == "function" else load_plugin(name)
 
 
 def plugin_names() -> list[str]:

@@ -89,6 +89,7 @@ def _merge(resolved: ResolvedModel, adapter: Adapter, out: Path) -> None:
     model, python = resolved.model, resolved.engine.python_with("peft")
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_normalized(adapter, Path(scratch)) if adapter.pairs else adapter.files.weights.parent
-        run_job(python, "merge", source=model.folder, adapter=folder, check_prompt=model.check_prompt, out=out)
+        places = {"source": model.folder, "adapter": folder, "out": out}
+        run_job(python, "merge", **places, check_prompt=model.check_prompt, trust_remote_code=model.has_trusted_code)
     require_unchanged(model)
     require_unchanged_adapter(adapter)

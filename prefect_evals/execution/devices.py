@@ -4,7 +4,7 @@ import functools
 import logging
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def free_slot(engine: EngineInfo) -> Iterator[DeviceSlot | None]:
+def free_slot(engine: EngineInfo, on_wait: Callable[[], None] = lambda: None) -> Iterator[DeviceSlot | None]:
     """Wait for one of the engine's slots, and hold it. An engine on a CPU has none, and never waits."""
     if not engine.description.slots:
         yield None
@@ -39,4 +39,5 @@ def free_slot(engine: EngineInfo) -> Iterator[DeviceSlot | None]:
                     yield slot
                     return
         announce("Every accelerator on this host has a lane. Waiting for a free one.")
+        on_wait()
         pause(1)

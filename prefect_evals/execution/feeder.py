@@ -61,18 +61,29 @@ class Feeder:
         for model, suspects in self._crash_isolation.groups(list(models.values())):
             self._submit(model, suspects, drain=True)
         self.save()
+        last_model = None
         batches: Iterable[Batch] | None = self._queue.claim_own(models)
         while batches is not None:
-            last_model = self._run(batches)
-            if self._job.lanes == 1:
-                break
-            # An engine may accept far more than it can soon finish, so it must prove idle before it takes from others.
-            if last_model:
-                self._submit(last_model, [], drain=True)
-                self.save()
-            batches = self._queue.steal(models, on_wait=lambda: self._stopwatch.enter(IDLE))
+            last_model = self._run(batches) or last_model
+            batches = self._next_batches(last_model)
         engine.finish()
         self._wait_for_engine()
+
+    def _next_batches(self, last_model: LoadedModel | None) -> Iterable[Batch] | None:
+        queue = self._queue
+        if queue.has_new_shards():
+            return queue.claim_new(self._models)
+        if self._job.lanes == 1 and not self._job.is_open:
+            return None
+        # An engine may accept far more than it can soon finish, so it must prove idle before it takes from others.
+        if last_model:
+            self._submit(last_model, [], drain=True)
+            self.save()
+        if self._job.lanes > 1 and (stolen := queue.steal(self._models, lambda: self._stopwatch.enter(IDLE))):
+            return stolen
+        self._stopwatch.enter(IDLE)
+        self._report.under_way = 0
+        return queue.claim_new(self._models) if queue.wait_for_new_shards() else None
 
     def fail(self, key: str, error: str) -> None:
         if self._conversations.awaits(key):

@@ -1,150 +1,189 @@
-"""Give each missing request of some candidates a completion or an error, retrying what lost lanes leave behind."""
+"""Decide which groups' engines are loaded and at work, as a run queues its requests."""
 
-import logging
-from collections.abc import Iterable, Mapping
+import functools
+import os
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Self
 
-from prefect_evals.execution.build import build_keys
-from prefect_evals.execution.job import Job, JobKind, LaneReport
-from prefect_evals.execution.job_dir import JobDir, new_job_dir
-from prefect_evals.execution.launchers import Launcher, Launchers, LocalLauncher
-from prefect_evals.execution.progress import JobTotals, Listener, RunProgress
-from prefect_evals.execution.shards import post_shards
-from prefect_evals.execution.supervisor import TRIES, JobOutcome, require_current, run_alone, supervise
-from prefect_evals.planning.cache_lookup import read_new_completions
+from prefect_evals.execution.group_run import GroupRun, Orders
+from prefect_evals.execution.launchers import Launchers
+from prefect_evals.execution.progress import RunProgress
+from prefect_evals.models.files import weight_files
 from prefect_evals.planning.plan import Plan
-from prefect_evals.planning.resolve import pinned
 from prefect_evals.planning.run_db import open_run_db
-from prefect_evals.store.builds import has_build
-from prefect_evals.store.store import Store
 from prefect_evals.store.timing import LaneTiming
+from prefect_evals.utils.threads import Background, pause
+from prefect_evals.utils.timeouts import current_timeouts
 
-logger = logging.getLogger(__name__)
+RunStage = Callable[[Callable[[], list[LaneTiming]], str], list[LaneTiming]]
+"""Does a group's work as a stage of the run, under its first candidate's name."""
+
+_LOOK_EVERY_SECONDS = 0.2
+_ENGINE_BYTES = 2**30
 
 
-def start_progress(plan: Plan, listener: Listener | None = None) -> RunProgress:
-    with open_run_db(plan.run_db) as run_db:
-        counts = run_db.request_counts()
-    logger.info("Requests: %d to generate, %d reused.", counts["missing"], counts["reused"])
-    return RunProgress(counts["reused"], counts["reused"] + counts["missing"], listener)
+class Dispatcher:
+    """Groups that run elsewhere start at once. Those on this host take turns meanwhile.
+
+    While more requests may come, an idle engine stays loaded, unless another needs its device or its memory.
+    """
+
+    def __init__(self, plan: Plan, launchers: Launchers, progress: RunProgress, run_stage: RunStage) -> None:
+        self.orders = Orders()
+        self._plan = plan
+        self._launchers = launchers
+        self.progress = progress
+        self._run_stage = run_stage
+        self._groups = _groups_of(plan)
+        self._live: dict[int, tuple[GroupRun, Background[list[LaneTiming]]]] = {}
+        self._timing: list[tuple[int, LaneTiming]] = []
+        self._has_made_room = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for _, thread in self._live.values():
+            thread.ask_to_stop()
+        for _, thread in self._live.values():
+            thread.stop()
+
+    @property
+    def reloads(self) -> bool:
+        """Whether each round costs a load: of an engine that had to make room, or of each of several adapters."""
+        models = [[self._plan.models[name] for name in group] for group in self._groups]
+        return self._has_made_room or any(
+            group[0].engine.capabilities.reloads_for_adapters and len({model.fingerprint for model in group}) > 1
+            for group in models
+        )
+
+    def enqueue(self, last_row: int, fingerprints: Collection[str]) -> int:
+        """The missing requests of the rows after this one. Return how many there are."""
+        with open_run_db(self._plan.run_db) as run_db:
+            return run_db.enqueue_after(last_row, fingerprints)
+
+    def enqueue_second_pass(self, last_row: int) -> None:
+        """Judges' requests, beside a first pass that may go on."""
+        judges = {self._plan.models[name].fingerprint for name in self._plan.spec.judges}
+        self.progress.expect_more(self.enqueue(last_row, judges))
+
+    def start(self) -> None:
+        """Set groups to work on what is queued, and return at once. The turn stays with the group that has it."""
+        self._dispatch(passes_the_turn=False)
+
+    def wait(self, meanwhile: Callable[[], bool] = lambda: False) -> None:
+        """Until the queue is empty. `meanwhile` does a little other work, and says whether it has more."""
+        while True:
+            self.orders.news.clear()
+            if not self._dispatch(passes_the_turn=True):
+                return
+            if not meanwhile():
+                self.orders.news.wait(_LOOK_EVERY_SECONDS)
+            pause()
+
+    def keep_only(self, candidates: Collection[str]) -> None:
+        """Unload the engines that none of them uses."""
+        used = {self._plan.models[name].fingerprint for name in candidates if name in self._plan.models}
+        for run, _ in self._live.values():
+            run.must_close |= used.isdisjoint(run.fingerprints)
+
+    def finish(self, meanwhile: Callable[[], bool] = lambda: False) -> list[LaneTiming]:
+        """Empty the queue, unload the engines, and return each lane's timing."""
+        self.orders.expects_more = False
+        self.wait(meanwhile)
+        return [lane for _, lane in sorted(self._timing, key=lambda entry: entry[0])]
+
+    def _dispatch(self, *, passes_the_turn: bool) -> bool:
+        """Return whether there is anything to wait for."""
+        for index, (run, thread) in list(self._live.items()):
+            if thread.has_ended():
+                del self._live[index]
+                # The first error is raised at once, and does not wait for another group's work.
+                self._timing += [(index, lane) for lane in thread.result()]
+                if self.orders.turn is run:
+                    self.orders.turn = None
+        busy = self._busy_groups()
+        here = [index for index in busy if not self._plan.spec.candidates[self._groups[index][0]].place]
+        for index in busy:
+            if index not in here and index not in self._live:
+                self._start(index, self._new_run(index))
+        holder = next((index for index, (run, _) in self._live.items() if run is self.orders.turn), None)
+        if here and (holder is None or (passes_the_turn and holder not in here)):
+            self._give_the_turn(min(here, key=lambda index: index not in self._live))
+        self._make_room_for_unplaced(busy)
+        return bool(busy or (self._live and not self.orders.expects_more))
+
+    def _busy_groups(self) -> list[int]:
+        with open_run_db(self._plan.run_db) as run_db:
+            return [
+                index
+                for index, group in enumerate(self._groups)
+                if any(run_db.is_queued(self._plan.models[name].fingerprint) for name in group)
+            ]
+
+    def _new_run(self, index: int) -> GroupRun:
+        return GroupRun(self._plan, self._groups[index], self._launchers, self.progress, self.orders)
+
+    def _start(self, index: int, run: GroupRun) -> None:
+        thread = Background(functools.partial(self._run_stage, run.run, run.group[0]))
+        thread.future.add_done_callback(lambda _: self.orders.news.set())
+        self._live[index] = run, thread
+
+    def _give_the_turn(self, index: int) -> None:
+        if index in self._live:
+            self.orders.turn = self._live[index][0]
+            return
+        run = self._new_run(index)
+        loaded = [other for other, _ in self._live.values() if not other.place]
+        if loaded and not (self.orders.expects_more and self._fit_together([*loaded, run])):
+            if not any(other.must_close for other in loaded):
+                loaded[0].must_close = True
+                self._has_made_room |= self.orders.expects_more
+            return
+        self.orders.turn = run
+        self._start(index, run)
+
+    def _fit_together(self, runs: list[GroupRun]) -> bool:
+        """On this host. An engine on a CPU is taken to need twice the size of its weights."""
+        memory = 0
+        slots_taken, slots = 0, []
+        for run in runs:
+            resolved = self._plan.models[run.group[0]]
+            if resolved.engine.description.slots:
+                slots_taken += run.lanes
+                slots.append(len(resolved.engine.description.slots))
+            elif resolved.model.folder:
+                weights = sum(file.stat().st_size for file in weight_files(resolved.model.folder))
+                memory += run.lanes * (2 * weights + _ENGINE_BYTES)
+        return slots_taken <= min(slots, default=0) and memory <= _memory_bytes() / 2
+
+    def _make_room_for_unplaced(self, busy: list[int]) -> None:
+        """An idle lane may hold the very worker or device for which another group waits."""
+        patience = 0 if self._has_made_room else current_timeouts().takeover
+        waits = (run.unplaced_since for index, (run, _) in self._live.items() if index in busy)
+        if any(since and time.monotonic() - since >= patience for since in waits):
+            for index, (run, _) in self._live.items():
+                if index not in busy and not run.must_close and (run.place or run.needs_a_device):
+                    run.must_close = self._has_made_room = True
 
 
-def groups_with_work(plan: Plan) -> list[list[str]]:
-    """The candidates that have missing requests, by the engine that they share. Each fingerprint is in one group."""
-    groups: list[list[str]] = []
+def _groups_of(plan: Plan) -> list[list[str]]:
+    """Each fingerprint is in one group."""
+    groups = []
     dealt: set[str] = set()
     for candidates in plan.groups():
-        busy = [name for name in _with_work(plan, candidates) if plan.models[name].fingerprint not in dealt]
-        if busy:
-            groups.append(busy)
-            dealt.update(plan.models[name].fingerprint for name in busy)
+        if own := [name for name in candidates if plan.models[name].fingerprint not in dealt]:
+            groups.append(own)
+            dealt.update(plan.models[name].fingerprint for name in own)
     return groups
 
 
-def generate_missing(plan: Plan, group: list[str], progress: RunProgress, launchers: Launchers) -> list[LaneTiming]:
-    """Return each lane's timing."""
-    timing: list[LaneTiming] = []
-    first = plan.models[group[0]]
-    launcher = _launcher_for(plan, group, launchers)
-    lanes = max(plan.spec.candidates[name].lanes or 0 for name in group) or launcher.lanes
-    job = job_for(plan, group, "generate")
-    builds = build_keys(first, job.workload)
-    # Otherwise each lane's host would build it.
-    if lanes > 1 and builds and not has_build(Store(plan.store), builds[-1]):
-        building = job.model_copy(update={"kind": "build"})
-        report, error = run_alone(launcher, building, is_cached=first.engine.is_cached)
-        timing += _timings({0: report})
-        _fail(plan, dict.fromkeys(group, error))
-    for tries_left in reversed(range(TRIES)):
-        if not (missing := _count_missing(plan, group)):
-            break
-        if tries_left < TRIES - 1:
-            logger.warning("Retrying: %d requests are still missing.", missing)
-        outcome = _try_once(plan, job.model_copy(update={"lanes": lanes}), launcher, progress)
-        timing += _timings(outcome.reports)
-        _fail(plan, {name: _final_error(outcome, name, tries_left) for name in _with_work(plan, group)})
-    progress.report()
-    return timing
-
-
-def job_for(plan: Plan, group: list[str], kind: JobKind) -> Job:
-    return Job(
-        kind=kind,
-        store=plan.store,
-        candidates={name: pinned(plan.spec.candidates[name], plan.models[name]) for name in group},
-        identities={name: plan.models[name].identity for name in group},
-        cache_scope=plan.cache_scope.name if plan.cache_scope else None,
-        workload=plan.workload(group[0]),
-        tool_configs=plan.tool_configs,
-        is_fresh=plan.is_fresh,
-        engine_timeout=plan.spec.engine_timeout,
-    )
-
-
-def _launcher_for(plan: Plan, group: list[str], launchers: Launchers) -> Launcher:
-    if place := plan.spec.candidates[group[0]].place:
-        return launchers[place]
-    return LocalLauncher({name: plan.models[name] for name in group}, plan.run_db.parent)
-
-
-def _try_once(plan: Plan, job: Job, launcher: Launcher, progress: RunProgress) -> JobOutcome:
-    models = [plan.models[name] for name in job.candidates]
-    # An engine loads the base model first in any case, to check the adapters against it.
-    base_first = sorted(models, key=lambda resolved: resolved.adapter is not None)
-    fingerprints = list(dict.fromkeys(resolved.fingerprint for resolved in base_first))
-    missing = _count_missing(plan, job.candidates)
-
-    def watch(reports: Mapping[int, LaneReport]) -> None:
-        require_current(reports, is_cached=models[0].engine.is_cached)
-        if at_work := [report for report in reports.values() if report.is_generating]:
-            rows, tokens = sum(report.rows for report in at_work), sum(report.tokens for report in at_work)
-            under_way = sum(report.under_way for report in at_work if not report.ended)
-            progress.note(job_dir, JobTotals(min(rows, missing), tokens, under_way))
-
-    with new_job_dir(launcher.job_dirs_root, launcher.tick) as job_dir:
-        with open_run_db(plan.run_db) as run_db:
-            shards = post_shards(job_dir, run_db, fingerprints, min(job.lanes, missing))
-        job = job.model_copy(update={"shards": shards, "lanes": min(job.lanes, len(shards))})
-        outcome = supervise(launcher, job_dir, job, watch)
-        _collect(plan, job_dir, fingerprints)
-    tokens = sum(report.tokens for report in outcome.reports.values())
-    progress.note(job_dir, JobTotals(missing - _count_missing(plan, job.candidates), tokens))
-    return outcome
-
-
-def _collect(plan: Plan, job_dir: JobDir, fingerprints: list[str]) -> None:
-    """From the store, in the order in which the next run will read it, so that both pick the same of two outputs."""
-    with open_run_db(plan.run_db) as run_db:
-        for fingerprint in fingerprints:
-            for source in (job_dir.files, Store(plan.store)):
-                for completions in read_new_completions(source, fingerprint, run_db):
-                    run_db.add_completions(completions, fresh=True)
-        for failures in job_dir.failures():
-            run_db.add_failures(failures)
-
-
-def _final_error(outcome: JobOutcome, candidate: str, tries_left: int) -> str | None:
-    """`None` if the candidate's missing requests deserve another try."""
-    if outcome.lost and tries_left and not outcome.unserved:
-        return None
-    exhausted = None if tries_left else f"missing after {TRIES} tries: {outcome.lost or 'the store lost its answer'}"
-    return outcome.gave_up(candidate) or outcome.unserved or exhausted
-
-
-def _fail(plan: Plan, errors: Mapping[str, str | None]) -> None:
-    with open_run_db(plan.run_db) as run_db:
-        for name, error in errors.items():
-            if error:
-                run_db.fail_missing(plan.models[name].fingerprint, error)
-
-
-def _with_work(plan: Plan, candidates: list[str]) -> list[str]:
-    return [name for name in candidates if _count_missing(plan, [name])]
-
-
-def _count_missing(plan: Plan, candidates: Iterable[str]) -> int:
-    with open_run_db(plan.run_db) as run_db:
-        return sum(map(run_db.count_missing, {plan.models[name].fingerprint for name in candidates}))
-
-
-def _timings(reports: Mapping[int, LaneReport]) -> list[LaneTiming]:
-    return [report.timing for _, report in sorted(reports.items()) if report.timing]
+def _memory_bytes() -> int:
+    """This host's, or its container's."""
+    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    try:
+        return min(whole, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):
+        return whole

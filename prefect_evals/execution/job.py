@@ -16,7 +16,7 @@ from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.timeouts import Timeouts, current_timeouts
 
 # Raise it with any change to these classes or to the job directory. A worker refuses a job of another format.
-_JOB_FORMAT = 2
+_JOB_FORMAT = 6
 RELEASE = f"{version('prefect-evals')} (job format {_JOB_FORMAT})"
 
 JobKind = Literal["describe", "build", "compile", "generate"]
@@ -27,6 +27,13 @@ class Shard(NamedTuple):
     size: int
     owner: int
     """The lane that is meant to do it."""
+
+
+class Posting(BaseModel, frozen=True):
+    """More shards for an open job."""
+
+    shards: list[Shard]
+    is_last: bool
 
 
 class Claim(NamedTuple):
@@ -61,6 +68,7 @@ class LaneReport(BaseModel):
 
     host: str = ""
     heartbeat: int = 0
+    awaits_a_device: bool = False
     is_generating: bool = False
     rows: int = 0
     tokens: int = 0
@@ -68,6 +76,7 @@ class LaneReport(BaseModel):
     seconds: float = 0.0
     """Spent on those tokens."""
     saved: ShardProgress = ShardProgress()
+    saves: int = 0
     gave_up: dict[str, str] = Field(default_factory=dict)
     """By candidate, why."""
     has_another_engine: bool = False
@@ -91,11 +100,17 @@ class Job(BaseModel):
     """For `describe`."""
     workload: WorkloadSize = WorkloadSize(0, 0, 0, False)
     shards: list[Shard] = Field(default_factory=list)
+    is_open: bool = False
+    """Whether more shards may be posted. Lanes then keep their engine, and wait."""
     tool_configs: dict[str, ToolConfig] = Field(default_factory=dict)
     is_fresh: bool = False
     engine_timeout: float | None = None
     timeouts: Timeouts = Field(default_factory=current_timeouts)
     release: str = RELEASE
+
+    def extend(self, posting: Posting) -> None:
+        self.shards = self.shards + posting.shards
+        self.is_open = not posting.is_last
 
     def missing_positions(self, shard: int, reports: Collection[LaneReport]) -> set[int]:
         """The shard's requests that no lane has saved."""
@@ -107,5 +122,5 @@ class Job(BaseModel):
     def unfinished_shards(self, reports: Collection[LaneReport]) -> set[int]:
         unfinished = set(range(len(self.shards))).difference(*(report.saved.whole_shards for report in reports))
         # Two lanes may each have saved a part of one.
-        in_part = {shard for report in reports for shard in report.saved.positions}
+        in_part = {shard for report in reports for shard in report.saved.positions} & unfinished
         return unfinished - {shard for shard in in_part if not self.missing_positions(shard, reports)}

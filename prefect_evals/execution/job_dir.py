@@ -2,6 +2,7 @@
 
     job.json      the flow      what to do
     shards/N      the flow      the requests
+    postings/N    the flow      the shards that it has added since job.json, if the job is open
     pulse.json    the flow      its heartbeat
     reports/LANE  each lane     its heartbeat, and what it has saved
     marks/...     each lane     the shards that it has claimed
@@ -16,7 +17,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from prefect_evals.execution.job import Claim, Job, LaneReport
+from prefect_evals.execution.job import Claim, Job, LaneReport, Posting
 from prefect_evals.store.store import Store
 from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.timeouts import Timeouts, current_timeouts
@@ -37,6 +38,13 @@ class JobDir:
     def posted(self) -> JsonObject | None:
         """Not parsed, since another release may have written it."""
         return self._read("job.json")
+
+    def add_posting(self, number: int, posting: Posting) -> None:
+        self.files.write_json(f"postings/{number}", posting.model_dump(mode="json"))
+
+    def posting(self, number: int) -> Posting | None:
+        found = self._read(f"postings/{number}")
+        return found and Posting.model_validate(found)
 
     def write_flow_heartbeat(self, heartbeat: int | str) -> None:
         """A count, and in the end `COMPLETE` or `ABANDONED`."""
@@ -68,8 +76,11 @@ class JobDir:
     def add_failures(self, errors: Mapping[str, str]) -> None:
         self.files.write_json(f"failures/{uuid.uuid4().hex}", errors)
 
-    def failures(self) -> Iterator[dict[str, str]]:
-        return (self.files.read_json(f"failures/{name}") for name in self.files.names_in("failures"))
+    def failure_files(self) -> set[str]:
+        return set(self.files.names_in("failures"))
+
+    def failures(self, file: str) -> dict[str, str]:
+        return dict(self.files.read_json(f"failures/{file}"))
 
     def _read(self, path: str) -> Any:
         try:

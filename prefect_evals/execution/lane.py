@@ -55,9 +55,10 @@ class Lane:
             self._stopwatch.enter(IDLE)
             with (
                 Feeder(self._job, self._queue, self._report, self._stopwatch, self._crash_isolation) as feeder,
-                free_slot(self._first.engine) as slot,
+                free_slot(self._first.engine, on_wait=self._await_a_device) as slot,
                 tempfile.TemporaryDirectory() as scratch,
             ):
+                self._report.awaits_a_device = False
                 self._stopwatch.enter("load")
                 self._prepare_models(Path(scratch))
                 self._generate_with_restarts(feeder, built, slot)
@@ -65,6 +66,9 @@ class Lane:
             self._give_up(list(self._models.values()), error)
         finally:
             self._report.timing = self._stopwatch.read(list(self._models), self._report.host)
+
+    def _await_a_device(self) -> None:
+        self._report.awaits_a_device = True
 
     def _build(self) -> Build:
         try:
@@ -111,7 +115,7 @@ class Lane:
                     raise
 
     def _keep_models_with_work(self) -> bool:
-        with_work = self._queue.fingerprints_with_work()
+        with_work = self._loaded.keys() if self._job.is_open else self._queue.fingerprints_with_work()
         self._loaded = {fingerprint: model for fingerprint, model in self._loaded.items() if fingerprint in with_work}
         return bool(self._loaded)
 

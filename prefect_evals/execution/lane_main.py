@@ -76,7 +76,7 @@ def _work(job_dir: JobDir, job: Job, lane: int, models: dict[str, ResolvedModel]
             with _or_give_up(name, report):
                 report.engine = EngineRecord.of(*describe_here(candidate.engine, job.query))
         return
-    models = models or _as_planned(job, report)
+    models = {name: models[name] for name in job.candidates} if models else _as_planned(job, report)
     if not models:
         return
     if job.kind == "compile":

@@ -49,11 +49,11 @@ Launchers = Mapping[str, Launcher]
 
 class LocalLauncher:
     name = "this host"
-    tick = 0.2
     wait_seconds = 0.0
     stamp: str | None = None
 
-    def __init__(self, models: dict[str, ResolvedModel], scratch: Path) -> None:
+    def __init__(self, models: dict[str, ResolvedModel], scratch: Path, tick: float) -> None:
+        self.tick = tick
         self._models = models
         self.job_dirs_root = str(scratch)
         self.lanes = len(next(iter(models.values())).engine.description.slots) or 1

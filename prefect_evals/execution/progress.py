@@ -45,6 +45,15 @@ class RunProgress:
     def percent(self) -> float:
         return 100 * self._done / self._total if self._total else 100.0
 
+    def expect_more(self, rows: int) -> None:
+        with self._lock:
+            self._total += rows
+
+    def expect_only(self, rows: int) -> None:
+        """Of all its jobs together. The rest turned out to need no generation."""
+        with self._lock:
+            self._done = self._total - rows + sum(totals.rows for totals in self._jobs.values())
+
     def note(self, job: object, totals: JobTotals) -> None:
         with self._lock:
             if job not in self._jobs:
@@ -55,7 +64,7 @@ class RunProgress:
             self._rows += totals.rows - earlier.rows
             self._tokens += totals.tokens - earlier.tokens
             if self._bar:
-                self._bar.show(self._done, self._line())
+                self._bar.show(self._done, self._total, self._line())
             if time.monotonic() - self._reported >= _REPORT_EVERY_SECONDS:
                 self.report()
 
@@ -92,8 +101,8 @@ class _Bar:
         self._progress = Progress(*columns, console=Console(file=sys.stderr), redirect_stdout=False)
         self._task = self._progress.add_task("", total=total)
 
-    def show(self, done: int, line: str) -> None:
-        self._progress.update(self._task, completed=done, description=line)
+    def show(self, done: int, total: int, line: str) -> None:
+        self._progress.update(self._task, completed=done, total=total, description=line)
         self._progress.start()
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 import logging
 
 from prefect_evals.errors import InputError
-from prefect_evals.execution.generate import job_for
+from prefect_evals.execution.group_run import job_for
 from prefect_evals.execution.job import Job
 from prefect_evals.execution.launchers import Launchers
 from prefect_evals.execution.prebuild import BuildReport, failed_build, prebuild

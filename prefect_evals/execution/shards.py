@@ -25,10 +25,16 @@ _LEEWAY = 0.25
 _BLOCK_BYTES = 16 * 4
 
 
-def post_shards(job_dir: JobDir, run_db: RunDB, fingerprints: list[str], lanes: int) -> list[Shard]:
-    """A lane owns one stretch of the shards, so it meets few prefixes and few adapters."""
-    count = sum(map(run_db.count_missing, fingerprints))
-    total = sum(map(run_db.weigh_missing, fingerprints))
+def post_shards(
+    job_dir: JobDir, run_db: RunDB, fingerprints: list[str], lanes: int, most: int, *, first: int = 0
+) -> list[Shard]:
+    """Of at most this many queued requests of each model. `first` is the number of the first shard.
+
+    A lane owns one stretch of them, so it meets few prefixes and few adapters.
+    """
+    sizes = [run_db.size_to_post(fingerprint, most) for fingerprint in fingerprints]
+    count, total = sum(count for count, _ in sizes), sum(weight for _, weight in sizes)
+    lanes = min(lanes, count)
     target = float(_MOST_TOKENS)
     if lanes > 1:
         smallest = total / max(lanes, count // _FEWEST_REQUESTS)
@@ -36,11 +42,10 @@ def post_shards(job_dir: JobDir, run_db: RunDB, fingerprints: list[str], lanes: 
     shards: list[Shard] = []
     before = 0
     for fingerprint in fingerprints:
-        for requests in cut(run_db.missing_requests(fingerprint), target):
-            with job_dir.files.writing(f"shards/{len(shards)}") as scratch:
-                pq.write_table(
-                    pa.Table.from_pylist([request._asdict() for request in requests]), scratch, compression="zstd"
-                )
+        for requests in cut(run_db.take_to_post(fingerprint, most), target):
+            with job_dir.files.writing(f"shards/{first + len(shards)}") as scratch:
+                table = pa.table(list(zip(*requests, strict=True)), PackedRequest._fields)
+                pq.write_table(table, scratch, compression="zstd")
             weight = sum(request.weight for request in requests)
             shards.append(Shard(fingerprint, len(requests), int((before + weight / 2) * lanes / total)))
             before += weight
@@ -49,7 +54,7 @@ def post_shards(job_dir: JobDir, run_db: RunDB, fingerprints: list[str], lanes: 
 
 def read_shard(job_dir: JobDir, index: int) -> list[PackedRequest]:
     table = pq.ParquetFile(pa.BufferReader(job_dir.files.read_bytes(f"shards/{index}"))).read()
-    return [PackedRequest(**row) for row in table.to_pylist()]
+    return list(map(PackedRequest, *(table[name].to_pylist() for name in PackedRequest._fields)))
 
 
 def cut(requests: Iterable[PackedRequest], target: float) -> Iterator[list[PackedRequest]]:

@@ -21,6 +21,9 @@ TRIES = 4
 """The first, and three retries."""
 _USUAL_START_SECONDS = 120.0
 
+Watch = Callable[[Mapping[int, LaneReport], bool], None]
+"""Takes the lanes' reports, and whether any lane has a worker and a device. It may extend an open job."""
+
 
 @dataclass
 class JobOutcome:
@@ -35,9 +38,7 @@ class JobOutcome:
         return causes[0] if causes else None
 
 
-def supervise(
-    launcher: Launcher, job_dir: JobDir, job: Job, watch: Callable[[dict[int, LaneReport]], None] = lambda _: None
-) -> JobOutcome:
+def supervise(launcher: Launcher, job_dir: JobDir, job: Job, watch: Watch = lambda *_: None) -> JobOutcome:
     return _Supervisor(launcher, job_dir, job, watch).run()
 
 
@@ -58,10 +59,12 @@ def require_current(reports: Mapping[int, LaneReport], *, is_cached: bool) -> No
         raise StaleDescription
 
 
+def _has_a_place(status: LaneStatus, report: LaneReport | None) -> bool:
+    return not report.awaits_a_device if report else status.is_starting or status.is_running
+
+
 class _Supervisor:
-    def __init__(
-        self, launcher: Launcher, job_dir: JobDir, job: Job, watch: Callable[[dict[int, LaneReport]], None]
-    ) -> None:
+    def __init__(self, launcher: Launcher, job_dir: JobDir, job: Job, watch: Watch) -> None:
         self._launcher = launcher
         self._job_dir = job_dir
         self._job = job
@@ -103,14 +106,14 @@ class _Supervisor:
     def _is_done(self) -> bool:
         reports = self._outcome.reports.values()
         if self._job.shards:
-            return not self._job.unfinished_shards(reports)
+            return not (self._job.is_open or self._job.unfinished_shards(reports))
         return any(report.engine or report.build for report in reports)
 
     def _look(self) -> None:
         # Statuses first, so that the report of a lane that has ended is its last.
         statuses = {lane: run.status() for lane, run in self._runs.items()}
         reports = self._outcome.reports = self._job_dir.reports()
-        self._watch(reports)
+        self._watch(reports, any(_has_a_place(status, reports.get(lane)) for lane, status in statuses.items()))
         for lane, status in statuses.items():
             report = reports.get(lane)
             if status.has_ended:

@@ -5,7 +5,7 @@
                            +--+ steal: its lane has ended or is too slow
 
 A lane first claims the shards that it owns. Then it steals: unclaimed shards at once, and claimed ones after a wait.
-Of a stolen shard, only the requests that no lane has saved are done again.
+Of a stolen shard, only the requests that no lane has saved are done again. An open job gets more shards as it goes.
 """
 
 import itertools
@@ -58,20 +58,42 @@ class WorkQueue:
         self._claimed: dict[int, str] = {}  # by shard, its fingerprint, in the order of claiming
         self._first_seen: dict[tuple[int, Claim | None], float] = {}
         self._started = 0.0
+        self._postings = 0
+        self._next_own = 0  # the first shard that `claim_own` and `claim_new` have not looked at
 
     def fingerprints_with_work(self) -> set[str]:
         return {self._job.shards[shard].fingerprint for shard in self._job.unfinished_shards(self._reports().values())}
+
+    def has_new_shards(self) -> bool:
+        while self._job.is_open and (posting := self._job_dir.posting(self._postings)):
+            self._job.extend(posting)
+            self._postings += 1
+        return self._next_own < len(self._job.shards)
+
+    def wait_for_new_shards(self) -> bool:
+        """`False` once the job has closed without any."""
+        while not self.has_new_shards():
+            if not self._job.is_open:
+                return False
+            pause(self._job_dir.tick / 2)
+        return True
 
     def claim_own(self, fingerprints: Collection[str]) -> Iterator[Batch]:
         """For a newly loaded engine: what an earlier one left unsaved, and then the shards that this lane owns."""
         self._started = self._started or time.monotonic()
         left_over = [pending for pending in self._pending.values() if self._fingerprint(pending) in fingerprints]
         yield from self._batches(left_over)
-        own = [shard for shard in self._usable(fingerprints) if self._job.shards[shard].owner == self._lane]
-        yield from self._claim(dict.fromkeys(own, 0))
+        self._next_own = 0
+        yield from self.claim_new(fingerprints)
+
+    def claim_new(self, fingerprints: Collection[str]) -> Iterator[Batch]:
+        """Of the shards that were posted since it last looked, those that this lane owns."""
+        new = [shard for shard in self._usable(fingerprints) if shard >= self._next_own]
+        self._next_own = len(self._job.shards)
+        return self._claim({shard: 0 for shard in new if self._job.shards[shard].owner == self._lane})
 
     def steal(self, fingerprints: Collection[str], on_wait: Callable[[], None]) -> Iterator[Batch] | None:
-        """Other lanes' shards, or `None` once all are finished. Complete all earlier batches first."""
+        """Other lanes' shards, or `None` once all are finished or more are posted. Complete earlier batches first."""
         usable = self._usable(fingerprints)
         attempts = self._unclaimed(usable) or self._wait_for_overdue(usable, on_wait)
         return self._claim(attempts) if attempts else None
@@ -92,6 +114,7 @@ class WorkQueue:
             pending = self._pending.pop(key)
             positions[pending.shard].append(pending.position)
         self._report.saved = self._report.saved.adding(positions, self._job.shards)
+        self._report.saves += bool(positions)
 
     def _claim(self, attempts: Attempts) -> Iterator[Batch]:
         """Each shard is claimed only when the engine has room for it."""
@@ -133,12 +156,12 @@ class WorkQueue:
         return dict.fromkeys(reversed(longest[len(longest) // 2 :]), 0)
 
     def _wait_for_overdue(self, usable: list[int], on_wait: Callable[[], None]) -> Attempts:
-        """Wait until the other lanes have finished, or some have had their time."""
+        """Wait until the other lanes have finished, some have had their time, or there are new shards."""
         longest_wait = max(self._job.timeouts.takeover, (time.monotonic() - self._started) * _WAIT_SHARE)
         while True:
             reports = self._reports()
             awaited = self._job.unfinished_shards(reports.values()).intersection(usable) - self._claimed.keys()
-            if not awaited:
+            if not awaited or self.has_new_shards():
                 return {}
             on_wait()
             claims, overdue = self._job_dir.claims(), {}

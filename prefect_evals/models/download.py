@@ -8,7 +8,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from prefect_evals.errors import InputError
-from prefect_evals.models.files import TEMPLATES_FOLDER, Folder, WeightFormats, choose_weights, small_files
+from prefect_evals.models.files import TEMPLATES_FOLDER, Folder, Wanted
 from prefect_evals.utils.cache import cached_folder
 from prefect_evals.utils.json_text import digest
 from prefect_evals.utils.paths import exists, filesystem, is_url, reaching, redact, without_query
@@ -41,17 +41,19 @@ def _is_offered(fs: AbstractFileSystem, path: str) -> bool:
         raise
 
 
-def fetch(name: str, revision: str | None, weights: WeightFormats) -> Folder:
+def fetch(name: str, revision: str | None, wanted: Wanted) -> Folder:
     """Bring the small files, and the first format of weights that is there."""
+    if without_query(name).lower().endswith(".gguf"):
+        raise InputError("no local engine reads a GGUF file. Serve it with `llama-server`, and use the engine openai.")
     on_hub = not (is_url(name) or Path(name).is_absolute())
     if revision and not on_hub:
         raise InputError(f"`revision` applies to a Hub id, but {redact(name)} is a folder. Remove it.")
     if on_hub:
         from prefect_evals.models.hub import fetch_from_hub
 
-        return fetch_from_hub(name, revision, weights)
+        return fetch_from_hub(name, revision, wanted)
     try:
-        return Folder(_from_location(name, weights))
+        return Folder(_from_location(name, wanted))
     except InputError:
         raise
     except Exception as error:  # Each kind of file system raises its own.
@@ -60,7 +62,7 @@ def fetch(name: str, revision: str | None, weights: WeightFormats) -> Folder:
         raise InputError(redact(f"cannot fetch {name} ({cause}). Check that it is a folder that lists.")) from None
 
 
-def _from_location(location: str, weights: WeightFormats) -> Path:
+def _from_location(location: str, wanted: Wanted) -> Path:
     fs, path = filesystem(location)
     if isinstance(fs, LocalFileSystem):
         if not fs.isdir(path):
@@ -73,9 +75,9 @@ def _from_location(location: str, weights: WeightFormats) -> Path:
     if templates := listed.get(TEMPLATES_FOLDER) or listed.get(f"{TEMPLATES_FOLDER}/"):
         inside = _listing(fs, templates)
         listed |= {f"{TEMPLATES_FOLDER}/{name}": file for name, file in inside.items()}
-    loaded, unused = choose_weights(listed, weights, lambda name: _download(fs, location, {name: listed[name]}) / name)
+    loaded, unused = wanted.weight_files(listed, lambda name: _download(fs, location, {name: listed[name]}) / name)
     # Here only its content tells an unused file's digest, which is part of the model's key.
-    names = small_files(listed) + sorted(loaded + unused)
+    names = wanted.small_files(listed) + sorted(loaded + unused)
     return _download(fs, location, {name: listed[name] for name in names})
 
 

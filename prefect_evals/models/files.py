@@ -1,5 +1,6 @@
 """Which of a model's files are needed, wherever they lie."""
 
+import codecs
 import json
 import posixpath
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -14,15 +15,33 @@ from prefect_evals.errors import InputError
 
 # Configuration, vocabularies and chat templates.
 SMALL_FILES = ("*.json", "*.model", "*.jinja", "*.tiktoken", "vocab.txt", "merges.txt")
+CODE_FILES = ("*.py",)
+_SECTIONS = ("text_config", "quantization_config", "rope_scaling", "rope_parameters", "auto_map")
 TEMPLATES_FOLDER = "additional_chat_templates"
 # The first format that a folder has is its weights.
-WEIGHT_FILES = (
-    *(prebuilt.weight_files for prebuilt in PREBUILT_FORMATS),
-    ("model*.safetensors",),
-    ("pytorch_model*.bin",),
-)
+HF_WEIGHT_FILES = (("model*.safetensors",), ("pytorch_model*.bin",))
+WEIGHT_FILES = (*(prebuilt.weight_files for prebuilt in PREBUILT_FORMATS), *HF_WEIGHT_FILES)
 
 WeightFormats = Sequence[Sequence[str]]
+Vet = Callable[[HfConfig, Collection[str]], object]
+"""Sees a model's configuration and its files' names, and raises `InputError` if it is not worth downloading."""
+
+
+class Wanted(NamedTuple):
+    """What to fetch besides the small files."""
+
+    weights: WeightFormats = ()
+    code: bool = False
+    vet: Vet | None = None
+
+    def small_files(self, names: Collection[str]) -> list[str]:
+        templates = [name for name in names if posixpath.dirname(name) == TEMPLATES_FOLDER and name.endswith(".jinja")]
+        return _named_like(names, (*SMALL_FILES, *(CODE_FILES if self.code else ()))) + sorted(templates)
+
+    def weight_files(self, names: Collection[str], local: Callable[[str], Path]) -> "Weights":
+        if self.vet and "config.json" in names:
+            self.vet(read_config(local("config.json")), names)
+        return choose_weights(names, self.weights, local)
 
 
 @dataclass(frozen=True)
@@ -37,11 +56,6 @@ class Weights(NamedTuple):
     loaded: list[str]
     unused: list[str]
     """Named like weights, but not in their index."""
-
-
-def small_files(names: Collection[str]) -> list[str]:
-    templates = [name for name in names if posixpath.dirname(name) == TEMPLATES_FOLDER and name.endswith(".jinja")]
-    return _named_like(names, SMALL_FILES) + sorted(templates)
 
 
 def choose_weights(names: Collection[str], formats: WeightFormats, local: Callable[[str], Path]) -> Weights:
@@ -60,6 +74,10 @@ def choose_weights(names: Collection[str], formats: WeightFormats, local: Callab
     return Weights([], [])
 
 
+def has_prebuilt_weights(names: Collection[str]) -> bool:
+    return any(_named_like(names, prebuilt.weight_files) for prebuilt in PREBUILT_FORMATS)
+
+
 def weight_files(folder: Path) -> list[Path]:
     loaded, unused = choose_weights([path.name for path in folder.iterdir()], WEIGHT_FILES, folder.joinpath)
     return [folder / name for name in (*loaded, *unused)]
@@ -75,6 +93,17 @@ def read_json(path: Path) -> HfConfig:
         return dict(json.loads(path.read_bytes())) if path.exists() else {}
     except (TypeError, ValueError) as error:
         raise InputError(f"{path} is not a JSON object ({error}). Restore the file.") from None
+
+
+def read_config(path: Path) -> HfConfig:
+    """A model's config.json, unless transformers would fail on it with no word of the cause."""
+    if path.read_bytes().startswith(codecs.BOM_UTF8):
+        raise InputError(f"{path} starts with a byte order mark, which transformers refuses. Save it as plain UTF-8.")
+    config = read_json(path)
+    for key in _SECTIONS:
+        if not isinstance(config.get(key) or {}, dict):
+            raise InputError(f"in {path}, `{key}` is not an object. Restore the file.")
+    return config
 
 
 def _named_like(names: Collection[str], patterns: Sequence[str]) -> list[str]:

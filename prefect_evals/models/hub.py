@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download, model_info, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, RevisionNotFoundError
 
 from prefect_evals.errors import InputError
-from prefect_evals.models.files import Folder, WeightFormats, choose_weights, read_json, small_files
+from prefect_evals.models.files import Folder, Wanted, choose_weights, read_json
 from prefect_evals.utils.cache import cache_root
 from prefect_evals.utils.paths import redact, whole_file
 
@@ -32,11 +32,11 @@ class Listing(NamedTuple):
     """The SHA-256 of each, where the Hub tells it."""
 
 
-def fetch_from_hub(repository: str, revision: str | None, weights: WeightFormats) -> Folder:
+def fetch_from_hub(repository: str, revision: str | None, wanted: Wanted) -> Folder:
     try:
         listing = _list(repository, revision)
     except Exception as error:  # The Hub's client and httpx each raise their own.
-        cached = None if isinstance(error, RevisionNotFoundError) else _from_cache(repository, revision, weights)
+        cached = None if isinstance(error, RevisionNotFoundError) else _from_cache(repository, revision, wanted)
         if not cached:
             raise InputError(f"{repository} is no folder here, and the Hub did not list it {_explain(error)}") from None
         if not isinstance(error, OfflineModeIsEnabled) and cached.commit != revision:
@@ -44,7 +44,7 @@ def fetch_from_hub(repository: str, revision: str | None, weights: WeightFormats
             logger.warning(warning, repository, _cause(error), cached.commit)
         return cached
     try:
-        folder = _download(repository, listing, weights)
+        folder = _download(repository, listing, wanted)
     except InputError:
         raise
     except Exception as error:
@@ -67,7 +67,7 @@ def _list(repository: str, revision: str | None) -> Listing:
     return Listing(str(info.sha), files)
 
 
-def _download(repository: str, listing: Listing, formats: WeightFormats, *, offline: bool = False) -> Folder:
+def _download(repository: str, listing: Listing, wanted: Wanted, *, offline: bool = False) -> Folder:
     """A file that is cached costs no call. The weights come last, so that a folder that has them has the rest."""
     download = functools.partial(hf_hub_download, repository, revision=listing.commit, local_files_only=offline)
 
@@ -78,8 +78,8 @@ def _download(repository: str, listing: Listing, formats: WeightFormats, *, offl
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    paths = download_all(small_files(listing.files))
-    loaded, unused = choose_weights(listing.files, formats, paths.__getitem__)
+    paths = download_all(wanted.small_files(listing.files))
+    loaded, unused = wanted.weight_files(listing.files, paths.__getitem__)
     digests = {name: sha256 for name, sha256 in listing.files.items() if sha256 and name in unused}
     paths |= download_all(loaded + [name for name in unused if name not in digests])
     if not paths:
@@ -101,20 +101,20 @@ def _remember(listing: Listing, revision: str, snapshot: Path) -> None:
                     scratch.write_text(text)
 
 
-def _from_cache(repository: str, revision: str | None, formats: WeightFormats) -> Folder | None:
+def _from_cache(repository: str, revision: str | None, wanted: Wanted) -> Folder | None:
     """Only if no file is known to be missing: the library would return half a download as if it were whole."""
     try:
         snapshot = Path(snapshot_download(repository, revision=revision, local_files_only=True))
         here = dict.fromkeys(str(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file())
         # Where another program has filled the cache, an index is all that tells of further files.
-        indexes = snapshot.glob("*.index.json") if formats else ()
+        indexes = snapshot.glob("*.index.json") if wanted.weights else ()
         shards = [name for index in indexes for name in read_json(index).get("weight_map", {}).values()]
         present_suffixes = {Path(name).suffix for name in here}
         expected = here | dict.fromkeys(name for name in shards if Path(name).suffix in present_suffixes)
         listed = read_json(_listing_file(snapshot.name))
-        if formats and not listed and not choose_weights(here, formats, snapshot.joinpath).loaded:
+        if wanted.weights and not listed and not choose_weights(here, wanted.weights, snapshot.joinpath).loaded:
             return None
-        return _download(repository, Listing(snapshot.name, listed or expected), formats, offline=True)
+        return _download(repository, Listing(snapshot.name, listed or expected), wanted, offline=True)
     except (OSError, ValueError):
         return None
 

@@ -8,7 +8,7 @@ from prefect_evals.engines.base import HfConfig, PrebuiltFormat
 from prefect_evals.engines.registry import PREBUILT_FORMATS
 from prefect_evals.engines.worker.adapter_check import CHECK_TEXT
 from prefect_evals.errors import EngineError, InputError
-from prefect_evals.models.files import Folder, files_like, read_json, weight_files
+from prefect_evals.models.files import CODE_FILES, Folder, files_like, read_config, read_json, weight_files
 from prefect_evals.models.tokenizer import Tokenizer, adapted_tokenizer, load_tokenizer
 from prefect_evals.utils.cache import file_digest
 from prefect_evals.utils.json_text import digest
@@ -32,6 +32,8 @@ class Model:
     """As in `Folder`."""
     prebuilt: PrebuiltFormat | None = None
     """Set if the folder was converted for one engine."""
+    has_trusted_code: bool = False
+    """Whether its Python files may run. They are then part of its digest."""
 
     @property
     def check_prompt(self) -> list[int]:
@@ -43,7 +45,7 @@ class Model:
 
     @property
     def is_quantised(self) -> bool:
-        return "quantization_config" in self.config
+        return bool(self.config.get("quantization_config"))
 
     @property
     def is_unversioned(self) -> bool:
@@ -51,25 +53,46 @@ class Model:
         return not self.folder and not self.commit
 
 
-def weights_digest(folder: Path, unused: Mapping[str, str]) -> str:
-    files = [folder / "config.json", *weight_files(folder), *files_like(folder, ["*.index.json"])]
+def weights_digest(folder: Path, unused: Mapping[str, str], *, with_code: bool = False) -> str:
+    others = files_like(folder, ["*.index.json", *(CODE_FILES if with_code else ())])
+    files = [folder / "config.json", *weight_files(folder), *others]
     return digest({path.name: file_digest(path) for path in files} | dict(unused))
 
 
 def require_unchanged(model: Model) -> None:
     """Training may overwrite a checkpoint between its hashing and its loading."""
-    if model.folder and weights_digest(model.folder, model.unused) != model.digest:
+    if model.folder and weights_digest(model.folder, model.unused, with_code=model.has_trusted_code) != model.digest:
         raise EngineError("the model's files changed during the run. Run it again once they are complete")
 
 
-def resolve_model(fetched: Folder, context: int | None, tokenizer_folder: Path | None, adapter: Path | None) -> Model:
+def resolve_model(
+    fetched: Folder,
+    context: int | None,
+    tokenizer_folder: Path | None,
+    adapter: Path | None,
+    *,
+    trusts_code: bool = False,
+) -> Model:
     folder = fetched.path
     if (folder / "adapter_config.json").exists():
         raise InputError(f"{folder} holds a LoRA adapter. Name it as the `adapter`, and its base as the `model`.")
     if not (folder / "config.json").exists() or not weight_files(folder):
         raise InputError(f"{folder} lacks config.json or weights. Name a Hugging Face model, or an export of one.")
-    model = Model(folder, fetched.commit, weights_digest(folder, fetched.unused), unused=fetched.unused)
+    config = read_config(folder / "config.json")
+    if trusts_code:
+        _require_code_in_folder(config)
+    identity = weights_digest(folder, fetched.unused, with_code=trusts_code)
+    model = Model(folder, fetched.commit, identity, unused=fetched.unused, has_trusted_code=trusts_code)
     return _with_tokens(model, folder, context, tokenizer_folder, adapter)
+
+
+def _require_code_in_folder(config: HfConfig) -> None:
+    for reference in (config.get("auto_map") or {}).values():
+        if "--" in str(reference):
+            raise InputError(
+                f"its code ({reference}) is in another repository, where a change would go unseen. Copy the code "
+                "into the model's folder, and name it there in config.json's `auto_map`."
+            )
 
 
 def served_model(

@@ -33,12 +33,7 @@ class Tokenizer:
     """Where it has another for tool use."""
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
-        backend = _backend(self.file)
-        ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
-        # A text that spells out its BOS keeps that one only.
-        if add_special_tokens and ids[:2] == [self.bos_id] * 2 and backend.encode("").ids[:1] == ids[:1]:
-            return ids[1:]
-        return ids
+        return list(_encoded(self.file, self.bos_id, text, add_special_tokens))
 
     def decode(self, ids: list[int]) -> str:
         return str(_backend(self.file).decode(ids, skip_special_tokens=False))
@@ -56,7 +51,8 @@ def load_tokenizer(source: Path) -> Tokenizer:
         save = functools.partial(run_job, sys.executable, "save_tokenizer", source=source)
         saved = cached_folder("tokenizers", key, lambda out: save(out=out))
     except EngineError as error:
-        raise InputError(f"no usable tokenizer in {source} ({error}). Name one with `tokenizer`.") from None
+        remedy = "Name one with `tokenizer`, or mend config.json if the cause lies there"
+        raise InputError(f"no usable tokenizer in {source} ({error}). {remedy}.") from None
     file = saved / "tokenizer.json"
     return Tokenizer(file, file_digest(file), **json.loads((saved / "facts.json").read_text()))
 
@@ -74,6 +70,17 @@ def adapted_tokenizer(base: Tokenizer, adapter: Path) -> Tokenizer:
 @functools.lru_cache(maxsize=4)
 def _backend(file: Path) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_file(str(file))
+
+
+# Candidates that share a tokenizer ask for each sample's text in turn.
+@functools.lru_cache(maxsize=32)
+def _encoded(file: Path, bos_id: int | None, text: str, add_special_tokens: bool) -> list[int]:
+    backend = _backend(file)
+    ids: list[int] = backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
+    # A text that spells out its BOS keeps that one only.
+    if add_special_tokens and ids[:2] == [bos_id] * 2 and backend.encode("").ids[:1] == ids[:1]:
+        return ids[1:]
+    return ids
 
 
 def _may_shape_tokens(path: Path) -> bool:

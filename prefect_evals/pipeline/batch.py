@@ -10,7 +10,7 @@ from prefect_evals.dataset.readers import Fields
 from prefect_evals.dataset.sources import Source, find_files, read_records, source_of
 from prefect_evals.dataset.writers import TEXT_SUFFIXES, check_output, write_records
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.pipeline.stages import Run, generate_all_missing, planned
+from prefect_evals.pipeline.stages import Run, generate_first_pass, planned
 from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.planning.run_records import RequestCounts
 from prefect_evals.results.manifest import adapter_reports
@@ -36,7 +36,7 @@ class FieldNames(NamedTuple):
 class BatchResult(TypedDict):
     requests: RequestCounts
     health: RowCounts
-    """Of all the candidates, and counted only with tools."""
+    """Of all the candidates, and counted only with tools or on a server."""
     timing: list[LaneTiming]
     adapters: list[AdapterReport]
 
@@ -57,15 +57,16 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
     reserved |= {names.answer: "Name another with --answer-field", names.error: "Name another with --error-field"}
     columns = _columns(spec, source_of(benchmark), fields_named(spec, benchmark), reserved, names.adapter)
     run = Run(spec, open_store(spec.store).location, fresh=fresh)
-    with planned(run, route=lambda fields: _candidate(spec, fields, names.adapter)) as (plan, _):
+    with planned(run, route=lambda fields: _candidate(spec, fields, names.adapter), overlaps=True) as (plan, waves, *_):
         plan.begin()
-        timing = generate_all_missing(run, plan)
+        timing = generate_first_pass(run, waves)
         with open_run_db(plan.run_db) as run_db:
             counts = run_db.request_counts()
             tally = Tally(Subject(benchmark=name, candidate=""), scorers=[])
-            if benchmark.tools:
+            is_served = any(candidate.is_served for candidate in spec.candidates.values())
+            if benchmark.tools or is_served or counts["failed"]:
                 for unscored in run_db.rows(name):
-                    tally.add(unscored.row, answer="", row_scores=[], cluster=0)
+                    tally.add(unscored.row, answer=None if unscored.only_reasoned else "", row_scores=[], cluster=0)
             added = {names.answer: "output"} | {extra: extra for extra in extras}
             columns += [*added, names.error] if counts["failed"] else added
             write_records(output, _answered(run_db, name, added, names.error), columns)

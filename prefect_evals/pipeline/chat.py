@@ -74,7 +74,11 @@ class Chat:
             show(as_lines(completion.transcript or "") if ending == "call" else completion.text)
         else:
             completion = self._generate(request, show)
-            added = [turn("assistant", completion.text)]
+            answer = None if completion.only_reasoned else self._planner.answer_in(completion.text, row.prompt)
+            if answer is None:
+                logger.warning("The reasoning did not end, so there is no answer. Raise --max-tokens, or drop --stop.")
+            # Templates expect earlier turns without their reasoning, and gpt-oss's refuses any other.
+            added = [turn("assistant", answer or "")]
         if self.has_turns:
             self.history = [*messages, *added]
         return Reply(completion, time.monotonic() - started)

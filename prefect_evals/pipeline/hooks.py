@@ -9,6 +9,7 @@ from prefect_evals.execution.launchers import Launchers
 from prefect_evals.planning.plan import Plan
 from prefect_evals.spec import Spec
 from prefect_evals.store.documents import Summary
+from prefect_evals.utils.batches import Executor
 
 T = TypeVar("T")
 
@@ -25,6 +26,10 @@ class Hooks:
             if candidate.place:
                 raise InputError(f"candidate {name!r}: only the flow can reach {candidate.place}. Run that.")
         return nullcontext({})
+
+    def open_scoring(self, spec: Spec, workers: Executor) -> AbstractContextManager[Executor]:
+        """Where batches are scored. `workers` are those on this host."""
+        return nullcontext(workers)
 
     def run_stage(self, name: str, work: Callable[[], T], *, candidate: str | None = None) -> T:
         return work()

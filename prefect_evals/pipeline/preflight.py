@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from prefect_evals.dataset.sources import require_data
 from prefect_evals.errors import InputError, within
 from prefect_evals.spec import Spec, SpecSource, load_spec, locations_in, typed_spec
+from prefect_evals.spec.trial import Trial
 from prefect_evals.store.store import open_store
 from prefect_evals.utils.paths import is_url, redact, require_writable
 from prefect_evals.utils.timeouts import current_timeouts
@@ -14,7 +15,7 @@ _THROWN_AWAY = "it starts in a folder that is thrown away"
 
 
 def preflight(
-    source: SpecSource, store: str | None, limit: int | None, *, is_deployed: bool = False
+    source: SpecSource, store: str | None, limit: int | None, *, is_deployed: bool = False, trial: Trial | None = None
 ) -> tuple[Spec, str]:
     """Return the spec and the place of its store."""
     if limit is not None and limit < 1:
@@ -24,7 +25,7 @@ def preflight(
     store = store and store.strip()
     if is_deployed:
         _refuse_relative_paths(source, store)
-    spec = load_spec(source)
+    spec = load_spec(source, trial)
     if is_deployed and not (store or spec.store):
         raise InputError(f"A deployed run has no default store: {_THROWN_AWAY}. Give `store`, or set it in the spec.")
     _refuse_travelling_secrets(spec, store or spec.store or "")
@@ -33,6 +34,8 @@ def preflight(
             require_data(benchmark.data)
             if benchmark.shots:
                 require_data(benchmark.shots.data)
+    for export in spec.export or ():
+        export.require_library()
     location = open_store(store or spec.store).location
     require_writable(location, "store")
     return spec, location

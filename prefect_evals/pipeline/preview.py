@@ -3,17 +3,25 @@
 import functools
 from typing import NotRequired, TypedDict
 
+from prefect_evals.pipeline.judge_forecast import JudgeForecast, evaluated_judges, forecast_judge, judge_as_text
 from prefect_evals.planning.engine_cache import last_known
 from prefect_evals.planning.make_plan import make_plan
 from prefect_evals.planning.plan import Plan, scratch_folder
 from prefect_evals.planning.run_db import RunDB, open_run_db
+from prefect_evals.planning.usage import CostForecast, forecast_costs
 from prefect_evals.results.compare.gate_checks import rules_of
 from prefect_evals.results.compare.gate_warnings import gate_warnings
-from prefect_evals.results.rescore import start_rescoring
-from prefect_evals.results.text.tables import as_plain_text
+from prefect_evals.results.rescore import add_second_pass, start_rescoring
+from prefect_evals.results.stopping.select import race_of
+from prefect_evals.results.text.costs import forecast_lines
+from prefect_evals.results.text.selection import left_out_notices
+from prefect_evals.results.text.tables import as_plain_text, without_idle_columns
+from prefect_evals.sandbox.sandbox import SHARED
 from prefect_evals.spec import Spec
+from prefect_evals.store.documents import LeftOut
 from prefect_evals.store.store import Store
 from prefect_evals.utils.time_limits import time_limit
+from prefect_evals.utils.workers import Workers
 
 
 class PoolStatus(TypedDict):
@@ -55,7 +63,11 @@ class Forecast(TypedDict):
     requests: RequestForecast
     rows: list[PairForecast]
     judges: NotRequired[list[str]]
+    judge_calls: NotRequired[list[JudgeForecast]]
+    cost: NotRequired[list[CostForecast]]
+    left_out: NotRequired[list[LeftOut]]
     drift: NotRequired[bool]
+    may_stop_early: NotRequired[bool]
     warnings: NotRequired[list[str]]
     pools: NotRequired[list[PoolStatus]]
 
@@ -68,16 +80,20 @@ def unasked_pools(spec: Spec, why: str) -> list[PoolStatus]:
 
 
 def preview(spec: Spec, store: str, limit: int | None, pools: list[PoolStatus]) -> Forecast:
-    with scratch_folder() as scratch, time_limit(spec.scorer_timeout):
-        plan = make_plan(spec, store, limit, scratch, describe=functools.partial(last_known, Store(store)))
+    with scratch_folder() as scratch, time_limit(spec.scorer_timeout), Workers() as workers, SHARED.in_use():
+        describe = functools.partial(last_known, Store(store))
+        plan = make_plan(spec, store, limit, scratch, describe=describe, executor=workers)
         rules = rules_of(plan)
-        warnings = gate_warnings(plan, rules)
+        race_of(plan)
+        warnings = [*evaluated_judges(plan.spec), *gate_warnings(plan, rules)]
         if plan.has_second_pass:
-            start_rescoring(plan, rules)
-            plan.add_second_pass()
+            add_second_pass(plan, start_rescoring(plan, rules))
+            plan.add_kl_requests()
         with open_run_db(plan.run_db) as run_db:
             rows = [_pair(plan, run_db, benchmark, candidate) for benchmark, candidate in plan.spec.pairs()]
             counts = run_db.request_counts()
+            judge_calls = [forecast_judge(plan, run_db, judge) for judge in plan.judges]
+            costs = forecast_costs(plan, run_db)
     failing = sum(pair["fail"] for pair in rows)
     forecast = Forecast(
         name=spec.name,
@@ -87,8 +103,15 @@ def preview(spec: Spec, store: str, limit: int | None, pools: list[PoolStatus]) 
     )
     if spec.judges:
         forecast["judges"] = sorted(spec.judges)
+        forecast["judge_calls"] = judge_calls
+    if costs:
+        forecast["cost"] = costs
+    if left_out := [loaded.left_out for loaded in plan.benchmarks.values() if loaded.left_out]:
+        forecast["left_out"] = left_out
     if plan.drift:
         forecast["drift"] = True
+    if spec.may_stop_early:
+        forecast["may_stop_early"] = True
     if warnings:
         forecast["warnings"] = warnings
     if pools:
@@ -126,7 +149,7 @@ def _pair(plan: Plan, run_db: RunDB, benchmark: str, candidate: str) -> PairFore
 def preview_as_text(forecast: Forecast) -> str:
     lines = []
     shown = set()
-    table = [["benchmark", "candidate", "engine", "rows", "generate", "reuse", "fail"]]
+    table = [["benchmark", "candidate", "engine", "rows", "generate", "reuse", "unusable"]]
     for pair in forecast["rows"]:
         names = [pair["benchmark"], pair["candidate"]]
         for part in ("prompt", "choices", "target", "first_error"):
@@ -138,16 +161,29 @@ def preview_as_text(forecast: Forecast) -> str:
         rows = f"{pair['expected']} of {pair['available'] * pair['repeats']}"
         counts = [str(pair[key]) for key in ("generate", "reuse", "fail")]
         table.append([*names, pair["engine"] or "-", rows, *counts])
-    total = "A run would generate {generate}, reuse {reuse} and fail {fail}.".format(**forecast["requests"])
+    judges = forecast.get("judge_calls", [])
+    for judge in judges:
+        if judge["prompt"]:
+            lines += [f"--- {judge['benchmark']}, {judge['metric']}: the judge's prompt ---", judge["prompt"]]
+    total = "A run would generate {generate} and reuse {reuse}.".format(**forecast["requests"])
+    if unusable := forecast["requests"]["fail"]:
+        total += f" It would skip {unusable} as unusable."
     if "judges" in forecast:
         total += " That counts a judge's calls only for the answers that exist already."
     if "drift" in forecast:
         total += (
             " Drift adds a request for each candidate and answer of the reference, counted where that exists already."
         )
+    if "may_stop_early" in forecast:
+        total += " It may stop early, and then needs fewer."
     if not forecast["can_complete"]:
-        total += " It would be incomplete: fix the failing rows, or raise `max_failed`."
+        total += " It would be incomplete: fix the unusable records, or raise `max_failed`."
+    total = "\n".join(
+        [total, *left_out_notices(forecast.get("left_out", [])), *forecast_lines(forecast.get("cost", []))]
+    )
+    total = "\n".join([total, *map(judge_as_text, judges)])
     pools = map(_pool_as_text, forecast.get("pools", ()))
+    table = without_idle_columns(table, ["unusable"])
     return "\n".join([*lines, "", as_plain_text(table), "", total, *pools, *forecast.get("warnings", ())])
 
 

@@ -5,7 +5,7 @@ import re
 
 from prefect_evals.errors import InputError, within
 from prefect_evals.spec import Benchmark, Candidate, Spec
-from prefect_evals.spec.gate import Gate
+from prefect_evals.spec.gate import Gate, Select
 from prefect_evals.utils.paths import filesystem, matching_paths, reaching, redact, without_query
 
 
@@ -18,14 +18,15 @@ def expand_adapter_globs(spec: Spec) -> Spec:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"A glob of adapters makes the candidate {repeated[0]!r}, which exists already. Rename one.")
 
-    def with_matches(section: Benchmark | Gate) -> Benchmark | Gate:
+    def with_matches(section: Benchmark | Gate | Select) -> Benchmark | Gate | Select:
         listed = section.candidates and [match for name in section.candidates for match in by_name[name]]
         return section.model_copy(update={"candidates": listed})
 
     benchmarks = {name: with_matches(benchmark) for name, benchmark in spec.benchmarks.items()}
     gate = spec.gate and with_matches(spec.gate)
     candidates = {name: candidate for found in by_name.values() for name, candidate in found.items()}
-    return spec.model_copy(update={"candidates": candidates, "benchmarks": benchmarks, "gate": gate})
+    select = spec.select and with_matches(spec.select)
+    return spec.model_copy(update={"candidates": candidates, "benchmarks": benchmarks, "gate": gate, "select": select})
 
 
 def _matches(name: str, candidate: Candidate) -> dict[str, Candidate]:

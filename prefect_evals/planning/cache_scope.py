@@ -10,8 +10,9 @@ import uuid
 from typing import NamedTuple
 
 from prefect_evals.spec import PLACEMENT_KEYS, Spec
+from prefect_evals.spec.schema import CALLING_KEYS
 from prefect_evals.store.store import Store
-from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.json_text import RawConfig, digest
 
 logger = logging.getLogger(__name__)
 
@@ -35,17 +36,18 @@ def find_cache_scope(store: Store, spec: Spec, limit: int | None, *, fresh: bool
     if not any(candidate.is_served and not candidate.revision for candidate in spec.candidates.values()):
         return None
     # What shapes an engine's outputs is in their keys, and the rest is what one would fix before resuming.
-    ignored = {"candidates": {"__all__": {"engine", *PLACEMENT_KEYS}}, "store": True, "max_wait": True}
-    ignored |= {"engine_timeout": True, "scorer_timeout": True}
+    ignored: RawConfig = {"candidates": {"__all__": {"engine", "price", *CALLING_KEYS, *PLACEMENT_KEYS}}}
+    ignored |= {"store": True, "max_wait": True}
+    ignored |= {"engine_timeout": True, "scorer_timeout": True, "overall": True, "select": True}
     reading = {"encoding": True, "sheet": True}
     ignored |= {"gate": True, "benchmarks": {"__all__": reading | {"shots": reading}}}
-    path = f"work/{digest(spec.model_dump(mode='json', exclude=ignored), limit)}/occasion.json"  # type: ignore[arg-type]
+    path = f"work/{digest(spec.model_dump(mode='json', exclude=ignored), limit)}/occasion.json"
     now = datetime.datetime.now(datetime.UTC)
     with contextlib.suppress(FileNotFoundError):
         unfinished = CacheScope(path, **store.read_json(path))
         if not fresh and now - datetime.datetime.fromisoformat(unfinished.started) < _RESUMABLE_FOR:
             logger.warning(
-                "Resuming the run that started at %s. If a server's model has changed since, use --fresh.",
+                "Resuming the run that started at %s. If a server or a function has changed since, use --fresh.",
                 unfinished.started,
             )
             return unfinished

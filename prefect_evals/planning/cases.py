@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,11 @@ from prefect_evals.scoring.base import Case, JudgeReply
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.loglikelihood import likeliest
 from prefect_evals.scoring.metrics import CUT_OFF
+from prefect_evals.scoring.reasoning import Reasoning
 from prefect_evals.scoring.row import Row
-from prefect_evals.spec import Candidate, Spec
+from prefect_evals.spec import Spec
+from prefect_evals.tools.calls.transcript import as_dialogue
+from prefect_evals.utils.json_text import dumps, loads
 
 
 class AnsweredRow(NamedTuple):
@@ -23,6 +26,7 @@ class AnsweredRow(NamedTuple):
     answer: str | None
     """The output after any reasoning, or `None` if the reasoning has not ended."""
     case: Case
+    gave_reason: bool
 
     @property
     def id(self) -> RowId:
@@ -35,17 +39,23 @@ def judge_row_id(judged: RowId, judge: Judge, order: int) -> RowId:
     return judged._replace(benchmark=benchmark, candidate=judge.candidate)
 
 
-def samples_of(spec: Spec, run_db: RunDB, benchmark: str, candidate: str) -> Iterator[list[AnsweredRow]]:
+def samples_of(
+    spec: Spec, run_db: RunDB, benchmark: str, candidate: str, positions: list[int] | None = None
+) -> Iterator[list[AnsweredRow]]:
+    """As a judge sees them: the answer to scripted turns is the whole conversation."""
+    for repeats in answered_samples(run_db.rows(benchmark, candidate, positions), spec.candidates[candidate].reasoning):
+        for case in (answered.case for answered in repeats if answered.case.answer.strip()):
+            case.answer = as_dialogue(case.transcript) or case.answer
+        yield repeats
+
+
+def answered_samples(rows: Iterable[UnscoredRow], reasoning: Reasoning | None) -> Iterator[list[AnsweredRow]]:
     """Each sample's repeats."""
-    judges = spec.benchmarks[benchmark].judges
-    for _, rows in itertools.groupby(run_db.rows(benchmark, candidate), lambda unscored: unscored.position):
-        repeats = [_answered(unscored, spec.candidates[candidate]) for unscored in rows]
+    for _, of_sample in itertools.groupby(rows, lambda unscored: unscored.position):
+        repeats = [_answered(unscored, reasoning) for unscored in of_sample]
         answers = [answered.case.answer for answered in repeats]
         for answered in repeats:
             answered.case.repeats = answers
-            answered.case.judge_replies = {
-                judge.metric_name: _judge_replies(spec, run_db, answered.id, judge) for judge in judges
-            }
         yield repeats
 
 
@@ -62,35 +72,42 @@ def output_of(unscored: UnscoredRow) -> str | None:
     return choices[likeliest(loglikelihoods[: len(choices)])] if choices else None
 
 
-def _answered(unscored: UnscoredRow, candidate: Candidate) -> AnsweredRow:
+def _answered(unscored: UnscoredRow, reasoning: Reasoning | None) -> AnsweredRow:
     row = unscored.row
     row.output = output_of(unscored)
     if unscored.only_reasoned:
         answer = None
     elif row.loglikelihoods is None and not row.transcript:
-        answer = _after_reasoning(row.output or "", row.prompt, candidate)
+        answer = _after_reasoning(row.output or "", row.prompt, reasoning)
+        if reasoning and not row.reasoning:
+            row.reasoning = reasoning.thought_in(row.output or "", row.prompt)
     else:
         answer = row.output or ""
     case = Case(
         answer or "",
         unscored.expected,
-        row.input,
+        _with_extras(row),
         unscored.position,
         row.loglikelihoods or (),
         unscored.greedy or (),
         transcript=row.transcript,
     )
-    return AnsweredRow(row, answer, case)
+    return AnsweredRow(row, answer, case, unscored.gave_reason)
 
 
-def _judge_replies(spec: Spec, run_db: RunDB, judged: RowId, judge: Judge) -> list[JudgeReply]:
+def _with_extras(row: Row) -> str:
+    """The record as scorers see it. Its own fields win, so that an application cannot choose its target."""
+    return dumps(loads(row.extras) | loads(row.input)) if row.extras else row.input
+
+
+def judge_replies(spec: Spec, run_db: RunDB, judged: RowId, judge: Judge) -> list[JudgeReply]:
     replies = []
     for order in (0, 1):
         if reply := run_db.reply(judge_row_id(judged, judge, order)):
-            text = _after_reasoning(reply.output or "", reply.prompt, spec.candidates[judge.candidate])
+            text = _after_reasoning(reply.output or "", reply.prompt, spec.candidates[judge.candidate].reasoning)
             replies.append(JudgeReply(text, reply.error, reply.finish_reason in CUT_OFF, reply.prompt))
     return replies
 
 
-def _after_reasoning(output: str, prompt: str | None, candidate: Candidate) -> str | None:
-    return candidate.reasoning.answer_in(output, prompt) if candidate.reasoning else output
+def _after_reasoning(output: str, prompt: str | None, reasoning: Reasoning | None) -> str | None:
+    return reasoning.answer_in(output, prompt) if reasoning else output

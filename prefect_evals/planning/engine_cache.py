@@ -15,6 +15,7 @@ from prefect_evals.engines.info import EngineInfo
 from prefect_evals.engines.select import choose_engine
 from prefect_evals.engines.worker.lora import Layers, LayerShape
 from prefect_evals.engines.worker.protocol import EngineDescription, ServerFacts
+from prefect_evals.engines.worker.traits import ModelTraits
 from prefect_evals.models.lora.layers import layers_of
 from prefect_evals.spec import Candidate
 from prefect_evals.spec.schema import AnyEngine
@@ -35,6 +36,7 @@ class EngineQuery(BaseModel):
     config: HfConfig | None = None
     """The model's, if its layers are wanted too. The flow's host may have no torch to list them."""
     served: str | None = None
+    traits: ModelTraits | None = None
 
 
 class DescribedEngine(NamedTuple):
@@ -75,7 +77,7 @@ class EngineRecord(BaseModel):
 
 
 def describe_here(options: EngineOptions | None, query: EngineQuery) -> DescribedEngine:
-    engine = choose_engine(options, is_prebuilt=query.is_export, served_model=query.served)
+    engine = choose_engine(options, is_prebuilt=query.is_export, served_model=query.served, traits=query.traits)
     if not query.config:
         return DescribedEngine(engine)
     with tempfile.TemporaryDirectory() as folder:
@@ -93,7 +95,7 @@ class EngineCache:
         is_asked_directly = candidate.is_served and not candidate.place
         ignored = {"concurrency", "timeout", "patience", "api_key"} if is_asked_directly else None
         options = candidate.engine and candidate.engine.model_dump(exclude=ignored)
-        asked = query.model_dump(exclude=None if query.served else {"served"})
+        asked = query.model_dump(exclude={"traits"} if query.served else {"served"})
         self._path = f"engines/{digest(candidate.place, options, asked)}.json"
 
     def write(self, record: EngineRecord, stamp: str | None) -> None:

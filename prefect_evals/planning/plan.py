@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from prefect_evals.dataset.commits import Commits
 from prefect_evals.engines.worker.protocol import WorkloadSize
 from prefect_evals.planning.cache_lookup import lookup_cache
 from prefect_evals.planning.cache_scope import CacheScope
@@ -14,24 +15,29 @@ from prefect_evals.planning.engine_cache import EngineCache, EngineQuery, Engine
 from prefect_evals.planning.judge import JudgeRequests
 from prefect_evals.planning.resolve import ResolvedModel, with_adapters
 from prefect_evals.planning.rows import PromptSetup
-from prefect_evals.planning.run_db import open_run_db
+from prefect_evals.planning.run_db import keeping_run_db, open_run_db
+from prefect_evals.planning.run_records import Pair
 from prefect_evals.planning.samples import LoadedBenchmark
+from prefect_evals.planning.server_warnings import warn_of_servers
 from prefect_evals.spec import Spec
 from prefect_evals.store.generations import remove_damaged
 from prefect_evals.store.store import Store
 from prefect_evals.tools.loop.config import ToolConfig
 
+RUN_DB = "run.sqlite"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     spec: Spec
-    """With a candidate for each match of an adapter's glob, and with lm-eval's tasks filled in."""
+    """With a candidate for each match of an adapter's glob. lm-eval's tasks and models' delimiters are filled in."""
     store: str
     limit: int | None
     is_fresh: bool
     run_db: Path
     cache_scope: CacheScope | None
     benchmarks: Mapping[str, LoadedBenchmark]
+    data_commits: Commits
     models: Mapping[str, ResolvedModel]
     """By candidate. A column has none."""
     setups: Mapping[tuple[str, str], PromptSetup]
@@ -45,15 +51,32 @@ class Plan:
     def has_second_pass(self) -> bool:
         return bool(self.judges or self.drift)
 
-    def add_second_pass(self) -> None:
-        """The requests of judges and of drift, for the outputs that are there by now."""
-        candidates = self.spec.judges | {drift.candidate for drift in self.drift}
+    def add_judges_requests(self, positions: Mapping[Pair, list[int]] | None = None) -> None:
+        """On these samples, or on all."""
         with open_run_db(self.run_db) as run_db:
             for judge in self.judges:
-                judge.add_to(run_db)
-            for drift in self.drift:
+                judge.add_to(run_db, positions)
+        self._look_up({judge.template.judge.candidate for judge in self.judges})
+
+    @property
+    def has_kl_pass(self) -> bool:
+        return any(drift.source for drift in self.drift)
+
+    def add_drift_requests(self) -> None:
+        self._add_drift([drift for drift in self.drift if not drift.source])
+
+    def add_kl_requests(self) -> None:
+        """Once the reference's drift requests are answered, since these read its distributions."""
+        self._add_drift([drift for drift in self.drift if drift.source])
+
+    def _add_drift(self, drifts: list[DriftRequests]) -> None:
+        with open_run_db(self.run_db) as run_db:
+            for drift in drifts:
                 drift.add_to(run_db)
-            run_db.forget_reads()
+        self._look_up({drift.candidate for drift in drifts})
+
+    def _look_up(self, candidates: set[str]) -> None:
+        with open_run_db(self.run_db) as run_db:
             models = {name: self.models[name] for name in candidates}
             lookup_cache(Store(self.store), models, run_db, fresh=self.is_fresh)
 
@@ -64,14 +87,16 @@ class Plan:
             self.cache_scope.open(store)
         for name, resolved in self.models.items():
             candidate, engine = self.spec.candidates[name], resolved.engine
-            if candidate.is_served and candidate.revision and not (candidate.place or engine.is_cached):
+            is_asked_directly = candidate.model and candidate.is_served and not (candidate.place or engine.is_cached)
+            if is_asked_directly and candidate.revision:
                 EngineCache(store, candidate, EngineQuery(served=candidate.model)).write(EngineRecord.of(engine), None)
 
     def finish(self, *, is_complete: bool) -> None:
-        """Clear away the damaged files that this run has replaced, and the note that it is unfinished."""
+        """Warn of what servers did. Clear away the damaged files that this run has replaced, and its note."""
         store = Store(self.store)
         with open_run_db(self.run_db) as run_db:
             has_gaps, damaged = run_db.has_failed_requests(), run_db.damaged_batches()
+            warn_of_servers(self.models, run_db)
         if not has_gaps:
             with_adapter = [resolved.fingerprint for resolved in self.models.values() if resolved.adapter]
             remove_damaged(store, damaged, with_adapter)
@@ -108,5 +133,5 @@ class Plan:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="prefect-evals-") as folder:
+    with tempfile.TemporaryDirectory(prefix="prefect-evals-") as folder, keeping_run_db(Path(folder, RUN_DB)):
         yield Path(folder)

@@ -11,9 +11,10 @@ from prefect_evals.engines.info import EngineInfo
 from prefect_evals.engines.select import options_for
 from prefect_evals.engines.worker.lora import module_of
 from prefect_evals.engines.worker.protocol import WorkloadSize
+from prefect_evals.engines.worker.traits import AdapterUse, HfConfig, traits_of
 from prefect_evals.errors import InputError, within
 from prefect_evals.models.download import fetch
-from prefect_evals.models.files import WEIGHT_FILES, read_json
+from prefect_evals.models.files import WEIGHT_FILES, Folder, Wanted, has_prebuilt_weights, read_json
 from prefect_evals.models.lora.adapter import Adapter, AdapterFiles, check_adapter, fetch_adapter
 from prefect_evals.models.lora.layers import layers_of
 from prefect_evals.models.model import Model, resolve_model, served_model
@@ -45,7 +46,7 @@ class ResolvedModel:
 
     @property
     def identity(self) -> JsonObject:
-        """All that the fingerprint hashes. Changing a name here would invalidate every store."""
+        """As the manifest records it. Changing a name here would invalidate every store."""
         adapter = {"adapter": self.adapter.digest, "merge": self.adapter.merge} if self.adapter else {}
         return {
             "weights": self.model.digest,
@@ -55,10 +56,18 @@ class ResolvedModel:
             **adapter,
         }
 
+    @property
+    def identity_in_keys(self) -> JsonObject:
+        """All that the fingerprint and a version's id hash."""
+        is_merged = bool(self.merged_adapter)
+        engine = self.engine.options.identity_in_keys(self.engine.description.identity, is_merged=is_merged)
+        return self.identity | {"engine": engine}
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """Part of each request's key, and the name of the store's folder for the completions."""
-        return digest(self.identity, self.cache_scope) if self.cache_scope else digest(self.identity)
+        identity = self.identity_in_keys
+        return digest(identity, self.cache_scope) if self.cache_scope else digest(identity)
 
 
 def with_adapters(workload: WorkloadSize, models: Iterable[ResolvedModel]) -> WorkloadSize:
@@ -78,9 +87,9 @@ def resolve_models(
     adapted_models = {candidate.model for candidate in candidates.values() if candidate.adapter}
     resolver, models = Resolver(describe, adapted_models, store), {}
     for name, candidate in candidates.items():
-        if candidate.model:
+        if not candidate.column:
             with within(f"candidate {name!r}"):
-                models[name] = resolver.resolve(candidate).in_scope(cache_scope)
+                models[name] = resolver.resolve(candidate.as_a_model()).in_scope(cache_scope)
     return models
 
 
@@ -88,7 +97,7 @@ def pinned(candidate: Candidate, resolved: ResolvedModel) -> Candidate:
     """What another host needs to resolve the same model, even if a branch moves meanwhile."""
     commit = resolved.adapter and resolved.adapter.files.commit
     return Candidate(
-        **candidate.model_dump(include={"model", "merge", "tokenizer", "context"}),
+        **candidate.as_a_model().model_dump(include={"model", "merge", "tokenizer", "context"}),
         revision=resolved.model.commit,
         adapter=candidate.adapter and candidate.adapter.model_copy(update={"revision": commit}),
         engine=resolved.engine.options,
@@ -105,8 +114,10 @@ class Resolver:
         self._store = store
         self._adapted_models = adapted_models
         self._fetch = functools.cache(fetch)
+        self._models: dict[tuple[str, str | None, bool], Folder] = {}
         self._described: dict[str, DescribedEngine] = {}
         self._warn = functools.cache(logger.warning)
+        self._inform = functools.cache(logger.info)
 
     def resolve(self, candidate: Candidate) -> ResolvedModel:
         adapter_place = f"adapter {redact(candidate.adapter.path)}" if candidate.adapter else ""
@@ -139,16 +150,41 @@ class Resolver:
         return served_model(candidate.model, candidate.revision, candidate.context, tokenizer, adapter), described
 
     def _local_model(self, candidate: Candidate, adapter: Path | None) -> tuple[Model, DescribedEngine]:
-        assert candidate.model
-        folder = self._fetch(candidate.model, candidate.revision, WEIGHT_FILES)
-        model = resolve_model(folder, candidate.context, self._tokenizer(candidate), adapter)
+        trusts_code = bool(candidate.engine and candidate.engine.runs_remote_code)
+        folder = self._fetch_model(candidate, with_code=trusts_code)
+        model = resolve_model(folder, candidate.context, self._tokenizer(candidate), adapter, trusts_code=trusts_code)
         candidate = candidate.model_copy(update={"engine": options_for(model, candidate.engine)})
-        has_hf_config = not model.prebuilt or model.prebuilt.keeps_hf_files
-        wants_layers = has_hf_config and self._runs_elsewhere(candidate) and candidate.model in self._adapted_models
-        config = read_json(folder.path / "config.json") if wants_layers else None
-        described = self._describe(candidate, EngineQuery(is_export=bool(model.prebuilt), config=config))
-        described.engine.options.check_model(model, described.engine.description)
+        query = EngineQuery(is_export=True)
+        if not model.prebuilt or model.prebuilt.keeps_hf_files:
+            names = [path.name for path in folder.path.iterdir()]
+            query = self._query(candidate, read_json(folder.path / "config.json"), names, bool(model.prebuilt))
+        described = self._describe(candidate, query)
+        options = described.engine.options
+        options.check_model(model, described.engine.description)
+        most = options.default_context(query.traits) if query.traits and not candidate.context else None
+        if most and most < (model.context or 0):
+            self._inform(f"On this {options.name} engine, the context is {most:,} tokens unless you set `context`.")
+            model = replace(model, context=most)
         return model, described
+
+    def _fetch_model(self, candidate: Candidate, *, with_code: bool) -> Folder:
+        assert candidate.model
+
+        def refuse_before_the_weights(config: HfConfig, names: Collection[str]) -> None:
+            if not has_prebuilt_weights(names):
+                self._describe(candidate, self._query(candidate, config, names, is_export=False))
+
+        key = (candidate.model, candidate.revision, with_code)
+        if key not in self._models:
+            wanted = Wanted(WEIGHT_FILES, with_code, refuse_before_the_weights)
+            self._models[key] = fetch(candidate.model, candidate.revision, wanted)
+        return self._models[key]
+
+    def _query(self, candidate: Candidate, config: HfConfig, names: Collection[str], is_export: bool) -> EngineQuery:
+        wants_layers = self._runs_elsewhere(candidate) and candidate.model in self._adapted_models
+        use: AdapterUse = "merged" if candidate.merge else "applied"
+        traits = traits_of(config, names, candidate.context, use if candidate.adapter else None)
+        return EngineQuery(is_export=is_export, config=config if wants_layers else None, traits=traits)
 
     def _adapter(self, candidate: Candidate, files: AdapterFiles, model: Model, described: DescribedEngine) -> Adapter:
         engine = described.engine
@@ -176,7 +212,7 @@ class Resolver:
 
     def _tokenizer(self, candidate: Candidate) -> Path | None:
         with within("`tokenizer`"):
-            return self._fetch(candidate.tokenizer, None, ()).path if candidate.tokenizer else None
+            return self._fetch(candidate.tokenizer, None, Wanted()).path if candidate.tokenizer else None
 
     def _describe(self, candidate: Candidate, query: EngineQuery) -> DescribedEngine:
         elsewhere = self._describe_elsewhere if candidate.place else None

@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NotRequired, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
-from prefect_evals.dataset.prompts.continuations import Continuations
+from prefect_evals.dataset.prompts.continuations import Continuations, Scorable
 from prefect_evals.dataset.prompts.messages import Conversation
 from prefect_evals.dataset.prompts.renderer import ContextAndContinuation, PromptRenderer
 from prefect_evals.dataset.prompts.samples import Sample
@@ -15,6 +15,7 @@ from prefect_evals.dataset.readers import Fields
 from prefect_evals.dataset.sources import Record
 from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.errors import InputError, RowError, within
+from prefect_evals.planning.delimiters import refuse_open_reasoning, with_delimiters
 from prefect_evals.planning.request_keys import make_request, scoring_request
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.run_records import PlannedRow
@@ -27,11 +28,20 @@ from prefect_evals.planning.sampling_params import (
     with_held_stops,
 )
 from prefect_evals.scoring.base import BenchmarkKind, Expected
-from prefect_evals.spec import Benchmark, Candidate, Generation
-from prefect_evals.utils.json_text import JsonObject, as_text, storable
+from prefect_evals.spec import PLACEMENT_KEYS, Benchmark, Candidate, Generation
+from prefect_evals.utils.json_text import JsonObject, as_text, digest, storable
 from prefect_evals.utils.templates import field_hint
 
 Planned = list[tuple[PlannedRow, Request | None]]
+
+_NO_PART_OF_A_PROMPT = {"model", "revision", "adapter", "merge", "engine", "tokenizer", "generation", *PLACEMENT_KEYS}
+
+
+class Draft(NamedTuple):
+    """A sample's row as far as neither weights nor settings shape it, so that candidates can share it."""
+
+    row: PlannedRow
+    texts: Sequence[Scorable] = ()
 
 
 class RecordedTools(TypedDict):
@@ -86,12 +96,44 @@ class RowPlanner:
         self._repeats = self._settings.repeats or 1
         self._fields: RequestFields = {}
         self._resolved: ResolvedModel | None = None
-        for scorer in benchmark.all_scorers:
+
+    @property
+    def recipe(self) -> tuple[Benchmark, Candidate, int, ResolvedModel | None]:
+        """All that a worker needs to make this planner again."""
+        return self._benchmark, self._candidate, self._seed, self._resolved
+
+    @property
+    def fingerprint(self) -> str:
+        assert self._resolved
+        return self._resolved.fingerprint
+
+    @property
+    def prompting(self) -> str:
+        """Planners of one benchmark that agree in this make the same drafts."""
+        candidate = self._candidate.model_dump(mode="json", exclude=_NO_PART_OF_A_PROMPT)
+        if not self._resolved:
+            return digest(candidate)
+        model, tokenizer = self._resolved.model, self._resolved.model.tokenizer
+        spelling = tokenizer and (tokenizer.digest, tokenizer.chat_template, tokenizer.special_tokens, tokenizer.bos_id)
+        limits = model.context, model.vocab_size, scoring_window(self._resolved)
+        return digest(candidate, spelling, tokenizer and tokenizer.eos_id, limits, bool(self._settings.json_schema))
+
+    @property
+    def may_refuse_later(self) -> bool:
+        """Whether a sample past the first could raise an `InputError` that is the spec's."""
+        benchmark = self._benchmark
+        if benchmark.tools or benchmark.lm_eval_task or (benchmark.shots and benchmark.shots.count):
+            return True
+        return bool(self._resolved) and not self._renderer.takes_a_system_prompt
+
+    def prepare_scorers(self) -> None:
+        for scorer in self._benchmark.all_scorers:
             with within(f"scorer {scorer.name!r}"):
                 scorer.prepare(self._repeats)
 
     def bind(self, resolved: ResolvedModel) -> PromptSetup:
         self._resolved, model = resolved, resolved.model
+        self._candidate = with_delimiters(self._candidate, model.tokenizer)
         if self._kind != "generation":
             resolved.engine.require_loglikelihoods(model)
             self._renderer = PromptRenderer(self._benchmark, self._candidate, model)
@@ -121,29 +163,55 @@ class RowPlanner:
 
     def plan(self, sample: Sample) -> Planned:
         """A row for each repeat."""
+        return self.finish(self.draft(sample), sample)
+
+    def draft(self, sample: Sample) -> Draft:
         row = PlannedRow()
         try:
             expected = self._expected(sample)
             is_plain = len(expected.targets) < 2 and not (expected.choices or expected.calls) and expected.text is None
-            row = row._replace(target=expected.target, expected=None if is_plain else _as_json(expected))
+            row = PlannedRow(target=expected.target, expected=None if is_plain else _as_json(expected))
             self._check_targets(expected)
             if not self._resolved:
-                return [(row._replace(output=self._stored_answer(sample.record.fields)), None)]
+                return Draft(row._replace(output=self._stored_answer(sample.record.fields)))
             if self._kind == "generation":
-                row = row._replace(prompt=self._prompt(sample))
-                return self._to_generate(row, sample, self._resolved)
-            pairs = [] if self._kind == "document" else self._after_reasoning(self._pairs(sample, expected))
+                prompt = self._prompt(sample)
+                # A schema leaves no room to reason.
+                return Draft(
+                    row._replace(prompt=self._past_reasoning(prompt) if self._settings.json_schema else prompt)
+                )
+            pairs = [] if self._kind == "document" else self._pairs(sample, expected)
+            pairs = [(self._past_reasoning(context), continuation) for context, continuation in pairs]
             row = row._replace(prompt=pairs[0][0] if pairs else expected.text)
-            return self._to_score(row, pairs, self._resolved)
+            texts = [*map(self._continuations.of_pair, pairs)] or self._continuations.of_document(row.prompt or "")
+            return Draft(row, texts)
         except RowError as error:
-            return [(row._replace(error=f"{sample.record.place}: {error}"), None)] * self._repeats
+            return Draft(_failed(row, sample, error))
 
-    def _after_reasoning(self, pairs: list[ContextAndContinuation]) -> list[ContextAndContinuation]:
-        """Where a chat template opens the reasoning, a choice would be scored as the start of a thought."""
+    def finish(self, draft: Draft, sample: Sample) -> Planned:
+        """Give the draft this candidate's requests."""
+        if draft.row.error or not self._resolved:
+            return [(draft.row, None)] * self._repeats
+        if self._kind != "generation":
+            return self._to_score(draft.row, list(draft.texts), self._resolved)
+        try:
+            return self._to_generate(draft.row, sample, self._resolved)
+        except RowError as error:
+            return [(_failed(draft.row, sample, error), None)] * self._repeats
+
+    def answer_in(self, output: str, prompt: str | None) -> str | None:
+        """`None` if the reasoning has not ended."""
+        return self._candidate.reasoning.answer_in(output, prompt) if self._candidate.reasoning else output
+
+    def _past_reasoning(self, prompt: str) -> str:
+        """Where a chat template opens the reasoning, what follows would be taken for the start of a thought."""
         reasoning = self._candidate.reasoning
         if not (reasoning and self._renderer.apply_chat):
-            return pairs
-        return [(reasoning.closed_in(context), continuation) for context, continuation in pairs]
+            return prompt
+        prompt = reasoning.closed_in(prompt)
+        if self._kind != "generation":
+            refuse_open_reasoning(prompt)
+        return prompt
 
     def _to_generate(self, row: PlannedRow, sample: Sample, resolved: ResolvedModel) -> Planned:
         encoded = self._renderer.encode(row.prompt or "", self._settings.max_tokens)
@@ -153,14 +221,16 @@ class RowPlanner:
         requests = [make_request(resolved.fingerprint, encoded, fields, draw) for draw in draws]
         return [(row._replace(key=request.key), request) for request in requests]
 
-    def _to_score(self, row: PlannedRow, pairs: list[ContextAndContinuation], resolved: ResolvedModel) -> Planned:
-        texts = [*map(self._continuations.of_pair, pairs)] or self._continuations.of_document(row.prompt or "")
+    def _to_score(self, row: PlannedRow, texts: list[Scorable], resolved: ResolvedModel) -> Planned:
         request, truncated = scoring_request(resolved.fingerprint, texts), any(text.truncated for text in texts)
         tokens = len(texts[0].ids) - texts[0].scored
         return [(row._replace(key=request.key, prompt_tokens=tokens, truncated=truncated), request)]
 
     def _try(self, sample: Sample) -> None:
         self._check_targets(self._expected(sample))
+        # A scorer may read the fields that a joined file adds.
+        for scorer in () if self._candidate.data else self._benchmark.all_scorers:
+            scorer.check_record(sample.record.fields)
         if self._candidate.column:
             self._stored_answer(sample.record.fields)
         elif self._kind == "document":
@@ -191,6 +261,10 @@ class RowPlanner:
         if (answer := fields[column]) is None or (isinstance(answer, float) and not math.isfinite(answer)):
             raise RowError(f"the answer in {column!r} is {as_text(answer)}. Fill it in, or remove the record")
         return as_text(fields[column])
+
+
+def _failed(row: PlannedRow, sample: Sample, error: RowError) -> PlannedRow:
+    return row._replace(error=f"{sample.record.place}: {error}")
 
 
 def _as_json(expected: Expected) -> str:

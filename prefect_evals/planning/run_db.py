@@ -1,55 +1,84 @@
 """A run's working data, in a scratch SQLite file, so that no stage holds all rows and tasks pass only its path.
 
-A row refers to its request by key, and so does the request's outcome: a completion or an error.
+A row refers to its request by key, and so does the request's outcome: a completion or an error. A request is generated
+once it is in the `queue`, and leaves that when it has an outcome.
 """
 
-import errno
 import functools
 import json
 import sqlite3
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-
-from filelock import FileLock
 
 from prefect_evals.dataset.prompts.clusters import Asked
 from prefect_evals.dataset.sources import Record
 from prefect_evals.engines.worker.protocol import Completion, Request, WorkloadSize
 from prefect_evals.planning.run_records import (
+    Cells,
     OutcomeColumns,
     PackedRequest,
+    Pair,
+    PlannedBatch,
     PlannedRow,
     RawReply,
     RequestColumns,
     RequestCounts,
     RowId,
+    SizeColumns,
+    StoredSample,
     UnscoredRow,
     outcome_columns,
-    request_columns,
     unscored_row,
 )
-from prefect_evals.scoring.drift import SequenceLogProbs
-from prefect_evals.utils.json_text import dumps, loads, storable
+from prefect_evals.planning.scratch_db import connected, kept_open
+from prefect_evals.scoring.drift import KeptDistributions, SequenceLogProbs
 
 _ROW_COLUMNS = RowId._fields + PlannedRow._fields
+_SIZE_COLUMNS = ", ".join(SizeColumns._fields)
 _TABLES = f"""
-PRAGMA synchronous = OFF;
-PRAGMA cache_size = -65536;
-CREATE TABLE IF NOT EXISTS identities (benchmark, identity, place, count, PRIMARY KEY (benchmark, identity));
+CREATE TABLE IF NOT EXISTS identities (
+    benchmark, identity, position, place, count, PRIMARY KEY (benchmark, identity)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS samples (benchmark, position, id, place, input, PRIMARY KEY (benchmark, position));
 CREATE TABLE IF NOT EXISTS rows ({", ".join(_ROW_COLUMNS)}, PRIMARY KEY ({", ".join(RowId._fields)}));
 CREATE TABLE IF NOT EXISTS requests ({", ".join(RequestColumns._fields)}, PRIMARY KEY (key));
-CREATE TABLE IF NOT EXISTS outcomes ({", ".join(OutcomeColumns._fields)}, error, PRIMARY KEY (key));
+CREATE TABLE IF NOT EXISTS sizes ({_SIZE_COLUMNS}, PRIMARY KEY ({_SIZE_COLUMNS})) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS queue (request INTEGER PRIMARY KEY, fingerprint, is_posted);
+CREATE INDEX IF NOT EXISTS queue_by_state ON queue (fingerprint, is_posted);
+CREATE TABLE IF NOT EXISTS outcomes ({", ".join(OutcomeColumns._fields)}, error, batch, PRIMARY KEY (key));
+CREATE TABLE IF NOT EXISTS ages (batch INTEGER PRIMARY KEY, age UNIQUE);
+CREATE TABLE IF NOT EXISTS replaced (key PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS settled (outcome);
+CREATE TABLE IF NOT EXISTS scores (
+    benchmark, candidate, position, scored, PRIMARY KEY (benchmark, candidate, position));
 CREATE TABLE IF NOT EXISTS stored (key PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS disputed (key PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS batches_damaged (path PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS batches_read (uri PRIMARY KEY);
-CREATE INDEX IF NOT EXISTS requests_by_fingerprint ON requests (fingerprint);
 """
-_MISSING = "FROM requests WHERE fingerprint = ? AND key NOT IN (SELECT key FROM outcomes)"
+_ANSWERED = "FROM requests JOIN outcomes USING (key) WHERE fingerprint = ?"
 _WITH_ID = "WHERE (benchmark, candidate, position, repeat) = (?, ?, ?, ?)"
+_OUTCOME_OF_ROW = f"FROM rows JOIN outcomes USING (key) {_WITH_ID}"
+_LISTED = "(SELECT value FROM json_each(?))"
+_AT_POSITIONS = f"benchmark = ? AND candidate = ? AND position IN {_LISTED}"
+_IS_MISSING = "NOT EXISTS (SELECT 1 FROM outcomes WHERE outcomes.key = requests.key)"
+_ENQUEUE = f"""INSERT OR IGNORE INTO queue SELECT requests.rowid, fingerprint, 0
+               FROM rows CROSS JOIN requests USING (key) WHERE {_IS_MISSING}"""
+_QUEUED = "FROM queue CROSS JOIN requests ON requests.rowid = request WHERE queue.fingerprint = ? AND is_posted = ?"
+# In the order of `FoundRow`.
+_FOUND_ROWS = """
+    SELECT benchmark, candidate, id, position, repeat, input, prompt, target, expected, truncated,
+           stop, output_tokens, logprobs, only_reasoned, reasoning, gave_reason, prompt_cut, served_model,
+           coalesce(rows.output, outcomes.output),
+           coalesce(rows.error, outcomes.error),
+           coalesce(rows.finish_reason, outcomes.finish_reason, 'unknown'),
+           coalesce(rows.prompt_tokens, outcomes.prompt_tokens),
+           coalesce(rows.likelihoods, outcomes.likelihoods),
+           coalesce(rows.transcript, outcomes.transcript),
+           coalesce(rows.extras, outcomes.extras),
+           seconds
+    FROM rows CROSS JOIN samples USING (benchmark, position) LEFT JOIN outcomes USING (key)"""
 
 
 @functools.cache
@@ -78,27 +107,34 @@ class RunDB:
 
     # Samples
 
-    def count_identity(self, benchmark: str, identity: str, place: str) -> tuple[int, str]:
-        """Return how many earlier samples had this identity, and the place of the first."""
-        insert = "INSERT OR IGNORE INTO identities VALUES (?, ?, ?, 0)"
-        if self._write(insert, (benchmark, identity, storable(place))).rowcount:
-            return 0, place
-        condition = "WHERE benchmark = ? AND identity = ?"
-        self._write(f"UPDATE identities SET count = count + 1 {condition}", (benchmark, identity))
-        found = self._read(f"SELECT count, place FROM identities {condition}", (benchmark, identity)).fetchone()
-        return found["count"], found["place"]
+    def count_identities(self, benchmark: str, samples: list[StoredSample]) -> dict[int, tuple[int, str]]:
+        """By position, for those whose id is not new: how many earlier samples had it, and the place of the first."""
+        insert = "INSERT OR IGNORE INTO identities VALUES (?, ?, ?, ?, 0)"
+        added = self._write_many(insert, [(benchmark, sample.id, sample.position, sample.place) for sample in samples])
+        copies = {}
+        condition = "WHERE benchmark = ? AND identity = ? AND position < ?"
+        for sample in samples if added.rowcount < len(samples) else ():
+            values = (benchmark, sample.id, sample.position)
+            if self._write(f"UPDATE identities SET count = count + 1 {condition}", values).rowcount:
+                copies[sample.position] = self._read(
+                    f"SELECT count, place FROM identities {condition}", values
+                ).fetchone()
+        return copies
 
-    def add_sample(self, benchmark: str, position: int, sample_id: str, record: Record) -> None:
-        values = (benchmark, position, sample_id, storable(record.place), dumps(record.fields))
-        self._write("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", values)
+    def add_samples(self, benchmark: str, samples: list[StoredSample]) -> None:
+        self._write_many("INSERT INTO samples VALUES (?, ?, ?, ?, ?)", [(benchmark, *sample) for sample in samples])
 
-    def samples(self, benchmark: str) -> Iterator[tuple[str, Record]]:
-        select = "SELECT id, place, input FROM samples WHERE benchmark = ? ORDER BY position"
-        for sample_id, place, fields in self._read(select, (benchmark,)):
-            yield sample_id, Record(place, loads(fields))
+    def samples(self, benchmark: str) -> Iterator[StoredSample]:
+        select = "SELECT position, id, place, input FROM samples WHERE benchmark = ? ORDER BY position"
+        return map(StoredSample._make, self._read(select, (benchmark,)))
+
+    def samples_between(self, benchmark: str, start: int, stop: int) -> list[StoredSample]:
+        select = """SELECT position, id, place, input FROM samples
+                    WHERE benchmark = ? AND position >= ? AND position < ? ORDER BY position"""
+        return list(map(StoredSample._make, self._read(select, (benchmark, start, stop))))
 
     def records(self, benchmark: str) -> Iterator[Record]:
-        return (record for _, record in self.samples(benchmark))
+        return (sample.record for sample in self.samples(benchmark))
 
     def index_sample_ids(self) -> None:
         """For `expectation`. Most runs never look a sample up by its id."""
@@ -106,9 +142,23 @@ class RunDB:
 
     # Rows
 
+    def add_planned(self, planned: PlannedBatch) -> None:
+        """Equal requests share a key, so they are generated once."""
+        self._write_many(f"INSERT INTO rows {_values(_ROW_COLUMNS)}", planned.rows)
+        self._write_many(f"INSERT OR IGNORE INTO requests {_values(RequestColumns._fields)}", planned.requests)
+        self._write_many(f"INSERT OR IGNORE INTO sizes {_values(SizeColumns._fields)}", planned.sizes)
+
     def add_row(self, row_id: RowId, row: PlannedRow) -> None:
-        values = [storable(value) if isinstance(value, str) else value for value in row]
-        self._write(f"INSERT INTO rows {_values(_ROW_COLUMNS)}", (*row_id, *values))
+        planned = PlannedBatch()
+        planned.add_row(row_id, row)
+        self.add_planned(planned)
+
+    def last_row(self) -> int:
+        """Rows that are added later have higher numbers."""
+        return self._count("SELECT coalesce(max(rowid), 0) FROM rows")
+
+    def remove_rows(self, pair: Pair, positions: list[int]) -> None:
+        self._write(f"DELETE FROM rows WHERE {_AT_POSITIONS}", (*pair, json.dumps(positions)))
 
     def fail_other_samples(self, benchmark: str, candidate: str, error: str) -> None:
         """Those on which the candidate has no row."""
@@ -127,21 +177,29 @@ class RunDB:
                     WHERE (benchmark, candidate, repeat) = (?, ?, 0) ORDER BY position"""
         return map(Asked._make, self._read(select, (benchmark, candidate)))
 
-    def rows(self, benchmark: str, candidate: str | None = None) -> Iterator[UnscoredRow]:
+    def rows(
+        self, benchmark: str, candidate: str | None = None, positions: list[int] | None = None
+    ) -> Iterator[UnscoredRow]:
         """A candidate's rows, or all, in the order of the data."""
-        select = f"""
-            SELECT benchmark, candidate, id, position, repeat, input, prompt, target, expected, truncated,
-                   stop, output_tokens, logprobs, only_reasoned,
-                   coalesce(rows.output, outcomes.output) AS output,
-                   coalesce(rows.error, outcomes.error) AS error,
-                   coalesce(rows.finish_reason, outcomes.finish_reason, 'unknown') AS finish_reason,
-                   coalesce(rows.prompt_tokens, outcomes.prompt_tokens) AS prompt_tokens,
-                   coalesce(rows.likelihoods, outcomes.likelihoods) AS likelihoods,
-                   coalesce(rows.transcript, outcomes.transcript) AS transcript
-            FROM rows JOIN samples USING (benchmark, position) LEFT JOIN outcomes USING (key)
-            WHERE benchmark = :benchmark {"AND candidate = :candidate" if candidate else ""}
-            ORDER BY position, repeat"""
+        if candidate and positions is not None:
+            return map(unscored_row, self.found_rows((benchmark, candidate), positions))
+        of_candidate = "AND candidate = :candidate" if candidate else ""
+        select = f"{_FOUND_ROWS} WHERE benchmark = :benchmark {of_candidate} ORDER BY position, repeat"
         return map(unscored_row, self._read(select, {"benchmark": benchmark, "candidate": candidate}))
+
+    def found_rows(self, pair: Pair, positions: list[int]) -> Iterator[Cells]:
+        select = f"{_FOUND_ROWS} WHERE {_AT_POSITIONS} ORDER BY position, repeat"
+        return self._read(select, (*pair, json.dumps(positions)))
+
+    def unanswered(self, pair: Pair, positions: list[int]) -> list[int]:
+        """Those of the samples that have a request with no outcome."""
+        select = f"""SELECT DISTINCT position FROM rows WHERE {_AT_POSITIONS} AND key IS NOT NULL
+                     AND NOT EXISTS (SELECT 1 FROM outcomes WHERE outcomes.key = rows.key)"""
+        return [position for (position,) in self._read(select, (*pair, json.dumps(positions)))]
+
+    def count_unusable(self, pair: Pair) -> int:
+        """The rows that failed in planning."""
+        return self._count("SELECT count(error) FROM rows WHERE benchmark = ? AND candidate = ?", *pair)
 
     def reply(self, row_id: RowId) -> RawReply | None:
         select = f"""SELECT prompt, outcomes.output, outcomes.finish_reason, coalesce(rows.error, outcomes.error)
@@ -151,12 +209,17 @@ class RunDB:
 
     def logprobs(self, row_id: RowId) -> SequenceLogProbs | None:
         """Of all the texts that the row's request scored."""
-        select = f"SELECT outcomes.likelihoods, output_tokens FROM rows JOIN outcomes USING (key) {_WITH_ID}"
-        found = self._read(select, row_id).fetchone()
-        if not (found and found["likelihoods"]):
+        select = f"SELECT outcomes.likelihoods, output_tokens, kl, kl_is_exact {_OUTCOME_OF_ROW}"
+        likelihoods, tokens, kl, is_exact = self._read(select, row_id).fetchone() or (None, 0, None, None)
+        if not likelihoods:
             return None
-        sums, _, top_tokens = json.loads(found["likelihoods"])
-        return None if top_tokens is None else SequenceLogProbs(sum(sums), found["output_tokens"], top_tokens)
+        sums, _, top_tokens = json.loads(likelihoods)
+        return None if top_tokens is None else SequenceLogProbs(sum(sums), tokens, top_tokens, kl, bool(is_exact))
+
+    def distributions(self, row_id: RowId) -> KeptDistributions | None:
+        select = f"SELECT key, distributions, kl_is_exact {_OUTCOME_OF_ROW} AND distributions IS NOT NULL"
+        found = self._read(select, row_id).fetchone()
+        return KeptDistributions(*found) if found else None
 
     def request_counts(self, benchmark: str | None = None, candidate: str | None = None) -> RequestCounts:
         select = """SELECT count(DISTINCT CASE WHEN fresh THEN rows.key END) AS generated,
@@ -165,18 +228,37 @@ class RunDB:
                            count(coalesce(rows.error, outcomes.error)) AS failed
                     FROM rows LEFT JOIN outcomes USING (key)
                     WHERE :benchmark IS NULL OR (benchmark = :benchmark AND candidate = :candidate)"""
-        counts = self._read(select, {"benchmark": benchmark, "candidate": candidate}).fetchone()
-        reused = counts["requested"] - counts["generated"] - counts["missing"]
+        pair = {"benchmark": benchmark, "candidate": candidate}
+        generated, missing, requested, failed = self._read(select, pair).fetchone()
         return RequestCounts(
-            generated=counts["generated"], missing=counts["missing"], reused=reused, failed=counts["failed"]
+            generated=generated, missing=missing, reused=requested - generated - missing, failed=failed
         )
+
+    def pairs(self) -> list[Pair]:
+        """With those of judges and drift."""
+        return self._read("SELECT DISTINCT benchmark, candidate FROM rows").fetchall()
+
+    def usage(self, pair: Pair) -> Iterator[Cells]:
+        """In the order of `Usage`. A conversation's row counts only its first prompt, so its total is used."""
+        select = """SELECT outcomes.rowid, fresh, outcomes.error IS NOT NULL,
+                           CASE WHEN outcomes.transcript IS NULL
+                                THEN coalesce(outcomes.prompt_tokens, rows.prompt_tokens) ELSE total_prompt END,
+                           output_tokens, seconds
+                    FROM rows CROSS JOIN outcomes USING (key) WHERE benchmark = ? AND candidate = ?"""
+        return self._read(select, pair)
 
     # Requests
 
+    def missing_requests(self, pair: Pair) -> Iterator[tuple[str, int, str]]:
+        """The key, the prompt's tokens and the settings, for each row whose request has no outcome."""
+        select = f"""SELECT key, length(tokens) / 4, settings FROM rows CROSS JOIN requests USING (key)
+                     WHERE benchmark = ? AND candidate = ? AND {_IS_MISSING}"""
+        return self._read(select, pair)
+
     def add_request(self, fingerprint: str, request: Request) -> None:
-        """Equal requests share a key, so they are generated once."""
-        insert = f"INSERT OR IGNORE INTO requests {_values(RequestColumns._fields)}"
-        self._write(insert, request_columns(fingerprint, request))
+        planned = PlannedBatch()
+        planned.add_request(fingerprint, request)
+        self.add_planned(planned)
 
     def wants_any(self, keys: list[str]) -> bool:
         select = "SELECT 1 FROM json_each(?) AS stored CROSS JOIN requests ON requests.key = stored.value LIMIT 1"
@@ -184,57 +266,122 @@ class RunDB:
 
     def workload(self, fingerprints: list[str]) -> WorkloadSize:
         """Over all their requests, whether or not they have an outcome."""
-        select = """SELECT max(max(prompt_tokens, context)) AS prompt_tokens,
-                           max(new_tokens) AS new_tokens,
-                           max(max(prompt_tokens + new_tokens, context)) AS total_tokens,
-                           max(has_schema) AS has_schemas,
-                           max(beams) AS beams,
-                           max(has_logprobs) AS has_logprobs,
-                           max(is_scoring) AS any_scores,
-                           min(is_scoring) AS all_score
-                    FROM requests WHERE fingerprint IN (SELECT value FROM json_each(?))"""
+        select = f"""SELECT max(max(prompt_tokens, context)), max(new_tokens),
+                            max(max(prompt_tokens + new_tokens, context)), max(has_schema), max(beams),
+                            max(has_logprobs), max(is_scoring), min(is_scoring)
+                     FROM sizes WHERE fingerprint IN {_LISTED}"""
         most = self._read(select, (json.dumps(fingerprints),)).fetchone()
+        prompt_tokens, new_tokens, total_tokens, has_schemas, beams, has_logprobs, any_scores, all_score = most
         return WorkloadSize(
-            prompt_tokens=most["prompt_tokens"] or 0,
-            new_tokens=most["new_tokens"] or 0,
-            total_tokens=most["total_tokens"] or 0,
-            has_schemas=bool(most["has_schemas"]),
-            beams=most["beams"] or 1,
-            has_logprobs=bool(most["has_logprobs"]),
-            scores=bool(most["any_scores"]),
-            generates=not most["all_score"],
+            prompt_tokens=prompt_tokens or 0,
+            new_tokens=new_tokens or 0,
+            total_tokens=total_tokens or 0,
+            has_schemas=bool(has_schemas),
+            beams=beams or 1,
+            has_logprobs=bool(has_logprobs),
+            scores=bool(any_scores),
+            generates=not all_score,
         )
 
     def count_missing(self, fingerprint: str) -> int:
-        return self._count(f"SELECT count(*) {_MISSING}", fingerprint)
+        """Whether or not they are in the queue."""
+        return self._count(f"SELECT count(*) FROM requests WHERE fingerprint = ? AND {_IS_MISSING}", fingerprint)
 
-    def weigh_missing(self, fingerprint: str) -> int:
-        return self._count(f"SELECT total(weight) {_MISSING}", fingerprint)
+    def completed_requests(self, *, has_removed_rows: bool) -> Iterator[tuple[str, str]]:
+        """The fingerprint and the key of each that a row uses."""
+        in_use = "AND key IN (SELECT key FROM rows)" if has_removed_rows else ""
+        return self._read(
+            f"SELECT fingerprint, key FROM requests JOIN outcomes USING (key) WHERE error IS NULL {in_use}"
+        )
 
-    def missing_requests(self, fingerprint: str) -> Iterator[PackedRequest]:
-        select = f"SELECT key, tokens, settings, weight, key IN (SELECT key FROM stored) {_MISSING} ORDER BY tokens"
-        return map(PackedRequest._make, self._read(select, (fingerprint,)))
+    # The queue
 
-    def completed_requests(self) -> Iterator[tuple[str, str]]:
-        """The fingerprint and the key of each."""
-        return self._read("SELECT fingerprint, key FROM requests JOIN outcomes USING (key) WHERE error IS NULL")
+    def enqueue_after(self, row: int, fingerprints: Collection[str]) -> int:
+        """The missing requests of the rows after this one. Return how many were added."""
+        insert = f"{_ENQUEUE} AND rows.rowid > ? AND fingerprint IN {_LISTED}"
+        return self._write(insert, (row, json.dumps(list(fingerprints)))).rowcount
+
+    def enqueue_samples(self, pair: Pair, positions: list[int]) -> int:
+        return self._write(f"{_ENQUEUE} AND {_AT_POSITIONS}", (*pair, json.dumps(positions))).rowcount
+
+    def is_queued(self, fingerprint: str, *, is_posted: bool | None = None) -> bool:
+        states = "0, 1" if is_posted is None else int(is_posted)
+        select = f"SELECT 1 FROM queue WHERE fingerprint = ? AND is_posted IN ({states}) LIMIT 1"
+        return self._read(select, (fingerprint,)).fetchone() is not None
+
+    def size_to_post(self, fingerprint: str, most: int) -> tuple[int, int]:
+        """The number and the weight of the requests that `take_to_post` would give."""
+        chosen = f"SELECT weight {_QUEUED} ORDER BY request LIMIT ?"
+        count, weight = self._read(f"SELECT count(*), total(weight) FROM ({chosen})", (fingerprint, 0, most)).fetchone()
+        return count, int(weight)
+
+    def take_to_post(self, fingerprint: str, most: int) -> Iterator[PackedRequest]:
+        """The oldest that are not posted, sorted by their tokens. They count as posted once all have been read."""
+        chosen = f"SELECT key, tokens, settings, weight {_QUEUED} ORDER BY request LIMIT ?"
+        select = f"SELECT *, key IN (SELECT key FROM stored) FROM ({chosen}) ORDER BY tokens"
+        yield from map(PackedRequest._make, self._read(select, (fingerprint, 0, most)))
+        oldest = "SELECT request FROM queue WHERE fingerprint = ? AND is_posted = 0 ORDER BY request LIMIT ?"
+        self._write(f"UPDATE queue SET is_posted = 1 WHERE request IN ({oldest})", (fingerprint, most))
+
+    def dequeue_answered(self, fingerprint: str) -> int:
+        """Return how many that were posted are still missing."""
+        self._write(
+            f"DELETE FROM queue WHERE request IN (SELECT request {_QUEUED} AND NOT {_IS_MISSING})", (fingerprint, 1)
+        )
+        return self._count("SELECT count(*) FROM queue WHERE fingerprint = ? AND is_posted = 1", fingerprint)
+
+    def unpost(self, fingerprint: str) -> None:
+        self._write("UPDATE queue SET is_posted = 0 WHERE fingerprint = ? AND is_posted = 1", (fingerprint,))
+
+    def fail_queued(self, fingerprint: str, error: str) -> None:
+        for is_posted in (0, 1):
+            insert = f"INSERT OR IGNORE INTO outcomes (key, error) SELECT key, ? {_QUEUED}"
+            self._write(insert, (error, fingerprint, is_posted))
+        self._write("DELETE FROM queue WHERE fingerprint = ?", (fingerprint,))
 
     # Outcomes
 
-    def add_completions(self, completions: list[Completion], *, fresh: bool) -> None:
-        """Of several completions of one request, the first stays. Those of other runs' requests are left out."""
-        columns, others = ", ".join(OutcomeColumns._fields), ", ".join("?" * (len(OutcomeColumns._fields) - 1))
-        insert = f"INSERT OR IGNORE INTO outcomes ({columns}) SELECT ?, {others} FROM requests WHERE key = ?1"
-        added = self._write_many(insert, (outcome_columns(completion, fresh) for completion in completions))
-        if added.rowcount < len(completions):
-            self._write_many(
-                "INSERT OR IGNORE INTO disputed SELECT key FROM outcomes WHERE key = ? AND output != ?",
-                ((completion.key, completion.text) for completion in completions),
-            )
+    def add_completions(self, completions: list[Completion], age: str, *, fresh: bool) -> None:
+        """Of several of one request, that with the lowest `age` stays. Those of other runs' requests are left out."""
+        self._write("INSERT OR IGNORE INTO ages (age) VALUES (?)", (age,))
+        batch = self._count("SELECT batch FROM ages WHERE age = ?", age)
+        columns, others = ", ".join(OutcomeColumns._fields), ", ".join("?" * len(OutcomeColumns._fields))
+        insert = f"INSERT OR IGNORE INTO outcomes ({columns}, batch) SELECT ?, {others} FROM requests WHERE key = ?1"
+        lines = [(*outcome_columns(completion, fresh), batch) for completion in completions]
+        if self._write_many(insert, lines).rowcount == len(lines):
+            return
+        self._write_many(
+            "INSERT OR IGNORE INTO disputed SELECT key FROM outcomes WHERE key = ? AND output != ?",
+            ((completion.key, completion.text) for completion in completions),
+        )
+        # Lanes save in any order, so the batch that is read first may not be the oldest.
+        beaten = f"""SELECT key FROM outcomes LEFT JOIN ages USING (batch)
+                     WHERE key IN {_LISTED} AND (age IS NULL OR age > ?)
+                     AND outcomes.rowid > (SELECT coalesce(max(outcome), 0) FROM settled)"""
+        if keys := self._read(beaten, (json.dumps([completion.key for completion in completions]), age)).fetchall():
+            self._write_many("DELETE FROM outcomes WHERE key = ?", keys)
+            self._write_many("INSERT OR IGNORE INTO replaced VALUES (?)", keys)
+            self._write_many(insert, lines)
+
+    def last_outcome(self) -> int:
+        """It grows as outcomes are added."""
+        return self._count("SELECT coalesce(max(rowid), 0) FROM outcomes")
+
+    def settle_outcomes(self) -> None:
+        """Those so far now stay as they are, since judges and decisions will rest on them."""
+        self._write("INSERT INTO settled VALUES (?)", (self.last_outcome(),))
 
     def count_disputed(self) -> int:
         """The requests for which the store has several completions that differ."""
         return self._count("SELECT count(*) FROM disputed WHERE key NOT IN stored")
+
+    def served_models(self, fingerprint: str) -> dict[str, int]:
+        """How many requests each answered."""
+        select = f"SELECT served_model, count(*) {_ANSWERED} AND served_model IS NOT NULL GROUP BY served_model"
+        return dict(self._read(select, (fingerprint,)).fetchall())
+
+    def count_cut_prompts(self, fingerprint: str) -> int:
+        return self._count(f"SELECT count(*) {_ANSWERED} AND prompt_cut", fingerprint)
 
     def mark_stored(self, completions: Iterable[Completion]) -> None:
         """For a fresh run, which generates these again but must not give the store a second completion."""
@@ -243,23 +390,35 @@ class RunDB:
     def add_failures(self, errors: Mapping[str, str]) -> None:
         self._write_many("INSERT OR IGNORE INTO outcomes (key, error) VALUES (?, ?)", errors.items())
 
-    def fail_missing(self, fingerprint: str, error: str) -> None:
-        self._write(f"INSERT INTO outcomes (key, error) SELECT key, ? {_MISSING}", (error, fingerprint))
-
     def has_failed_requests(self) -> bool:
         return self._read("SELECT 1 FROM outcomes WHERE error IS NOT NULL LIMIT 1").fetchone() is not None
 
+    # Scores
+
+    def add_scores(self, pair: Pair, scored: Iterable[tuple[int, bytes]]) -> None:
+        """By position."""
+        self._write_many("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?)", [(*pair, *sample) for sample in scored])
+
+    def scores(self, pair: Pair) -> Iterator[tuple[int, bytes]]:
+        return self._read(
+            "SELECT position, scored FROM scores WHERE benchmark = ? AND candidate = ? ORDER BY position", pair
+        )
+
+    def outdated_scores(self, pairs: Collection[Pair]) -> list[tuple[str, str, int]]:
+        """The benchmark, candidate and position of each sample that was scored on an outcome that has been replaced."""
+        if not self._count("SELECT count(*) FROM replaced"):
+            return []
+        select = """SELECT DISTINCT benchmark, candidate, position
+                    FROM rows JOIN scores USING (benchmark, candidate, position) WHERE key IN replaced"""
+        return [found for found in self._read(select) if found[:2] in pairs]
+
     # The store's batches
 
-    def has_read(self, batch: str) -> bool:
-        return self._read("SELECT 1 FROM batches_read WHERE uri = ?", (storable(batch),)).fetchone() is not None
+    def batches_read(self) -> set[str]:
+        return {json.loads(uri) for (uri,) in self._read("SELECT uri FROM batches_read")}
 
     def mark_read(self, batch: str) -> None:
-        self._write("INSERT INTO batches_read VALUES (?)", (storable(batch),))
-
-    def forget_reads(self) -> None:
-        """For new requests, whose completions may lie in batches that were passed over."""
-        self._write("DELETE FROM batches_read")
+        self._write("INSERT OR IGNORE INTO batches_read VALUES (?)", (json.dumps(batch),))
 
     def mark_damaged(self, path: str) -> None:
         self._write("INSERT OR IGNORE INTO batches_damaged VALUES (?)", (path,))
@@ -271,14 +430,9 @@ class RunDB:
 @contextmanager
 def open_run_db(path: Path) -> Iterator[RunDB]:
     """One thread at a time."""
-    try:
-        with FileLock(path.with_suffix(".lock")), closing(sqlite3.connect(path)) as connection:
-            connection.row_factory = sqlite3.Row
-            connection.executescript(_TABLES)
-            with closing(RunDB(connection)) as run_db:
-                yield run_db
-            connection.commit()
-    except sqlite3.OperationalError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_FULL:
-            raise
-        raise OSError(errno.ENOSPC, "No space left for the run's working files (see TMPDIR)", str(path)) from None
+    with connected(path, _TABLES) as connection, closing(RunDB(connection)) as run_db:
+        yield run_db
+
+
+def keeping_run_db(path: Path) -> AbstractContextManager[None]:
+    return kept_open(path, _TABLES)

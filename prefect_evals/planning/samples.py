@@ -1,19 +1,29 @@
 """Read each benchmark's records into the run database, as samples with ids."""
 
-import math
-from collections.abc import Iterable
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from prefect_evals.dataset.joins import records_of
 from prefect_evals.dataset.prompts.fields import fields_named
 from prefect_evals.dataset.prompts.samples import Sampler
+from prefect_evals.dataset.selection import Numbered, Selection
 from prefect_evals.dataset.sources import Record
 from prefect_evals.errors import InputError, within
 from prefect_evals.planning.lm_eval.tasks import Tasks
 from prefect_evals.planning.run_db import RunDB
+from prefect_evals.planning.run_records import StoredSample
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.spec import Benchmark, Spec
-from prefect_evals.utils.templates import field_hint
+from prefect_evals.store.documents import LeftOut
+from prefect_evals.utils.json_text import digest, dumps, storable
+from prefect_evals.utils.templates import Template, field_hint
+
+_WRITTEN_AT_ONCE = 256
+
+Identity = Callable[[Record, int], str]
+"""A record's id, given its position in the data."""
 
 
 @dataclass(frozen=True)
@@ -21,9 +31,14 @@ class LoadedBenchmark:
     definition: Benchmark
     """The spec's, with what an lm-eval task adds to it."""
     available: int
-    """The records in its data, whatever the limit."""
+    """The records that `where` and `sample` keep, whatever the limit."""
+    samples: int
+    """Those within the limits."""
+    digest: str
+    """Of those samples, and of the few-shot examples."""
     scorers: list[Scorer]
     lm_eval: Tasks | None
+    left_out: LeftOut | None
 
 
 def make_samplers(spec: Spec) -> dict[str, Sampler]:
@@ -47,29 +62,66 @@ def load_samples(
 
 def _load(spec: Spec, name: str, sampler: Sampler, limit: int | None, run_db: RunDB) -> LoadedBenchmark:
     benchmark = spec.benchmarks[name]
-    if benchmark.lm_eval_task is None:
-        records = records_of(benchmark, fields_named(spec, benchmark))
-        available = _add_samples(name, benchmark, records, sampler, limit, run_db)
-        return LoadedBenchmark(benchmark, available, benchmark.all_scorers, None)
-    tasks = Tasks(benchmark)
-    available = _add_samples(name, tasks.benchmark, tasks.records(), sampler, limit, run_db)
-    return LoadedBenchmark(tasks.benchmark, available, tasks.scorers, tasks)
+    tasks = Tasks(benchmark) if benchmark.lm_eval_task else None
+    identity = _identity(spec, benchmark, sampler)
+    selection = Selection(benchmark, spec.seed, identity)
+    if tasks:
+        records = selection.of(tasks.records())
+    else:
+        named = fields_named(spec, benchmark)
+        records = selection.of(records_of(benchmark, named._replace(fields=named.fields | selection.field_names)))
+    benchmark = tasks.benchmark if tasks else benchmark
+    wanted = min((count for count in (benchmark.limit, limit) if count), default=None)
+    samples = _identified(benchmark, itertools.islice(records, wanted), identity)
+    count, content = 0, hashlib.sha256()
+    while batch := list(itertools.islice(samples, _WRITTEN_AT_ONCE)):
+        _add_samples(name, benchmark, batch, run_db)
+        content.update("".join(f"{sample.place}\0{sample.input}\n" for sample in batch).encode())
+        count += len(batch)
+    available = count + sum(1 for _ in records)
+    left_out = LeftOut(benchmark=name, kept=available, where=selection.unmatched, sample=selection.undrawn)
+    return LoadedBenchmark(
+        definition=benchmark,
+        available=available,
+        samples=count,
+        digest=digest(content.hexdigest(), sampler.shots_digest),
+        scorers=tasks.scorers if tasks else benchmark.all_scorers,
+        lm_eval=tasks,
+        left_out=left_out if benchmark.where or benchmark.sample else None,
+    )
 
 
-def _add_samples(
-    name: str, benchmark: Benchmark, records: Iterable[Record], sampler: Sampler, limit: int | None, run_db: RunDB
-) -> int:
-    """Add the samples within the limits, and return how many records there are in all."""
-    wanted = min(benchmark.limit or math.inf, limit or math.inf)
-    for position, record in enumerate(records):
-        if position < wanted:
-            _require_columns(record, benchmark)
-            identity = sampler.identity(record, position)
-            earlier, first_place = run_db.count_identity(name, identity, record.place)
-            if earlier and benchmark.id:
-                raise InputError(f"{record.place}: the id {identity!r} is also at {first_place}. Make the ids unique.")
-            run_db.add_sample(name, position, f"{identity}-{earlier}" if earlier else identity, record)
-    return position + 1
+def _identity(spec: Spec, benchmark: Benchmark, sampler: Sampler) -> Identity:
+    """If only candidates have prompts, the first stands for the benchmark's, so that a new one changes no id."""
+    prompts = (spec.candidates[name].prompt for name in spec.candidates_of(benchmark))
+    text = next(filter(None, prompts), None)
+    if benchmark.id or benchmark.prompt is not None or not text:
+        return sampler.identity
+    prompt = Template("prompt", text)
+
+    def identity(record: Record, position: int) -> str:
+        asked = None if sampler.asked(record.fields) else prompt.fields_read(record.fields)
+        return digest(dumps(asked))[:16] if asked else sampler.identity(record, position)
+
+    return identity
+
+
+def _identified(benchmark: Benchmark, records: Iterable[Numbered], identity: Identity) -> Iterator[StoredSample]:
+    """Equal samples still share an id."""
+    for position, (number, record) in enumerate(records):
+        _require_columns(record, benchmark)
+        yield StoredSample(position, identity(record, number), storable(record.place), dumps(record.fields))
+
+
+def _add_samples(name: str, benchmark: Benchmark, samples: list[StoredSample], run_db: RunDB) -> None:
+    copies = run_db.count_identities(name, samples)
+    for index, sample in enumerate(samples):
+        if sample.position in copies:
+            earlier, first_place = copies[sample.position]
+            if benchmark.id:
+                raise InputError(f"{sample.place}: the id {sample.id!r} is also at {first_place}. Make the ids unique.")
+            samples[index] = sample._replace(id=f"{sample.id}-{earlier}")
+    run_db.add_samples(name, samples)
 
 
 def _require_columns(record: Record, benchmark: Benchmark) -> None:

@@ -95,7 +95,7 @@ def reasoning_token_ids(reasoning: Reasoning | None, resolved: ResolvedModel) ->
     tokenizer = resolved.model.tokenizer
     if not (reasoning and tokenizer):
         return []
-    kept = [token for token, text in tokenizer.special_texts().items() if text in reasoning.start + reasoning.end]
+    kept = [token for token, text in tokenizer.special_texts().items() if text in reasoning.markup]
     if kept and resolved.engine.capabilities.gives_text:
         raise InputError(
             "the server takes out the special tokens that mark the reasoning. Use a model or an API that gives token "

@@ -7,7 +7,7 @@ from prefect_evals.store.aliases import Promotion, PromotionRecord, aliases_of, 
 from prefect_evals.store.documents import RunRecord
 from prefect_evals.store.runs import find_version, read_runs
 from prefect_evals.store.store import Store
-from prefect_evals.store.versions import require_whole
+from prefect_evals.store.versions import RUN_IN_FULL, require_whole
 from prefect_evals.utils.references import require_alias
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class ListedPromotion(PromotionRecord):
 def promote_if_passed(store: Store, record: RunRecord, record_path: str, alias: str, replaces: str | None) -> None:
     """The last step of a run. The record's `gate` then says what came of it."""
     gate, name = record["gate"], record["name"]
-    if not gate or gate["verdict"] != "pass" or record["limit"] is not None:
+    if not gate or gate["verdict"] != "pass" or record["limit"] is not None or "stopped" in record:
         return
     if move_alias(store, name, record["version"], alias, by="gate", verdict="pass", expected=replaces):
         gate["promoted"] = alias
@@ -41,6 +41,10 @@ def promote_version(store: Store, reference: str, alias: str, *, force: bool = F
     manifest = find_version(store, reference, passes_over_damage=False)
     require_whole(store, manifest)
     name, version = manifest["name"], manifest["version"]
+    if "stopped" in manifest:
+        raise InputError(
+            f"{name}@{version} stopped early, so it cannot be promoted. {RUN_IN_FULL}, and promote that version."
+        )
     runs = [run for run in read_runs(store, name) if run["version"] == version]
     if not runs:
         raise InputError(f"{name}@{version} has no run's record, since its run did not end. Run its spec again.")

@@ -1,62 +1,88 @@
 """End a run: publish its rows as a version, apply the gate, store the report, record the run, and promote."""
 
+import copy
 import datetime
-import hashlib
-import json
 import socket
-from collections.abc import Iterator
-from typing import NamedTuple
+from contextlib import ExitStack
+from typing import NamedTuple, cast
 
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import open_run_db
-from prefect_evals.results.clusters import cluster_file
+from prefect_evals.results.compare.budgets import check_budgets
 from prefect_evals.results.compare.gate import apply_gate
 from prefect_evals.results.compare.gate_checks import GateRules
-from prefect_evals.results.compare.reader import open_reader
-from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.manifest import manifest_of
+from prefect_evals.results.compare.overall import add_recoveries, overall_of
+from prefect_evals.results.compare.reader import VersionReader, open_reader
+from prefect_evals.results.compare.sides import Side, candidates_in
+from prefect_evals.results.compare.suite import suite_in
+from prefect_evals.results.compare.version_scores import Curtailed, VersionScores
+from prefect_evals.results.costs import accounts_of, as_reused
+from prefect_evals.results.draft import Extent, drafted
+from prefect_evals.results.manifest import keys_used, manifest_of, with_this_runs_spec
 from prefect_evals.results.promote import promote_if_passed
 from prefect_evals.results.report.stored import store_report
 from prefect_evals.results.rescore import Rescoring
-from prefect_evals.results.score import CandidateScorer
+from prefect_evals.results.stopping.select import best_in, race_of
+from prefect_evals.results.stopping.table import RaceTable, SharesDone
 from prefect_evals.results.text.scores import dataset_card
-from prefect_evals.scoring.row import Row
-from prefect_evals.store.documents import KeysUsed, Manifest, RequestTotals, RunRecord, Summary
+from prefect_evals.results.unchanged import Unchanged, inputs_digest
+from prefect_evals.store.documents import Manifest, RequestTotals, RunLabels, RunRecord, Summary
 from prefect_evals.store.runs import record_run
 from prefect_evals.store.store import Store
 from prefect_evals.store.timing import PHASES, LaneTiming
-from prefect_evals.store.versions import (
-    read_manifest,
-    row_schema,
-    store_version,
-    summarise,
-    write_request_file,
-    write_row_files,
-)
+from prefect_evals.store.versions import read_manifest, store_version, summarise, write_request_file
 
 
 class RunFacts(NamedTuple):
     started: datetime.datetime
-    timing: list[LaneTiming]
     flow_run_id: str | None
-    uses: KeysUsed
+    timing: list[LaneTiming]
+    labels: RunLabels
 
 
-def publish(plan: Plan, rules: GateRules | None, rescoring: Rescoring | None, run: RunFacts) -> Summary:
+class Scored(NamedTuple):
+    """What a run has in its database, once that has been scored."""
+
+    rescoring: Rescoring | None
+    extent: Extent
+    curtailed: Curtailed | None = None
+    generated_ahead: int = 0
+    """Requests of rows that a stop then left out. The store keeps them."""
+
+
+class _Version(NamedTuple):
+    manifest: Manifest
+    is_new: bool
+    requests: RequestTotals
+    disputed: int
+    inputs: str | None
+
+
+def publish(plan: Plan, rules: GateRules | None, rows: Scored | Unchanged, run: RunFacts) -> Summary:
     """The promotion comes last, so that a run that fails or is killed has either moved no alias or left its record."""
     store = Store(plan.store)
-    manifest, summary = _publish_version(store, plan, run)
-    with open_reader(store) as reader:
-        for benchmark, candidate in plan.spec.pairs():
-            reader.cluster_files[Side(manifest, candidate), benchmark] = cluster_file(plan, benchmark, candidate)
+    with ExitStack() as stack:
+        reader = stack.enter_context(open_reader(store))
+        rescored = curtailed = None
+        if isinstance(rows, Unchanged):
+            version, costs = _as_it_was(plan, rows), as_reused(rows.record["cost"])
+        else:
+            costs, timing = accounts_of(plan, run.timing)
+            run = run._replace(timing=timing)
+            version, curtailed = _publish_version(plan, rows, reader, stack), rows.curtailed
+            if rows.rescoring:
+                rescored = stack.enter_context(rows.rescoring.scored(reader, version.manifest, rows.extent))
+        manifest, summary = version.manifest, _summary(plan, version, run)
+        summary["cost"] = costs
         if rules:
-            rescored = rescoring.finish(reader, manifest) if rescoring else None
-            summary["gate"] = apply_gate(reader, rules, manifest, plan.limit, rescored)
+            scores = VersionScores(reader, manifest, rules, rescored, plan.limit, curtailed)
+            summary["gate"] = apply_gate(scores, check_budgets(plan.spec, costs))
+            add_recoveries(summary.get("overall", []), scores)
         try:
-            record_so_far = _end_run_now(summary, plan, manifest, run)
+            record_so_far = _end_run_now(summary, plan, version, run)
             summary["report"], summary["speeds"] = store_report(reader, manifest, record_so_far)
         finally:  # The verdict is kept even if the report cannot be written.
-            record = _end_run_now(summary, plan, manifest, run)
+            record = _end_run_now(summary, plan, version, run)
             record_path = record_run(store, record)
     plan.finish(is_complete=summary["complete"])
     if rules and rules.gate.promote:
@@ -64,36 +90,46 @@ def publish(plan: Plan, rules: GateRules | None, rescoring: Rescoring | None, ru
     return summary
 
 
-def _publish_version(store: Store, plan: Plan, run: RunFacts) -> tuple[Manifest, Summary]:
-    """Score the rows and store them. The summary has no gate, report or duration yet."""
-    candidate_scorers = [CandidateScorer(plan, *pair) for pair in plan.spec.pairs()]
-    metrics = dict.fromkeys(scorer.metric_name for loaded in plan.benchmarks.values() for scorer in loaded.scorers)
-    rows_hash = hashlib.sha256()
-
-    def hashed(rows: Iterator[Row]) -> Iterator[Row]:
-        for row in rows:
-            # Nulls stay out, so that a new column changes no version's id.
-            filled = {column: value for column, value in row.to_record().items() if value is not None}
-            rows_hash.update(json.dumps(filled, sort_keys=True).encode())
-            yield row
-
+def _publish_version(plan: Plan, rows: Scored, reader: VersionReader, stack: ExitStack) -> _Version:
+    """The reader is lent the draft's files, which last as long as the stack."""
+    store, draft = reader.store, stack.enter_context(drafted(plan, rows.extent))
+    own = manifest_of(plan, draft, rows.extent, keys_used(plan))
+    sides = [Side(own, candidate) for candidate in candidates_in(own)]
+    draft.lend_to(reader, sides[0])
+    if suite := suite_in(own):
+        own["overall"] = [overall_of(reader, side, suite) for side in sides]
+    if race := race_of(plan):
+        own["best"] = best_in(RaceTable(reader, own, rows.extent, SharesDone(plan)), race)
     with open_run_db(plan.run_db) as run_db:
-        rows = (row for candidate_scorer in candidate_scorers for row in candidate_scorer.rows(run_db))
-        row_files = write_row_files(hashed(rows), row_schema(list(metrics)), plan.run_db.parent)
-        request_file = write_request_file(run_db.completed_requests(), plan.run_db.parent)
-        requests = run_db.request_counts()
-        disputed = run_db.count_disputed()
-    own = manifest_of(plan, candidate_scorers, rows_hash.hexdigest(), run.uses)
-    is_new = store_version(store, own, dataset_card(own), row_files, request_file)
+        completed = run_db.completed_requests(has_removed_rows=bool(rows.extent))
+        request_file = write_request_file(completed, plan.run_db.parent)
+        counts, disputed = run_db.request_counts(), run_db.count_disputed()
+    is_new = store_version(store, own, dataset_card(own), draft.row_files, request_file)
     # An earlier run may have stored this version. The files are then that run's, and the rest is this one's.
     manifest: Manifest = {**read_manifest(store, own["name"], own["version"]), **own}
+    draft.lend_to(reader, Side(manifest, ""))
     # A scorer can fail a row too.
-    failed = sum(counts["failed"] for counts in manifest["rows"])
-    return manifest, Summary(
-        **summarise(store, manifest),
-        new_version=is_new,
-        requests=RequestTotals(generated=requests["generated"], reused=requests["reused"], failed=failed),
-        disputed=disputed,
+    failed = sum(pair["failed"] for pair in manifest["rows"])
+    requests = RequestTotals(
+        generated=counts["generated"] + rows.generated_ahead, reused=counts["reused"], failed=failed
+    )
+    return _Version(manifest, is_new, requests, disputed, None if failed or counts["failed"] else inputs_digest(plan))
+
+
+def _as_it_was(plan: Plan, unchanged: Unchanged) -> _Version:
+    manifest, record = unchanged
+    reused = record["requests"]["generated"] + record["requests"]["reused"]
+    requests = RequestTotals(generated=0, reused=reused, failed=0)
+    return _Version(with_this_runs_spec(plan, manifest), False, requests, record["disputed"], record["inputs"])
+
+
+def _summary(plan: Plan, version: _Version, run: RunFacts) -> Summary:
+    """With no gate, report or duration yet."""
+    summary = Summary(
+        **summarise(Store(plan.store), version.manifest),
+        new_version=version.is_new,
+        requests=version.requests,
+        disputed=version.disputed,
         limit=plan.limit,
         timing=run.timing,
         gate=None,
@@ -101,21 +137,27 @@ def _publish_version(store: Store, plan: Plan, run: RunFacts) -> tuple[Manifest,
         report=None,
         seconds={},
     )
+    if "overall" in version.manifest:
+        summary["overall"] = copy.deepcopy(version.manifest["overall"])
+    return summary
 
 
-def _end_run_now(summary: Summary, plan: Plan, manifest: Manifest, run: RunFacts) -> RunRecord:
+def _end_run_now(summary: Summary, plan: Plan, version: _Version, run: RunFacts) -> RunRecord:
     """Set the summary's `seconds`, and return the record. The two share one `gate`, which a promotion updates."""
     finished = datetime.datetime.now(datetime.UTC)
     seconds = {phase: sum((lane["seconds"][phase] for lane in run.timing), 0.0) for phase in PHASES}
     seconds["total"] = (finished - run.started).total_seconds()
     summary["seconds"] = {phase: round(value, 3) for phase, value in seconds.items()}
-    return RunRecord(
+    record = RunRecord(
         **summary,
         started=run.started.isoformat(timespec="microseconds"),
         host=socket.gethostname(),
         flow_run_id=run.flow_run_id,
         generators={name: resolved.fingerprint for name, resolved in plan.models.items()},
-        spec=manifest["spec"],
-        commits=manifest["commits"],
+        spec=version.manifest["spec"],
+        commits=version.manifest["commits"],
         finished=finished.isoformat(timespec="microseconds"),
     )
+    if version.inputs:
+        record["inputs"] = version.inputs
+    return cast(RunRecord, {**record, **run.labels})

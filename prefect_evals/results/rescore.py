@@ -5,6 +5,7 @@ Its rows join the run database as a candidate that is never published, so that t
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,17 +13,16 @@ from prefect_evals.errors import InputError
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.planning.run_records import PlannedRow, RowId
-from prefect_evals.results.compare.findings import Rescored
 from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.results.compare.reader import VersionReader, open_reader
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.score import SCORER_FAILED, CandidateScorer
+from prefect_evals.results.compare.version_scores import Rescored
+from prefect_evals.results.draft import Extent, drafted
+from prefect_evals.results.score_batch import SCORER_FAILED
 from prefect_evals.scoring.base import Scorer
-from prefect_evals.scoring.row import Row
 from prefect_evals.spec import Candidate
 from prefect_evals.store.documents import Manifest
 from prefect_evals.store.store import Store
-from prefect_evals.store.versions import row_schema, write_row_files
 
 _SCORED_TEXTS = ("choices", "continuation", "document")
 
@@ -36,6 +36,7 @@ class _StoredRow(NamedTuple):
     truncated: bool
     loglikelihoods: list[float] | None
     transcript: str | None
+    extras: str | None
 
     def planned(self, target: str | None, expected: str | None) -> PlannedRow:
         # An answer on which only a scorer failed may suit this run's.
@@ -50,6 +51,7 @@ class _StoredRow(NamedTuple):
             finish_reason=None if self.error else self.finish_reason,
             likelihoods=None if self.loglikelihoods is None else json.dumps([self.loglikelihoods, None, None]),
             transcript=self.transcript,
+            extras=self.extras,
         )
 
 
@@ -60,39 +62,35 @@ class Rescoring:
     baseline: Side
     hindrances: dict[tuple[str, str], str]
 
-    def finish(self, reader: VersionReader, manifest: Manifest) -> Rescored:
-        """Call it once the judges have answered."""
-        candidate_scorers = [CandidateScorer(self.plan, *pair) for pair in self.plan.spec.pairs()]
+    @contextmanager
+    def scored(self, reader: VersionReader, manifest: Manifest, extent: Extent) -> Iterator[Rescored]:
+        """Call it once its rows have been scored. The reader has them for as long as the block."""
         scorers = [(name, scorer) for name, loaded in self.plan.benchmarks.items() for scorer in loaded.scorers]
-        scorer_errors: dict[str, str] = {}
-
-        def rows(run_db: RunDB) -> Iterator[Row]:
-            for candidate_scorer in candidate_scorers:
-                for row in candidate_scorer.rows(run_db):
-                    if row.error and row.error.startswith(SCORER_FAILED):
-                        scorer_errors.setdefault(row.benchmark, row.error)
-                    yield row
-
-        folder = self.plan.run_db.with_name("baseline")
-        folder.mkdir()
-        schema = row_schema(list(dict.fromkeys(scorer.metric_name for _, scorer in scorers)))
-        with open_run_db(self.plan.run_db) as run_db:
-            files = write_row_files(rows(run_db), schema, folder)
-        tallies = [candidate_scorer.tally for candidate_scorer in candidate_scorers]
-        counts = [tally.counts() for tally in tallies]
-        metrics = [metric for tally in tallies for metric in tally.metrics()]
-        side = Side({**manifest, "version": "baseline", "rows": counts, "metrics": metrics}, str(self.baseline))
-        reader.adopt(side, files)
         reads_record = {(benchmark, scorer.metric_name) for benchmark, scorer in scorers if scorer.reads_record}
-        return Rescored(side, self.hindrances, scorer_errors, reads_record)
+        with drafted(self.plan, extent) as draft:
+            counts = [scored.tally.counts() for scored in draft.tallies]
+            metrics = [metric for scored in draft.tallies for metric in scored.tally.metrics()]
+            groups = [metric for scored in draft.tallies for metric in scored.groups()]
+            own: Manifest = {**manifest, "version": "baseline", "rows": counts, "metrics": metrics, "groups": groups}
+            side = Side(own, str(self.baseline))
+            draft.lend_to(reader, side)
+            yield Rescored(side, self.hindrances, draft.scorer_errors, reads_record)
+
+
+def add_second_pass(plan: Plan, rescoring: Rescoring | None) -> None:
+    """The requests of judges and of drift, for the outputs that are there by now."""
+    if rescoring:
+        rescoring.plan.add_judges_requests()
+    plan.add_judges_requests()
+    plan.add_drift_requests()
 
 
 def start_rescoring(plan: Plan, rules: GateRules | None) -> Rescoring | None:
-    """Put the baseline's rows into the run database, and with them the calls to any judge."""
+    """Put the baseline's rows into the run database."""
     if not (rules and rules.stored):
         return None
     baseline = rules.stored
-    gated = {(check.benchmark, check.metric) for check in rules.margins}
+    gated = rules.compared
     scorers: dict[str, list[Scorer]] = {}
     hindrances = {}
     for benchmark, loaded in plan.benchmarks.items():
@@ -110,10 +108,7 @@ def start_rescoring(plan: Plan, rules: GateRules | None) -> Rescoring | None:
     except InputError as error:  # The run goes on, since it may be the one that repairs the baseline.
         scorers = {}
         hindrances = dict.fromkeys(gated, str(error).rstrip("."))
-    rescoring = Rescoring(_plan_for(plan, baseline, scorers), baseline, hindrances)
-    if rescoring.plan.has_second_pass:
-        rescoring.plan.add_second_pass()
-    return rescoring
+    return Rescoring(_plan_for(plan, baseline, scorers), baseline, hindrances)
 
 
 def _hindrance(plan: Plan, baseline: Side, benchmark: str, scorer: Scorer) -> str | None:

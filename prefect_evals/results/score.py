@@ -1,135 +1,138 @@
-"""Give one candidate's rows on one benchmark their scores, and count them."""
+"""The scoring stage: score each sample once its answers are there, while others are still being generated."""
 
-import json
-from collections import Counter
-from collections.abc import Iterator
+import functools
+from collections import deque
+from collections.abc import Sequence
 
-import numpy as np
-
-from prefect_evals.errors import RowError
-from prefect_evals.planning.cases import AnsweredRow, output_of, samples_of
-from prefect_evals.planning.drift import beside_reference, drift_row_id, reference_on
+from prefect_evals.planning.cases import judge_replies
 from prefect_evals.planning.plan import Plan
-from prefect_evals.planning.run_db import RunDB
-from prefect_evals.results.clusters import cached_clusters
-from prefect_evals.scoring.aggregate import Pooled
-from prefect_evals.scoring.base import UNSCORED, Case, RowScore, Scorer
-from prefect_evals.scoring.drift import DriftTally
-from prefect_evals.scoring.judge import Judge
-from prefect_evals.scoring.labels import score_groups_of_labels
-from prefect_evals.scoring.metrics import Tally
-from prefect_evals.scoring.results import MetricResult, Subject
-from prefect_evals.scoring.row import Row
-from prefect_evals.tools.calls.transcript import all_it_said
-from prefect_evals.utils.json_text import as_text, storable
-from prefect_evals.utils.time_limits import TimedOut, in_time
+from prefect_evals.planning.run_db import RunDB, open_run_db
+from prefect_evals.planning.run_records import FoundRow, Pair, RowId
+from prefect_evals.results.programs import ProgramCache
+from prefect_evals.results.score_batch import BatchScorer, ScoredBatch, UnscoredBatch
+from prefect_evals.store.store import Store
+from prefect_evals.utils.batches import BatchRunner, Executor
 
-SCORER_FAILED = "the scorer of "
-"""Starts the error of a row that has its answer."""
-_TIME_OUTS_IN_A_ROW = 10
+_SAMPLES_A_BLOCK = 5000
+# Requests run about in the order of the data, so there is no use in looking far ahead.
+_BLOCKS_WATCHED = 4
 
 
-class CandidateScorer:
-    def __init__(self, plan: Plan, benchmark: str, candidate: str) -> None:
+class _Backlog:
+    """One candidate's samples on one benchmark that have yet to be scored."""
+
+    def __init__(self) -> None:
+        self.blocks: deque[Sequence[int]] = deque()
+        self.answered: deque[int] = deque()
+        self.looked_at = -1
+        """The last outcome that there was when the first blocks were last searched."""
+
+
+class ScoringStage:
+    def __init__(self, plan: Plan, executor: Executor | None) -> None:
         self._plan = plan
-        self._benchmark, self._candidate = benchmark, candidate
-        loaded = plan.benchmarks[benchmark]
-        self._scorers = [
-            scorer for scorer in loaded.scorers if not (isinstance(scorer, Judge) and scorer.against == candidate)
-        ]
-        repeats = plan.repeats(benchmark, candidate)
-        subject = Subject(benchmark=benchmark, candidate=candidate, available=loaded.available, repeats=repeats)
-        self.tally = Tally(subject, self._scorers)
-        self._group_by = plan.spec.benchmarks[benchmark].group_by
-        self._groups: dict[str, Tally] = {}
-        self._time_outs: Counter[str] = Counter()
-        self._pooled = [scorer.metric_name for scorer in self._scorers if isinstance(scorer.totals(), Pooled)]
-        reference = reference_on(plan.spec, benchmark)
-        self.drift = DriftTally(benchmark, candidate, reference) if reference else None
+        self._backlogs = {pair: _Backlog() for pair in plan.spec.pairs()}
+        scorers = [scorer for loaded in plan.benchmarks.values() for scorer in loaded.scorers]
+        self._programs = ProgramCache(Store(plan.store), scorers, is_fresh=plan.is_fresh)
+        self._runners = {name: self._runner(name, executor) for name in plan.spec.benchmarks}
+        self._left = dict.fromkeys(plan.spec.benchmarks, 0)
 
-    def rows(self, run_db: RunDB) -> Iterator[Row]:
-        if not self.drift:
-            yield from self._scored_rows(run_db)
-            return
-        beside = beside_reference(run_db, self._benchmark, self.drift.reference, self._candidate)
-        for row, (reference, own) in zip(self._scored_rows(run_db), beside, strict=True):
-            # A continuation or a document is the same text for all. The choices of a question are no one's text.
-            is_given = own.row.finish_reason == "scored" and row.output is None
-            ids = [side.id if is_given else drift_row_id(side.id) for side in (reference, own)]
-            reference_text = all_it_said(output_of(reference), reference.row.transcript)
-            own_text = all_it_said(row.output, row.transcript)
-            row.drift = self.drift.add((reference_text, own_text), *map(run_db.logprobs, ids))
-            yield row
+    def add(self, pair: Pair, positions: Sequence[int]) -> None:
+        backlog = self._backlogs[pair]
+        starts = range(0, len(positions), _SAMPLES_A_BLOCK)
+        backlog.blocks += (positions[start : start + _SAMPLES_A_BLOCK] for start in starts)
+        backlog.looked_at = -1
+        self._left[pair[0]] += len(positions)
 
-    def _scored_rows(self, run_db: RunDB) -> Iterator[Row]:
-        labels = cached_clusters(self._plan, run_db, self._benchmark, self._candidate)
-        sizes = np.bincount(labels)
-        for repeats in samples_of(self._plan.spec, run_db, self._benchmark, self._candidate):
-            for (row, answer, case), row_scores in zip(repeats, self._sample_scores(repeats), strict=True):
-                # Totals hold a cluster that has a name in memory, and close one that has a number at once.
-                label = labels[case.position]
-                cluster = str(label) if sizes[label] > 1 else case.position
-                for tally in (self.tally, *self._group_of(case)):
-                    tally.add(row, answer, row_scores, cluster)
-                self._fill_in(row, row_scores)
-                yield row
+    def add_all(self) -> None:
+        for pair in self._backlogs:
+            self.add(pair, range(self._plan.benchmarks[pair[0]].samples))
 
-    def _sample_scores(self, repeats: list[AnsweredRow]) -> list[list[RowScore | None]]:
-        """By repeat, and then by scorer."""
-        by_repeat = [self._row_scores(row, case) for row, _, case in repeats]
-        # A sample that a stored baseline lacks is one failed row, which may be fewer than a scorer needs.
-        if not self._scorers or (len(repeats) == 1 and repeats[0].row.error):
-            return by_repeat
-        by_scorer = map(_over_repeats, self._scorers, zip(*by_repeat, strict=True))
-        return [list(row_scores) for row_scores in zip(*by_scorer, strict=True)]
+    def step(self) -> bool:
+        """Start on a batch of each candidate that has answers. Return whether any had."""
+        has_worked = False
+        for pair, backlog in self._backlogs.items():
+            # A judge is asked only once all the answers are there.
+            if self._plan.spec.benchmarks[pair[0]].judges:
+                continue
+            self._runners[pair[0]].take_finished()
+            if not backlog.answered:
+                self._find_answered(pair, backlog)
+            if backlog.answered:
+                self._submit(pair, backlog)
+                has_worked = True
+        return has_worked
 
-    def _fill_in(self, row: Row, row_scores: list[RowScore | None]) -> None:
-        pairs = zip(self._scorers, row_scores, strict=True)
-        scores = {scorer.metric_name: score or UNSCORED for scorer, score in pairs}
-        extracted = {metric: score.extracted and storable(score.extracted) for metric, score in scores.items()}
-        row.scores = {metric: score.value for metric, score in scores.items()} or None
-        row.extracted = extracted or None
-        row.counts = {metric: json.dumps(scores[metric].part) for metric in self._pooled if scores[metric].part} or None
+    def finish(self) -> None:
+        """Call it once every request of the added samples has an outcome."""
+        self._score_the_rest()
+        with open_run_db(self._plan.run_db) as run_db:
+            outdated = run_db.outdated_scores(self._backlogs)
+        for benchmark, candidate, position in outdated:
+            self.add((benchmark, candidate), [position])
+        self._score_the_rest()
+        self._programs.save()
 
-    def groups(self) -> list[MetricResult]:
-        results = [result for name in sorted(self._groups) for result in self._groups[name].metrics()]
-        for whole in self.tally.metrics():
-            if "labels" in whole:
-                parts = [result for result in results if result["metric"] == whole["metric"]]
-                score_groups_of_labels(whole["labels"], parts)
-        return results
+    def _score_the_rest(self) -> None:
+        for pair, backlog in self._backlogs.items():
+            while backlog.answered or backlog.blocks:
+                if backlog.blocks and len(backlog.answered) < _SAMPLES_A_BLOCK:
+                    backlog.answered += backlog.blocks.popleft()
+                else:
+                    self._submit(pair, backlog)
+        for runner in self._runners.values():
+            runner.finish()
 
-    def _group_of(self, case: Case) -> list[Tally]:
-        if not self._group_by:
-            return []
-        name = storable(as_text(case.fields[self._group_by]))
-        if name not in self._groups:
-            subject = Subject(benchmark=self._benchmark, candidate=self._candidate, group=name)
-            self._groups[name] = Tally(subject, self._scorers)
-        return [self._groups[name]]
+    def _find_answered(self, pair: Pair, backlog: _Backlog) -> None:
+        with open_run_db(self._plan.run_db) as run_db:
+            if not backlog.blocks or backlog.looked_at == (latest := run_db.last_outcome()):
+                return
+            watched = [backlog.blocks.popleft() for _ in range(min(_BLOCKS_WATCHED, len(backlog.blocks)))]
+            unanswered = [run_db.unanswered(pair, list(block)) for block in watched]
+        for block, waiting in zip(watched, unanswered, strict=True):
+            backlog.answered += sorted(set(block).difference(waiting))
+        backlog.blocks.extendleft(block for block in reversed(unanswered) if block)
+        if all(unanswered):
+            backlog.looked_at = latest
 
-    def _row_scores(self, row: Row, case: Case) -> list[RowScore | None]:
-        row_scores = [self._row_score(scorer, row, case) for scorer in self._scorers if not row.error]
-        return [scorer.score_failed_row(case) for scorer in self._scorers] if row.error else row_scores
+    def _submit(self, pair: Pair, backlog: _Backlog) -> None:
+        benchmark, runner = pair[0], self._runners[pair[0]]
+        # A batch that shrank to fit a slow scorer would leave it nothing to do at once.
+        size = max([runner.batch_size, *(scorer.rows_at_once for scorer in self._plan.benchmarks[benchmark].scorers)])
+        positions = [backlog.answered.popleft() for _ in range(min(size, len(backlog.answered)))]
+        with open_run_db(self._plan.run_db) as run_db:
+            batch = self._batch(run_db, pair, positions)
+        runner.submit(batch, len(positions), self._left[benchmark])
+        self._left[benchmark] -= len(positions)
 
-    def _row_score(self, scorer: Scorer, row: Row, case: Case) -> RowScore | None:
-        """Whatever goes wrong fails the row, with its cause."""
-        try:
-            if self._time_outs[scorer.metric_name] == _TIME_OUTS_IN_A_ROW:
-                raise RowError(f"it was given up after {_TIME_OUTS_IN_A_ROW} rows in a row that met `scorer_timeout`")
-            row_score = in_time(lambda: scorer.score_row(case))
-            self._time_outs[scorer.metric_name] = 0
-            return row_score
-        except MemoryError:
-            raise
-        except (Exception, SystemExit) as error:  # A user's function, or a library, can raise anything.
-            self._time_outs[scorer.metric_name] += isinstance(error, TimedOut)
-            cause = str(error) if isinstance(error, RowError) else f"{type(error).__name__}: {error}"
-            row.error = storable(f"{SCORER_FAILED}{scorer.metric_name!r}: {' '.join(cause.split())[:400]}")
-            row.finish_reason = "error"
-            return None
+    def _batch(self, run_db: RunDB, pair: Pair, positions: list[int]) -> UnscoredBatch:
+        spec, rows = self._plan.spec, list(run_db.found_rows(pair, positions))
+        judges = spec.benchmarks[pair[0]].judges
+        replies = {}
+        for found in map(FoundRow._make, rows) if judges else ():
+            judged = RowId(*pair, found.position, found.repeat)
+            by_metric = {judge.metric_name: judge_replies(spec, run_db, judged, judge) for judge in judges}
+            replies[found.position, found.repeat] = by_metric
+        return UnscoredBatch(pair[1], rows, replies)
 
+    def _runner(self, benchmark: str, executor: Executor | None) -> BatchRunner[UnscoredBatch, ScoredBatch]:
+        spec, scorers = self._plan.spec, self._plan.benchmarks[benchmark].scorers
+        return BatchRunner(
+            self._batch_scorer(benchmark),
+            functools.partial(self._write, benchmark),
+            executor if all(scorer.is_portable for scorer in scorers) else None,
+            spec.scorer_timeout,
+        )
 
-def _over_repeats(scorer: Scorer, row_scores: tuple[RowScore | None, ...]) -> list[RowScore | None]:
-    given = [row_score for row_score in row_scores if row_score]
-    return [*scorer.over_repeats(given)] if len(given) == len(row_scores) else list(row_scores)
+    def _batch_scorer(self, benchmark: str) -> BatchScorer:
+        spec, scorers = self._plan.spec, self._plan.benchmarks[benchmark].scorers
+        reasoning = {name: candidate.reasoning for name, candidate in spec.candidates.items()}
+        return BatchScorer(scorers, reasoning, spec.benchmarks[benchmark].group_by, self._programs.failures)
+
+    def _write(self, benchmark: str, scored: ScoredBatch) -> None:
+        with open_run_db(self._plan.run_db) as run_db:
+            # Two workers ran the same program, and it ended in two ways. The next run will know only the first.
+            if not self._programs.add(scored.program_failures):
+                positions = [position for position, _ in scored.samples]
+                scored = self._batch_scorer(benchmark)(self._batch(run_db, (benchmark, scored.candidate), positions))
+            run_db.add_scores((benchmark, scored.candidate), scored.samples)

@@ -1,7 +1,8 @@
 """What a scorer is: its options in a spec, a score for each row, and a way to sum those up."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, MutableMapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
@@ -40,6 +41,16 @@ class JudgeReply(NamedTuple):
     prompt: str | None = None
 
 
+class ProgramKey(NamedTuple):
+    group: str
+    """Its scorer's `programs_key`."""
+    program: str
+
+
+ProgramFailures = MutableMapping[ProgramKey, str | None]
+"""Of the programs that have run, why each failed, or `None` if it passed."""
+
+
 class Range(NamedTuple):
     low: float
     high: float
@@ -61,6 +72,10 @@ class Case:
     judge_replies: Mapping[str, Sequence[JudgeReply]] = field(default_factory=dict)
     """By metric."""
     transcript: str | None = None
+    program_failures: ProgramFailures = field(default_factory=dict)
+    """A scorer that runs a program adds to it."""
+    results: dict[Hashable, Any] = field(default_factory=dict)
+    """Of a user's function that was started ahead, or that gives several metrics."""
 
     @cached_property
     def fields(self) -> Fields:
@@ -109,7 +124,7 @@ class Scorer(ConfigModel):
 
     @property
     def code(self) -> str | None:
-        """A digest of what scores, where that is the user's."""
+        """A digest of what scores, where that is the user's function or model."""
         return None
 
     @property
@@ -134,6 +149,30 @@ class Scorer(ConfigModel):
         """Then 0, which a row with no answer gets, may be a good score."""
         return False
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether another process can make it again from its options."""
+        return True
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether its options and the installed packages settle its scores. A user's code can call anything."""
+        return True
+
+    @property
+    def programs_key(self) -> str | None:
+        """If it runs programs, the key under which their results are stored. They have time limits of their own."""
+        return None
+
+    @property
+    def rows_at_once(self) -> int:
+        return 1
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """Without the cached properties, which hold functions and compiled templates."""
+        options = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": options}
+
     def reads_greedy(self, kind: BenchmarkKind) -> bool:
         """That is the one part of a completion that a version's rows do not hold."""
         return False
@@ -141,12 +180,19 @@ class Scorer(ConfigModel):
     def prepare(self, repeats: int) -> None:
         """Raise `InputError`, before anything is generated, if it could not score."""
 
+    def check_record(self, fields: Fields) -> None:
+        """Raise `RowError` for a record that lacks what it reads."""
+
     def check_target(self, target: str) -> None:
         """Raise `RowError` for a target that no output could match."""
 
     def check_expected(self, expected: Expected) -> None:
         for target in expected.targets:
             self.check_target(target)
+
+    def scoring(self, cases: Sequence[Case]) -> AbstractContextManager[None]:
+        """Around a batch, and outside the time limit of its rows."""
+        return nullcontext()
 
     def score(self, output: str, target: str) -> Score:
         raise NotImplementedError

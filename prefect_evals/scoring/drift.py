@@ -16,6 +16,17 @@ class SequenceLogProbs(NamedTuple):
     tokens: int
     top_tokens: int
     """How many of them it finds the likeliest."""
+    kl: float | None = None
+    """From the reference, summed over the tokens."""
+    kl_is_exact: bool = False
+
+
+class KeptDistributions(NamedTuple):
+    """The reference's along one text, with the key of the request that gave them."""
+
+    key: str
+    text: str
+    is_exact: bool
 
 
 class Divergences:
@@ -40,7 +51,10 @@ class Divergences:
 
 
 class DriftTally:
-    def __init__(self, benchmark: str, candidate: str, reference: str) -> None:
+    def __init__(self, benchmark: str, candidate: str, reference: str, *, has_kl: bool, obstacle: str | None) -> None:
+        """`obstacle` is why there will be no KL divergence, though the spec asks for it."""
+        self._has_kl, self._obstacle = has_kl, obstacle
+        self._kl, self._kl_tokens, self._kl_rows, self._kl_is_exact = 0.0, 0, 0, True
         self._pair = (benchmark, candidate)
         self.reference = reference
         self._divergences = Divergences()
@@ -61,11 +75,18 @@ class DriftTally:
         diverges_at = self._divergences.add(*outputs)
         if not own:
             return RowDrift(diverges_at=diverges_at)
-        return RowDrift(diverges_at=diverges_at, logprob=own.logprob, tokens=own.tokens, top_tokens=own.top_tokens)
+        drift = RowDrift(diverges_at=diverges_at, logprob=own.logprob, tokens=own.tokens, top_tokens=own.top_tokens)
+        if own.kl is not None:
+            drift["kl"] = own.kl
+            self._kl += own.kl
+            self._kl_tokens += own.tokens
+            self._kl_rows += 1
+            self._kl_is_exact &= own.kl_is_exact
+        return drift
 
     def result(self) -> DriftResult:
         benchmark, candidate = self._pair
-        return {
+        result: DriftResult = {
             "benchmark": benchmark,
             "candidate": candidate,
             "reference": self.reference,
@@ -74,3 +95,10 @@ class DriftTally:
             "top_token_agreement": self._top_tokens / self._tokens if self._tokens else None,
             "logprob_change": self._change / self._shared_tokens if self._shared_tokens else None,
         }
+        if self._kl_tokens:
+            result.update({"kl": self._kl / self._kl_tokens, "kl_exact": self._kl_is_exact, "kl_scored": self._kl_rows})
+        elif self._has_kl:
+            result.update(
+                {"kl": None, "kl_reason": self._obstacle or "no output was scored by both the reference and another"}
+            )
+        return result

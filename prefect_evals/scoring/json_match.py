@@ -26,6 +26,17 @@ def _parse(text: str) -> Any:
         return _ABSENT
 
 
+def _json_text(output: str) -> str:
+    fenced = _FENCED.findall(output)
+    return (fenced[0] if len(fenced) == 1 and _parse(output) is _ABSENT else output).strip()
+
+
+def json_in(output: str) -> Any:
+    """The value of the output, or of its one fenced block. It is `None` if that is not JSON."""
+    value = _parse(_json_text(output))
+    return None if value is _ABSENT else value
+
+
 def _at(value: Any, path: str) -> Any:
     if isinstance(value, dict) and path in value:
         return value[path]
@@ -65,8 +76,7 @@ class Json(Scorer):
         return super().score_row(case) if self.fields else RowScore(*self.score(case.answer, ""))
 
     def score(self, output: str, target: str) -> Score:
-        fenced = _FENCED.findall(output)
-        text = (fenced[0] if len(fenced) == 1 and _parse(output) is _ABSENT else output).strip()
+        text = _json_text(output)
         value = _parse(text)
         if value is _ABSENT:
             return NO_ANSWER

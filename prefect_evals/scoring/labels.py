@@ -1,10 +1,11 @@
-"""Macro F1, and each label's precision, recall and F1."""
+"""Macro F1, each label's precision, recall and F1, and which labels are taken for which."""
 
+from collections import Counter
 from typing import Literal
 
 from prefect_evals.scoring.aggregate import Counts, Pooled, Totals
 from prefect_evals.scoring.base import Case, RowScore, Scorer
-from prefect_evals.scoring.results import LabelScore, MetricResult
+from prefect_evals.scoring.results import ConfusionCell, LabelScore, MetricResult
 
 
 class MacroF1(Scorer):
@@ -27,6 +28,25 @@ class MacroF1(Scorer):
 
     def totals(self) -> Totals:
         return Pooled(self.name, _macro_f1, _of_labels)
+
+
+class Confusion:
+    """Sums the parts of `MacroF1`'s rows."""
+
+    def __init__(self) -> None:
+        self._pairs: Counter[tuple[str, str]] = Counter()
+
+    def add(self, part: Counts) -> None:
+        labels = dict(key.split(" ", 1) for key in part)
+        self._pairs[labels["wanted"], labels["said"]] += 1
+
+    def cells(self) -> list[ConfusionCell]:
+        labels = {label for label, _ in self._pairs}
+        merged: Counter[tuple[str, str | None]] = Counter()
+        for (label, said), count in self._pairs.items():
+            merged[label, said if said in labels else None] += count
+        in_order = sorted(merged, key=lambda pair: (pair[0], pair[1] is None, pair[1]))
+        return [ConfusionCell(label=label, predicted=said, n=merged[label, said]) for label, said in in_order]
 
 
 def label_scores(counts: Counts) -> list[LabelScore]:

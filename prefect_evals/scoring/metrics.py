@@ -6,8 +6,9 @@ from collections.abc import Hashable, Sequence
 
 from prefect_evals.scoring.aggregate import Pooled
 from prefect_evals.scoring.base import RowScore, Scorer
+from prefect_evals.scoring.failures import is_unusable
 from prefect_evals.scoring.judge import Judge
-from prefect_evals.scoring.labels import MacroF1, label_scores
+from prefect_evals.scoring.labels import Confusion, MacroF1, label_scores
 from prefect_evals.scoring.results import Health, MetricResult, PairwiseCounts, RowCounts, Subject
 from prefect_evals.scoring.row import Row
 from prefect_evals.tools.calls.transcript import ending_of, error_kinds_in
@@ -27,6 +28,7 @@ class _MetricTally:
         self._scored = self._no_answer = self._unreadable = 0
         is_pairwise = isinstance(scorer, Judge) and scorer.against
         self._pairwise = PairwiseCounts(equal=0, ties=0, flipped=0) if is_pairwise else PairwiseCounts()
+        self._confusion = Confusion() if isinstance(scorer, MacroF1) else None
         self._is_void = False
         self._has_default_score = False
         """Whether a row has a 0 in place of an answer's score."""
@@ -40,6 +42,8 @@ class _MetricTally:
             self._totals.add(cluster, row_score.value if row_score.part is None else row_score.part)
             self._scored += not has_failed
             self._no_answer += row_score.extracted is None and not has_failed
+            if self._confusion:
+                self._confusion.add(row_score.part)
             if row_score.counted_as:
                 self._pairwise[row_score.counted_as] += 1
             if row_score.extracted is None and not row_score.value:
@@ -76,6 +80,8 @@ class _MetricTally:
             result["needs_range"] = True
         if isinstance(scorer, MacroF1) and isinstance(self._totals, Pooled):
             result["labels"] = sorted(label_scores(self._totals.whole()), key=lambda score: score["label"])
+        if self._confusion and "group" not in subject:
+            result["confusion"] = self._confusion.cells()
         return result
 
 
@@ -87,14 +93,27 @@ class Tally:
         )
         self._metrics = [_MetricTally(scorer) for scorer in scorers]
         self._reasoning_ended_by: Counter[str] = Counter()
+        self._served_models: Counter[str] = Counter()
         self._endings: Counter[str] = Counter()
         self._tool_errors: Counter[str] = Counter()
         self._first_error: str | None = None
+        self._unusable = 0
 
-    def add(self, row: Row, answer: str | None, row_scores: Sequence[RowScore | None], cluster: Hashable) -> None:
-        """`answer` is `None` where the reasoning has not ended."""
+    def add(
+        self,
+        row: Row,
+        answer: str | None,
+        row_scores: Sequence[RowScore | None],
+        cluster: Hashable,
+        *,
+        gave_reason: bool = False,
+    ) -> None:
+        """`answer` is `None` where the reasoning has not ended. `gave_reason` is as in `Completion`."""
+        if row.served_model:
+            self._served_models[row.served_model] += 1
         has_failed = bool(row.error)
         self._first_error = self._first_error or row.error
+        self._unusable += is_unusable(row.error) if row.error else 0
         if ending := ending_of(row.transcript):
             self._endings[ending] += 1
             self._tool_errors.update(error_kinds_in(row.transcript))
@@ -104,7 +123,7 @@ class Tally:
         self._health["cut_off"] += row.finish_reason in CUT_OFF
         self._health["truncated"] += row.truncated
         self._health["empty"] += is_text and answer is not None and not answer.strip()
-        self._health["end_unknown"] += row.finish_reason == "unknown" and row.prompt is not None
+        self._health["end_unknown"] += row.finish_reason == "unknown" and row.prompt is not None and not gave_reason
         if is_text and answer is None:
             self._health["unfinished_reasoning"] += 1
             self._reasoning_ended_by[f"the stop {row.stop!r}" if row.stop else row.finish_reason] += 1
@@ -114,6 +133,9 @@ class Tally:
     def counts(self) -> RowCounts:
         causes = dict(self._reasoning_ended_by)
         counts = RowCounts(**self._subject, **self._health, first_error=self._first_error, reasoning_ended_by=causes)
+        counts["unusable"] = self._unusable
+        if self._served_models:
+            counts["served_models"] = dict(self._served_models)
         if self._endings:
             counts["endings"] = dict(self._endings)
             counts["tool_faults"] = dict(self._tool_errors)

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from pydantic import SerializeAsAny, TypeAdapter
+from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter
 
 from prefect_evals.scoring.base import BenchmarkKind, Scorer
-from prefect_evals.scoring.custom import users_scorer
+from prefect_evals.scoring.custom import given_function, users_scorer
 from prefect_evals.scoring.loglikelihood import Acc, AccNorm, Perplexity
 from prefect_evals.scoring.repeats import REPEAT_SCORERS
 from prefect_evals.scoring.row_scorers import OF_DOCUMENTS, ROW_SCORERS
@@ -14,7 +14,9 @@ from prefect_evals.utils.config_model import chosen_by_name
 
 SCORERS = ROW_SCORERS | REPEAT_SCORERS
 
-AnyScorer = Annotated[SerializeAsAny[Scorer], chosen_by_name("scorer", SCORERS, users_scorer)]
+AnyScorer = Annotated[
+    SerializeAsAny[Scorer], chosen_by_name("scorer", SCORERS, users_scorer), BeforeValidator(given_function)
+]
 
 
 def read_scorer(value: Any) -> Scorer:

@@ -1,6 +1,8 @@
 """The scorers that judge a sample by all its repeats. Each of its rows gets the sample's score."""
 
 import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, SerializeAsAny, TypeAdapter, field_validator
@@ -8,9 +10,11 @@ from pydantic import Field, SerializeAsAny, TypeAdapter, field_validator
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.scoring.aggregate import Mean
 from prefect_evals.scoring.base import Case, Expected, Range, RowScore, Scorer
-from prefect_evals.scoring.custom import users_scorer
+from prefect_evals.scoring.custom import Function, given_function, users_scorer
 from prefect_evals.scoring.row_scorers import ROW_SCORERS
+from prefect_evals.scoring.similarity import Similarity
 from prefect_evals.utils.config_model import Count, chosen_by_name
+from prefect_evals.utils.json_text import Fields
 
 
 class _OverRepeats(Scorer):
@@ -20,10 +24,12 @@ class _OverRepeats(Scorer):
     @classmethod
     def _is_a_scorer_of_rows(cls, value: Any) -> Scorer:
         by_name = chosen_by_name("scorer", ROW_SCORERS | REPEAT_SCORERS, users_scorer)
-        scorer = TypeAdapter[Scorer](Annotated[Scorer, by_name]).validate_python(value)
+        scorer = TypeAdapter[Scorer](Annotated[Scorer, by_name]).validate_python(given_function(value))
         is_plain = isinstance(scorer.totals(), Mean) and "generation" in scorer.kinds
         if not (is_plain and scorer.higher_is_better) or scorer.is_model_labelled or isinstance(scorer, _OverRepeats):
             raise ValueError(f"{scorer.name!r} does not score one answer by a rule. Name such as exact or number")
+        if isinstance(scorer, Similarity) or (isinstance(scorer, Function) and len(scorer.returns or ()) > 1):
+            raise ValueError(f"{scorer.name!r} gives no single pass or fail. Name such as exact or number")
         return scorer
 
     @property
@@ -47,13 +53,35 @@ class _OverRepeats(Scorer):
         return self.of.reads_record
 
     @property
+    def is_portable(self) -> bool:
+        return self.of.is_portable
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.of.is_repeatable
+
+    @property
+    def rows_at_once(self) -> int:
+        return self.of.rows_at_once
+
+    @property
+    def programs_key(self) -> str | None:
+        return self.of.programs_key
+
+    @property
     def fewest_repeats(self) -> int:
         return 2
+
+    def scoring(self, cases: Sequence[Case]) -> AbstractContextManager[None]:
+        return self.of.scoring(cases)
 
     def prepare(self, repeats: int) -> None:
         if repeats < self.fewest_repeats:
             raise InputError(f"it needs `repeats` of {self.fewest_repeats} or more, with a `temperature`. Set those")
         self.of.prepare(repeats)
+
+    def check_record(self, fields: Fields) -> None:
+        self.of.check_record(fields)
 
     def check_expected(self, expected: Expected) -> None:
         self.of.check_expected(expected)
@@ -85,6 +113,13 @@ class PassAtK(_OverRepeats):
 
 class Majority(_OverRepeats):
     name: Literal["majority"] = "majority"
+
+    @field_validator("of")
+    @classmethod
+    def _gives_an_answer_to_vote_on(cls, scorer: Scorer) -> Scorer:
+        if scorer.programs_key:
+            raise ValueError("programs give no answer to vote on. Use pass_at_k")
+        return scorer
 
     @property
     def declared_range(self) -> Range | None:

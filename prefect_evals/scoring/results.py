@@ -30,7 +30,11 @@ class RowCounts(Subject, Health):
     """`endings` and `tool_faults` count by kind, and only a benchmark with tools has them."""
 
     first_error: str | None
+    unusable: NotRequired[int]
+    """Of the rows that failed, those whose record cannot be used. Older stores lack it."""
     reasoning_ended_by: dict[str, int]
+    served_models: NotRequired[dict[str, int]]
+    """The rows that each model answered, by the name in the server's replies."""
     endings: NotRequired[dict[str, int]]
     tool_faults: NotRequired[dict[str, int]]
 
@@ -42,6 +46,43 @@ class LabelScore(TypedDict):
     recall: float
     f1: float
     n: int
+
+
+class ConfusionCell(TypedDict):
+    """The rows that have one label, and were given one. A pair that no row has is left out."""
+
+    label: str
+    predicted: str | None
+    """`None` for an answer that is no label."""
+    n: int
+
+
+class Disagreement(TypedDict):
+    sample_id: str
+    label: str
+    grade: str
+
+
+class JudgeAgreement(TypedDict):
+    """A judge's grades of one candidate's answers, against the user's labels in `field`. Intervals are at 95%."""
+
+    benchmark: str
+    candidate: str
+    metric: str
+    judge: str
+    field: str
+    n: int
+    """The rows that have both a label and a grade."""
+    unlabelled: int
+    ungraded: int
+    """Those that have a label, but failed, were empty, or got a grade that could not be read."""
+    agreement: float | None
+    agreement_interval: list[float] | None
+    kappa: float | None
+    """`None` if the labels and the judge only ever gave one grade."""
+    kappa_interval: list[float] | None
+    confusion: list[ConfusionCell]
+    disagreements: list[Disagreement]
 
 
 class PairwiseCounts(TypedDict, total=False):
@@ -68,6 +109,7 @@ class MetricResult(Subject, Health, PairwiseCounts):
     needs_range: NotRequired[bool]
     """It has no value, since the 0 of a row with no answer might be a good score."""
     labels: NotRequired[list[LabelScore]]
+    confusion: NotRequired[list[ConfusionCell]]
 
 
 class OutputAgreement(TypedDict):
@@ -85,3 +127,8 @@ class DriftResult(OutputAgreement):
     """The rows behind the next two, which are by token of the reference's text."""
     top_token_agreement: float | None
     logprob_change: float | None
+    kl: NotRequired[float | None]
+    """In nats for each token, if the spec asks for it. It comes with the next two, or else with a reason."""
+    kl_exact: NotRequired[bool]
+    kl_scored: NotRequired[int]
+    kl_reason: NotRequired[str]

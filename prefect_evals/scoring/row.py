@@ -1,9 +1,8 @@
 """A row: one candidate's output on one repeat of one sample, with its scores."""
 
+import json
 from dataclasses import dataclass
-from typing import NotRequired, TypedDict
-
-from prefect_evals.utils.json_text import JsonObject
+from typing import Any, NotRequired, TypedDict
 
 
 class RowDrift(TypedDict):
@@ -11,11 +10,12 @@ class RowDrift(TypedDict):
     logprob: NotRequired[float]
     tokens: NotRequired[int]
     top_tokens: NotRequired[int]
+    kl: NotRequired[float]
 
 
 @dataclass(kw_only=True)
 class Row:
-    """Its fields are the columns of a version's Parquet files. Those that are not null go into the version's id."""
+    """Its fields are the columns of a version's Parquet files."""
 
     benchmark: str
     candidate: str
@@ -36,11 +36,34 @@ class Row:
     logprobs: list[float] | None
     loglikelihoods: list[float] | None
     transcript: str | None
+    reasoning: str | None = None
+    served_model: str | None = None
+    extras: str | None = None
+    """JSON: the further fields that came with the output."""
+    seconds: float | None = None
     # Scoring fills in the rest. The first three are by metric.
     scores: dict[str, float | None] | None = None
     extracted: dict[str, str | None] | None = None
     counts: dict[str, str] | None = None
     drift: RowDrift | None = None
 
-    def to_record(self) -> JsonObject:
-        return dict(vars(self))
+    def hashed_text(self) -> str:
+        """What goes into the version's id. Nulls stay out, so that a new column changes no id."""
+        record = {column: value for column, value in vars(self).items() if value is not None}
+        record.pop("served_model", None)
+        record.pop("seconds", None)
+        # It was only copied out of the output.
+        if self.output and self.reasoning and all(part in self.output for part in self.reasoning.split("\n\n")):
+            del record["reasoning"]
+        return _encode(record)
+
+    @classmethod
+    def from_hashed_text(
+        cls, text: str, reasoning: str | None, served_model: str | None, seconds: float | None
+    ) -> "Row":
+        unhashed = {"reasoning": reasoning, "served_model": served_model, "seconds": seconds}
+        return cls(**_NULLS | json.loads(text) | unhashed)
+
+
+_NULLS: dict[str, Any] = dict.fromkeys(Row.__annotations__)
+_encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode

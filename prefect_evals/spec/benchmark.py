@@ -10,24 +10,40 @@ from prefect_evals.scoring.base import BenchmarkKind, Scorer
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.registry import DEFAULT_SCORERS, AnyScorer, scorers_of_tools
 from prefect_evals.spec.builtin import LM_EVAL, with_built_in
+from prefect_evals.spec.inline_data import as_file, is_inline
 from prefect_evals.tools.calls.options import Tools
 from prefect_evals.utils.config_model import ConfigModel, Count, Label, Location, Text, number_as_text, one_or_many
 from prefect_evals.utils.generation_config import Generation
-from prefect_evals.utils.templates import Templates, TemplateText
+from prefect_evals.utils.templates import Templates, TemplateText, check_syntax
 
-_KEYS_OF_TASKS = ("prompt", "description", "target", "target_index", "choices", "continuation", "document")
+_KEYS_OF_TASKS = (
+    "prompt",
+    "description",
+    "prefill",
+    "turns",
+    "target",
+    "target_index",
+    "choices",
+    "continuation",
+    "document",
+)
+_KEYS_OF_SHOTS = ("pick", "same", "spare", "ids", "answer", "delimiter")
 _UNUSED: dict[BenchmarkKind, tuple[str, ...]] = {
     "generation": ("target_index",),
-    "choices": ("generation", "tools"),
-    "continuation": ("generation", "tools", "target", "target_index"),
+    "choices": ("generation", "tools", "turns"),
+    "continuation": ("generation", "tools", "turns", "target", "target_index"),
     "document": ("generation", "tools", "shots", "system", "truncate", *_KEYS_OF_TASKS[:-1]),
 }
 
 
 def _data_source(value: Any) -> Any:
+    if isinstance(value, NeedleData) or (isinstance(value, Mapping) and "lengths" in value):
+        return NeedleData.model_validate(value)
     if isinstance(value, Mapping | HubData):
         return HubData.model_validate(value)
-    if not value or not isinstance(value, str | os.PathLike):
+    if is_inline(value):
+        return as_file(value)
+    if not isinstance(value, str | os.PathLike) or not value:
         raise ValueError("expected a path, URL or glob, or {hub: ID, split: NAME}")
     return os.fspath(value)
 
@@ -40,6 +56,20 @@ def _text_encoding(name: str) -> str:
     return name
 
 
+def condition_template(expression: str) -> str:
+    """A template that prints something only where the expression holds."""
+    return "{% if " + expression + " %}yes{% endif %}"
+
+
+def _condition(expression: str) -> str:
+    try:
+        check_syntax(condition_template(expression))
+    except ValueError as error:
+        cause = str(error).removeprefix("not a valid template: ").partition(". ")[0]
+        raise ValueError(f"not a valid expression ({cause}). Write one such as \"label and lang == 'en'\"") from None
+    return expression
+
+
 class HubData(ConfigModel):
     hub: Location
     config: Text | None = None
@@ -47,7 +77,13 @@ class HubData(ConfigModel):
     revision: Text | None = None
 
 
-DataSource = Annotated[str | HubData, BeforeValidator(_data_source)]
+class NeedleData(ConfigModel):
+    lengths: Annotated[list[Annotated[Count, Field(ge=256, le=2**22)]], Field(min_length=1)]
+    samples: Count = 20
+
+
+Data = str | HubData | NeedleData
+DataSource = Annotated[Data, BeforeValidator(_data_source)]
 Encoding = Annotated[Label, AfterValidator(_text_encoding)]
 
 
@@ -59,6 +95,9 @@ class Shots(ConfigModel):
     pick: Literal["first", "random", "lm-eval", "lm-eval-first"] = "first"
     same: Text | None = None
     spare: bool | None = None
+    ids: Annotated[list[Label], Field(min_length=1)] | None = None
+    answer: TemplateText | None = None
+    delimiter: str | None = None
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
@@ -78,6 +117,8 @@ class Benchmark(ConfigModel):
     prompt: TemplateText | None = None
     system: TemplateText | None = None
     description: TemplateText | None = None
+    prefill: TemplateText | None = None
+    turns: Text | None = None
     chat: bool | None = None
     shots: Shots | None = None
     target: Templates | None = None
@@ -91,6 +132,8 @@ class Benchmark(ConfigModel):
     scorers: Annotated[list[AnyScorer], one_or_many] = Field(default_factory=list)
     group_by: Text | None = None
     cluster: Text | None = None
+    where: Annotated[Text, AfterValidator(_condition)] | None = None
+    sample: Count | None = None
     limit: Count | None = None
     candidates: Annotated[list[str], Field(min_length=1), one_or_many] | None = None
 
@@ -132,7 +175,9 @@ class Benchmark(ConfigModel):
                 key = "encoding" if section.encoding else "sheet"
                 raise ValueError(f"`{prefix}{key}` has no use without `{prefix}data`. Remove it")
         if self.lm_eval_task is not None:
-            shots = [f"shots.{key}" for key in ("pick", "same", "spare") if key in given.get("shots", {})]
+            if self.where or self.sample:
+                raise ValueError("`where` and `sample` cannot choose among an lm-eval task's records. Use `limit`")
+            shots = [f"shots.{key}" for key in _KEYS_OF_SHOTS if key in given.get("shots", {})]
             if unused := [key for key in (*_KEYS_OF_TASKS, "tools") if key in given] + shots:
                 raise ValueError(f"lm-eval's task decides `{unused[0]}`. Remove it, and change the task's YAML")
             return self
@@ -145,10 +190,24 @@ class Benchmark(ConfigModel):
             raise ValueError(f"`{unused[0]}` has no use {reason}. Remove it")
         if self.target is not None and self.target_index is not None:
             raise ValueError("`target` and `target_index` both name the right choice. Remove one")
-        if not self.has_answer and (self.shots or any(scorer.needs_target for scorer in self.scorers)):
-            needs = "shots" if self.shots else "scorers"
+        if self.shots and self.shots.ids and not self.id:
+            raise ValueError("`shots.ids` are values of the field that `id` names. Add that")
+        for key in ("answer", "delimiter"):
+            if self.kind != "generation" and key in given.get("shots", {}):
+                raise ValueError(f"`shots.{key}` has no use beside `{self.kind}`. Remove it")
+        shots_need_one = self.shots and self.shots.answer is None
+        if not self.has_answer and (shots_need_one or any(scorer.needs_target for scorer in self.scorers)):
+            needs = "shots" if shots_need_one else "scorers"
             raise ValueError(f'`{needs}` need the expected answer. Add one, such as target: "{{{{ label }}}}"')
         require_fitting(self.scorers, self.kind)
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_turns(self) -> Self:
+        given = {key: getattr(self, key) for key in ("prompt", "prefill", "tools", "truncate")}
+        given |= {"shots": self.shots and self.shots.count, "chat: false": self.chat is False}
+        if self.turns and (unused := [key for key, value in given.items() if value]):
+            raise ValueError(f"`{unused[0]}` has no use beside `turns`. Remove it")
         return self
 
     @model_validator(mode="after")
@@ -159,6 +218,8 @@ class Benchmark(ConfigModel):
                 raise ValueError(f"the scorer {scorer.name!r} needs `{scorer.needs_key}`. Add that, or remove it")
         if self.tools and (self.truncate or (self.shots and self.shots.count)):
             raise ValueError(f"`{'truncate' if self.truncate else 'shots'}` has no use beside `tools`. Remove it")
+        if self.tools and self.prefill:
+            raise ValueError("`prefill` has no use beside `tools`. Remove it")
         if self.tools and self.tools.expected_in and not (self.id and isinstance(self.data, str)):
             raise ValueError("`tools.expected_in` pairs files' records by `id`. Give both, or set it to null")
         return self

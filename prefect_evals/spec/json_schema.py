@@ -14,8 +14,8 @@ from prefect_evals.engines.registry import ENGINES, load_plugin
 from prefect_evals.scoring.custom import Function
 from prefect_evals.scoring.registry import SCORERS
 from prefect_evals.spec.builtin import LM_EVAL, built_in_names
-from prefect_evals.spec.schema import Spec, adapter_source, on_or_off
-from prefect_evals.utils.config_model import ConfigModel, number_as_text, one_or_many
+from prefect_evals.spec.schema import Spec, adapter_source
+from prefect_evals.utils.config_model import ConfigModel, number_as_text, on_or_off, one_or_many
 from prefect_evals.utils.json_text import SchemaObject
 
 SCHEMA_FILE = Path(__file__).with_name("spec.schema.json")
@@ -102,7 +102,7 @@ def _allow_overriding_a_built_in(parts: dict[str, SchemaObject]) -> None:
         "anyOf": [{"enum": built_in_names()}, {"type": "string", "pattern": f"^{LM_EVAL}"}, {"type": "null"}]
     }
     keys["shots"]["anyOf"].append({"type": "integer", "minimum": 0})
-    data = {"data": {"required": parts["HubData"].pop("required")}}
+    data = {"data": {"anyOf": [{"required": parts[kind].pop("required")} for kind in ("HubData", "NeedleData")]}}
     shots = {"type": ["object", "null"], "required": [*parts["Shots"].pop("required"), "data"], "properties": data}
     benchmark["if"] = {"required": ["use"], "properties": {"use": {"type": "string"}}}
     benchmark["else"] = {"required": ["data"], "properties": data | {"shots": shots}}

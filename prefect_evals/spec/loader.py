@@ -19,6 +19,7 @@ from prefect_evals.errors import InputError
 from prefect_evals.spec.benchmark import HubData
 from prefect_evals.spec.builtin import LM_EVAL
 from prefect_evals.spec.schema import Spec
+from prefect_evals.spec.trial import Trial
 from prefect_evals.utils.config_model import ConfigModel
 from prefect_evals.utils.json_text import RawConfig
 from prefect_evals.utils.paths import absolute, filesystem, is_url, redact
@@ -45,20 +46,34 @@ def typed_spec(source: SpecSource) -> SpecSource:
     return source.strip()
 
 
-def load_spec(source: SpecSource) -> Spec:
+def load_spec(source: SpecSource, trial: Trial | None = None) -> Spec:
     """Return a valid spec whose paths are absolute."""
-    source = typed_spec(source)
+    trial = trial or Trial()
+    spec = _read_spec(typed_spec(source), trial)
+    narrowed = trial.narrowed(spec)
+    return _checked(narrowed, _dotted) if narrowed else spec
+
+
+def _read_spec(source: SpecSource, trial: Trial) -> Spec:
     if isinstance(source, Spec):
         source = source.model_dump()
     if isinstance(source, Mapping):
-        return validate(source)
+        return validate(trial.overridden(source))
     location = absolute(os.fspath(source))
     shown = redact(os.fspath(source))
     text, content = read_yaml(location, shown, "spec")
     # Without it, any candidate would get status 0.
     if isinstance(content, dict) and content.get("gate", {}) is None:
         raise InputError(f"{shown}, line {_line_of(text, ['gate'])}: `gate` is empty. Indent its keys, or remove it.")
-    return validate(content, location, lambda keys: f"{shown}, line {_line_of(text, keys)}: {_dotted(keys)}")
+
+    def place(keys: Keys) -> str:
+        dotted = _dotted(keys)
+        is_overridden = any(
+            f"{dotted}.".startswith(f"{key}.") or key.startswith(f"{dotted}.") for key in trial.overrides
+        )
+        return f"{dotted}, as set for this run" if is_overridden else f"{shown}, line {_line_of(text, keys)}: {dotted}"
+
+    return validate(trial.overridden(content), location, place)
 
 
 def read_yaml(location: str, shown: str, noun: str) -> tuple[str, Any]:
@@ -141,8 +156,19 @@ def without_secrets(content: Any, key: str = "") -> Any:
     """Plain data from a spec, or a flow's parameters, with no credentials left in the URLs that it reads."""
     if isinstance(content, Mapping):
         shown = masked(dict(content)) if key == "engine" else content
-        return {name: without_secrets(value, name) for name, value in shown.items()}
+        return {name: _value_without_secrets(str(name), value) for name, value in shown.items()}
     return redact(content) if isinstance(content, str) and key in (*_LOCATION_KEYS, "url") else content
+
+
+def _value_without_secrets(key: str, value: Any) -> Any:
+    """A dotted key, as in a grid or an override, stands for nested ones."""
+    first, *inner = key.split(".")
+    for name in reversed(inner):
+        value = {name: value}
+    shown = without_secrets(value, first)
+    for name in inner:
+        shown = shown[name] if isinstance(shown, Mapping) else shown
+    return shown
 
 
 def locations_in(section: ConfigModel, keys: Keys = ()) -> Iterator[tuple[str, str]]:
@@ -164,12 +190,15 @@ def _dotted(keys: Keys) -> str:
 
 def validate(content: Any, base: str | None = None, place: Callable[[Keys], str] = _dotted) -> Spec:
     """Check plain data as a spec. `place` words where a key is, for messages."""
+    return _with_absolute_paths(_checked(content, place), base)
+
+
+def _checked(content: Any, place: Callable[[Keys], str]) -> Spec:
     try:
-        spec = Spec.model_validate(content)
+        return Spec.model_validate(content)
     except ValidationError as error:
         problems = [_explain(detail, place) for detail in error.errors()]
         raise InputError("\n".join(problems[:10])) from None
-    return _with_absolute_paths(spec, base)
 
 
 def _explain(detail: ErrorDetails, place: Callable[[Keys], str]) -> str:
@@ -213,7 +242,7 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
     def source(data: Any) -> Any:
         if isinstance(data, str):
             return absolute(data, base)
-        return HubData(**data | {"hub": folder_or_hub_id(data["hub"])})
+        return HubData(**data | {"hub": folder_or_hub_id(data["hub"])}) if "hub" in data else data
 
     content = spec.model_dump()
     content["store"] = spec.store and absolute(spec.store, base)
@@ -224,6 +253,9 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
             candidate["tokenizer"] = None if options.capabilities.takes_messages else candidate["tokenizer"] or model
         elif model:
             candidate["model"] = folder_or_hub_id(model, lacks_revision=not candidate["revision"])
+        candidate["data"] = candidate["data"] and source(candidate["data"])
+        if candidate["function"] and not (base and is_url(base)):
+            candidate["folder"] = absolute(candidate["folder"] or ".", base)
         candidate["tokenizer"] = candidate["tokenizer"] and folder_or_hub_id(candidate["tokenizer"])
         if adapter := candidate["adapter"]:
             has_revision = adapter["revision"] or "@" in adapter["path"]

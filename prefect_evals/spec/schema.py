@@ -2,17 +2,22 @@
 
 import datetime
 import os
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, SerializeAsAny, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, SerializeAsAny, model_validator
 
 from prefect_evals.engines.base import EngineOptions
-from prefect_evals.engines.registry import ENGINES, load_plugin, plugin_names
+from prefect_evals.engines.registry import ENGINES, function_options, plugin_names, unlisted_engine
 from prefect_evals.errors import suggest
 from prefect_evals.scoring.reasoning import Reasoning
-from prefect_evals.spec.benchmark import Benchmark
-from prefect_evals.spec.gate import Drift, Gate
-from prefect_evals.utils.config_model import ConfigModel, Count, Location, Text, chosen_by_name
+from prefect_evals.spec.benchmark import Benchmark, DataSource
+from prefect_evals.spec.export import Exports
+from prefect_evals.spec.gate import Drift, Gate, Overall, Select
+from prefect_evals.spec.grid import expand_grids
+from prefect_evals.spec.price import Price
+from prefect_evals.utils.config_model import ConfigModel, Count, Location, Text, chosen_by_name, on_or_off
 from prefect_evals.utils.generation_config import Generation
 from prefect_evals.utils.paths import without_query
 from prefect_evals.utils.templates import TemplateText
@@ -22,8 +27,10 @@ def adapter_source(value: Any) -> Any:
     return {"path": value} if isinstance(value, str | os.PathLike) else value
 
 
-def on_or_off(value: Any) -> Any:
-    return ({} if value else None) if isinstance(value, bool) else value
+def _names_a_function(reference: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", reference):
+        raise ValueError('expected MODULE:FUNCTION, such as "rag:answer" for `answer` in rag.py')
+    return reference
 
 
 class AdapterSource(ConfigModel):
@@ -44,15 +51,28 @@ class RayResources(ConfigModel):
     resources: dict[Text, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
 
 
-AnyEngine = Annotated[SerializeAsAny[EngineOptions], chosen_by_name("engine", ENGINES, load_plugin, plugin_names)]
+AnyEngine = Annotated[SerializeAsAny[EngineOptions], chosen_by_name("engine", ENGINES, unlisted_engine, plugin_names)]
 Seconds = Annotated[float, Field(gt=0, le=10**7)]
 PLACEMENT_KEYS = ("pool", "queue", "ray", "lanes")
+CALLING_KEYS = ("folder", "concurrency", "timeout", "retries")
+"""How a `function` is found and called. They shape no answer."""
+_KEYS_OF_FUNCTIONS = {
+    *("function", "revision", "system", "prompt", "generation", "reasoning", "price"),
+    *CALLING_KEYS,
+    *PLACEMENT_KEYS,
+}
 _LOCAL_RENDERING = {"tokenizer", "chat_template", "template_args", "date", "context"}
 
 
 class Candidate(ConfigModel):
     model: Location | None = None
     column: Text | None = None
+    data: DataSource | None = None
+    function: Annotated[Text, AfterValidator(_names_a_function)] | None = None
+    folder: Location | None = None
+    concurrency: Annotated[Count, Field(le=1000)] | None = None
+    timeout: Seconds | None = None
+    retries: int | None = Field(default=None, ge=0, le=100, strict=True)
     revision: Text | None = None
     adapter: Annotated[AdapterSource | None, BeforeValidator(adapter_source)] = None
     merge: bool = False
@@ -68,6 +88,8 @@ class Candidate(ConfigModel):
     prompt: TemplateText | None = None
     generation: Generation = Generation()
     reasoning: Annotated[Reasoning | None, BeforeValidator(on_or_off)] = Reasoning()
+    price: Price | None = None
+    grid: dict[Text, list[Any] | dict[str, Any]] | None = None
     pool: Text | None = None
     queue: Text | None = None
     ray: Annotated[RayResources | None, BeforeValidator(on_or_off)] = None
@@ -75,7 +97,14 @@ class Candidate(ConfigModel):
 
     @property
     def is_served(self) -> bool:
-        return bool(self.engine and self.engine.capabilities.is_server)
+        return bool(self.function or (self.engine and self.engine.capabilities.is_server))
+
+    def as_a_model(self) -> "Candidate":
+        """To lanes, a function is a served model, on an engine of its own."""
+        if not self.function:
+            return self
+        engine = function_options(self.model_dump(include=set(CALLING_KEYS), exclude_none=True))
+        return Candidate(model=self.function, engine=engine, **self.model_dump(include={"revision", *PLACEMENT_KEYS}))
 
     @property
     def place(self) -> str | None:
@@ -95,15 +124,37 @@ class Candidate(ConfigModel):
 
     @model_validator(mode="after")
     def _has_one_source_of_outputs(self) -> Self:
-        if (self.model is None) == (self.column is None):
-            raise ValueError("give either `model`, to generate answers, or `column`, for answers already in the data")
-        unused = self.model_dump(exclude_defaults=True, exclude={"column", "reasoning"}) if self.column else {}
+        if sum(map(bool, (self.model, self.function, self.column))) != 1 and not self.grid:
+            raise ValueError(
+                "give either `model`, to generate answers, or `column`, for answers already in the data, or `function`"
+            )
+        if self.data and not self.column:
+            raise ValueError("its own `data` holds answers that were made elsewhere. Name their `column`, or remove it")
+        unused = (
+            self.model_dump(exclude_defaults=True, exclude={"column", "data", "reasoning", "grid"})
+            if self.column
+            else {}
+        )
         if unused:
             raise ValueError(f"a `column` candidate generates nothing, so remove {', '.join(unused)}")
         if self.column and self.reasoning and self.reasoning.hold_stops:
             raise ValueError("a `column` candidate generates nothing, so remove `hold_stops`")
         if self.merge and not self.adapter:
             raise ValueError("`merge` needs an `adapter`. Name one, or remove it")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_a_function(self) -> Self:
+        given = self.model_dump(exclude_defaults=True, exclude={"grid"})
+        if self.model and (unused := [key for key in CALLING_KEYS if key in given]):
+            raise ValueError(f"`{unused[0]}` is for a `function`. A server's options go in its `engine`")
+        if not self.function:
+            return self
+        unused = [key for key in given if key not in _KEYS_OF_FUNCTIONS]
+        unused += [f"generation.{key}" for key in given.get("generation", {}) if key != "repeats"]
+        unused += ["hold_stops"] if self.reasoning and self.reasoning.hold_stops else []
+        if unused:
+            raise ValueError(f"a `function` makes its answers in its own way, so remove {', '.join(unused)}")
         return self
 
     @model_validator(mode="after")
@@ -143,8 +194,27 @@ class Spec(ConfigModel):
     scorer_timeout: Seconds = 300
     candidates: dict[Text, Candidate] = Field(min_length=1)
     benchmarks: dict[Text, Benchmark] = Field(min_length=1)
+    overall: Overall | None = None
     gate: Gate | None = None
+    select: Select | None = None
     drift: Drift | None = None
+    export: Exports | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_grids(cls, value: Any) -> Any:
+        return expand_grids(dict(value)) if isinstance(value, Mapping) else value
+
+    @model_validator(mode="after")
+    def _keys_fit_together(self) -> Self:
+        for name, candidate in self.candidates.items():
+            if candidate.engine and candidate.engine.name == "function":
+                raise ValueError(f"candidates.{name}: a function is no `engine`. Write `function: MODULE:FUNCTION`")
+        if self.gate and self.gate.has_budget and self.may_stop_early:
+            raise ValueError(
+                "`max_cost` and `max_seconds` need all the rows. Remove them, or `early_stop` and `select`"
+            )
+        return self
 
     @model_validator(mode="after")
     def _names_fit_together(self) -> Self:
@@ -159,6 +229,10 @@ class Spec(ConfigModel):
                     raise ValueError(f"benchmarks.{name}: the judge must be a candidate with a `model`. {hint}")
         if self.gate:
             self._require_candidates("gate.candidates", self.gate.candidates)
+        if not self.gate and any(export.alias for export in self.export or ()):
+            raise ValueError("export: an `alias` moves when a `gate` passes. Add one, or remove the alias")
+        if self.select:
+            self._require_candidates("select.candidates", self.select.candidates)
         used = {name for benchmark in self.benchmarks.values() for name in self.candidates_of(benchmark)} | self.judges
         if idle := [name for name in self.candidates if name not in used]:
             raise ValueError(f"candidates.{idle[0]} is in no benchmark's `candidates`. List it in one, or remove it")
@@ -172,6 +246,10 @@ class Spec(ConfigModel):
     @property
     def judges(self) -> set[str]:
         return {judge.candidate for benchmark in self.benchmarks.values() for judge in benchmark.judges}
+
+    @property
+    def may_stop_early(self) -> bool:
+        return bool(self.select or (self.gate and self.gate.early_stop))
 
     def tolerates(self, failed: int, expected: int, *, is_limited: bool) -> bool:
         """A share of a few rows is rounded up to a whole row, so that a trial can succeed where the full run would."""

@@ -3,7 +3,8 @@
 from typing import Any, NotRequired, TypedDict
 
 from prefect_evals.engines.worker.protocol import AdapterCheck
-from prefect_evals.scoring.results import DriftResult, MetricResult, RowCounts
+from prefect_evals.scoring.results import DriftResult, JudgeAgreement, MetricResult, RowCounts
+from prefect_evals.store.costs import CandidateCost
 from prefect_evals.store.gate_results import GateResult
 from prefect_evals.store.timing import LaneTiming
 
@@ -26,8 +27,62 @@ class KeysUsed(TypedDict):
     builds: list[str]
 
 
+class PartResult(TypedDict):
+    """One metric of a suite, in its own units. The weights add up to 1."""
+
+    benchmark: str
+    metric: str
+    weight: float
+    value: float | None
+    recovery: float | None
+
+
+class OverallResult(TypedDict):
+    """A candidate's score on the suite, from 0 to 1. Recoveries are from a gate's baseline, so no manifest has any."""
+
+    candidate: str
+    value: float | None
+    stderr: float | None
+    recovery: float | None
+    problem: str | None
+    """Why it has no value."""
+    parts: list[PartResult]
+
+
+class StoppedPair(TypedDict):
+    """A candidate that ran only `samples` of a benchmark's `planned`, which were drawn at random."""
+
+    benchmark: str
+    candidate: str
+    samples: int
+    planned: int
+
+
+class LeftOut(TypedDict):
+    """How many of a benchmark's records its `where` and its `sample` leave out, and how many they keep."""
+
+    benchmark: str
+    where: int
+    sample: int
+    kept: int
+
+
+class Best(TypedDict):
+    """The end of a race."""
+
+    by: str
+    tolerance: float
+    candidate: str | None
+    """`None` if none has a score."""
+    ties: list[str]
+    """Within the tolerance of it, or not shown to be worse."""
+    behind: list[str]
+    unranked: list[str]
+    """They could not be compared with it."""
+
+
 class VersionResults(TypedDict):
-    """Older stores lack `groups` and `drift`."""
+    """Older stores lack `groups` and `drift`. The last four keys are there only where they apply."""
 
     name: str
     version: str
@@ -37,10 +92,15 @@ class VersionResults(TypedDict):
     adapters: list[AdapterReport]
     groups: NotRequired[list[MetricResult]]
     drift: NotRequired[list[DriftResult]]
+    overall: NotRequired[list[OverallResult]]
+    stopped: NotRequired[list[StoppedPair]]
+    best: NotRequired[Best]
+    judges: NotRequired[list[JudgeAgreement]]
+    left_out: NotRequired[list[LeftOut]]
 
 
 class Manifest(VersionResults):
-    """The last three keys are added as it is stored. Older stores lack `scorer_sources` and `lists_requests`."""
+    """The last three keys are added as it is stored. Older stores lack the other optional ones."""
 
     format: int
     resolved: SpecDump
@@ -50,6 +110,8 @@ class Manifest(VersionResults):
     """By benchmark and metric, a digest of the file that holds a user's scorer."""
     spec: SpecDump
     commits: dict[str, str | None]
+    data_commits: NotRequired[dict[str, str]]
+    """By dataset on the Hub, the commit that was read."""
     prefect_evals: str
     files: NotRequired[dict[str, str]]
     """The SHA-256 of each file of rows."""
@@ -76,6 +138,8 @@ class Summary(VersionSummary):
     requests: RequestTotals
     disputed: NotRequired[int]
     """The requests for which the store has several completions that differ. Older records lack it."""
+    cost: NotRequired[list[CandidateCost]]
+    """Older records lack it."""
     limit: int | None
     timing: list[LaneTiming]
     gate: GateResult | None
@@ -86,7 +150,15 @@ class Summary(VersionSummary):
     """By phase, summed over the lanes; and the `total` by the clock."""
 
 
+class RunLabels(TypedDict):
+    note: str | None
+    tags: dict[str, str]
+    git_commit: str | None
+
+
 class RunRecord(Summary):
+    """It also has the keys of `RunLabels`, unless it is older."""
+
     started: str
     host: str
     flow_run_id: str | None
@@ -94,4 +166,6 @@ class RunRecord(Summary):
     """Each candidate's model fingerprint. Older records lack it."""
     spec: SpecDump
     commits: dict[str, str | None]
+    inputs: NotRequired[str]
+    """A digest of all that shaped the rows, where a later run with the same one can take the version as it is."""
     finished: str

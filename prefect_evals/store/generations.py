@@ -35,6 +35,17 @@ _SCHEMA = pa.schema(
         "calls": pa.string(),
         "transcript": pa.string(),
         "only_reasoned": pa.bool_(),
+        "reasoning": pa.string(),
+        "reasoning_fields": pa.string(),
+        "gave_reason": pa.bool_(),
+        "prompt_cut": pa.bool_(),
+        "served_model": pa.string(),
+        "kl": pa.float64(),
+        "kl_is_exact": pa.bool_(),
+        "distributions": pa.string(),
+        "seconds": pa.float64(),
+        "extras": pa.string(),
+        "total_prompt": pa.int64(),
     }
 )
 

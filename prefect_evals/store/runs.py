@@ -3,31 +3,20 @@
 import logging
 import shlex
 import uuid
-from typing import TypedDict
 
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.scoring.results import MetricResult, RowCounts
 from prefect_evals.store.aliases import aliases_of
 from prefect_evals.store.documents import Manifest, RunRecord
-from prefect_evals.store.gate_results import Verdict
 from prefect_evals.store.store import Store, slug
-from prefect_evals.store.versions import REPUBLISH, erase_false_numbers, has_version, read_manifest, version_ids
+from prefect_evals.store.versions import (
+    REPUBLISH,
+    has_version,
+    read_manifest,
+    version_ids,
+)
 from prefect_evals.utils.references import Reference, is_version
 
 logger = logging.getLogger(__name__)
-
-
-class ListedVersion(TypedDict):
-    version: str
-    finished: str
-    complete: bool
-    rows: list[RowCounts]
-    metrics: list[MetricResult]
-    runs: int
-    limited: bool
-    """Whether it has only run under `--limit`."""
-    verdict: Verdict | None
-    aliases: list[str]
 
 
 def record_run(store: Store, record: RunRecord) -> str:
@@ -70,32 +59,6 @@ def read_runs(store: Store, name: str) -> list[RunRecord]:
     raise InputError(f"The store {store} has no version of {name!r}. {hint}")
 
 
-def history(store: Store, name: str) -> list[ListedVersion]:
-    """The most recently run first."""
-    by_version: dict[str, list[RunRecord]] = {}
-    aliases = aliases_of(store, name)
-    for run in read_runs(store, name):
-        by_version.setdefault(run["version"], []).append(run)
-    return [_listed(runs, aliases) for runs in by_version.values()]
-
-
-def _listed(runs: list[RunRecord], aliases: dict[str, str]) -> ListedVersion:
-    latest = runs[0]
-    erase_false_numbers(latest["metrics"])
-    gate = default_run(runs)["gate"]
-    return ListedVersion(
-        version=latest["version"],
-        finished=latest["finished"],
-        complete=latest["complete"],
-        rows=latest["rows"],
-        metrics=latest["metrics"],
-        runs=len(runs),
-        limited=all(run["limit"] is not None for run in runs),
-        verdict=gate["verdict"] if gate else None,
-        aliases=[alias for alias, version in aliases.items() if version == latest["version"]],
-    )
-
-
 def has_runs(store: Store, name: str) -> bool:
     return bool(store.names_in(f"runs/{slug(name)}"))
 
@@ -127,6 +90,17 @@ def find_version(store: Store, reference: str, *, passes_over_damage: bool = Tru
     raise InputError(f"{len(matches) or 'No'} versions match {reference}. `{command}` lists them.")
 
 
+def run_of(store: Store, manifest: Manifest) -> RunRecord | None:
+    """The run whose verdict is a version's. One that was killed before its end has left a version with no record."""
+    own = []
+    for run in map(store.read_json, _newest_first(store, f"runs/{slug(manifest['name'])}")):
+        if run["version"] == manifest["version"]:
+            own.append(run)
+            if _is_full(run):
+                break
+    return default_run(own) if own else None
+
+
 def _default_version(store: Store, name: str, passes_over_damage: bool) -> str:
     damaged = set()
     for run in filter(_is_full, map(store.read_json, _newest_first(store, f"runs/{slug(name)}"))):
@@ -137,7 +111,13 @@ def _default_version(store: Store, name: str, passes_over_damage: bool) -> str:
             logger.warning(
                 "Passed over %s@%s, which is newer but has lost its manifest. %s", name, run["version"], REPUBLISH
             )
-    run = read_runs(store, name)[0]
+    runs = read_runs(store, name)
+    run = next((run for run in runs if "stopped" not in run), None)
+    if not run:
+        raise InputError(
+            f"{name} has only versions that stopped early, which a bare name never means. Name one, as in "
+            f"{name}@{runs[0]['version']}, or run its spec without `early_stop` and `select`."
+        )
     kind = "limited" if run["complete"] else "incomplete"
     logger.warning("%s has no complete run without --limit. This is its latest version, which is %s.", name, kind)
     return run["version"]
@@ -145,8 +125,8 @@ def _default_version(store: Store, name: str, passes_over_damage: bool) -> str:
 
 def default_run(runs: list[RunRecord]) -> RunRecord:
     """Of runs that are newest first, the one that a bare name means."""
-    return next(filter(_is_full, runs), runs[0])
+    return next(filter(_is_full, runs), None) or next((run for run in runs if "stopped" not in run), runs[0])
 
 
 def _is_full(run: RunRecord) -> bool:
-    return run["complete"] and run["limit"] is None
+    return run["complete"] and run["limit"] is None and "stopped" not in run

@@ -4,18 +4,21 @@ import contextlib
 import datetime
 import hashlib
 import json
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any, TypeVar
+from urllib.parse import quote
 
 from fsspec.implementations.local import LocalFileSystem
 
 from prefect_evals.errors import InputError
 from prefect_evals.utils.json_text import storable
 from prefect_evals.utils.paths import (
+    BLOCK,
     absolute,
     create_file,
     filesystem,
@@ -46,6 +49,7 @@ def slug(name: str) -> str:
 
 def open_store(location: str | None, *, must_exist: bool = False) -> "Store":
     """For the start of a command, where a store that cannot be used is refused and not waited for."""
+    _public_url_in_environment()
     store = Store(absolute(location or DEFAULT_STORE))
     fs, marker = filesystem(store.uri(_MARKER))
     with reaching(f"the store {store}"):
@@ -56,6 +60,16 @@ def open_store(location: str | None, *, must_exist: bool = False) -> "Store":
     if found > FORMAT:
         raise InputError(f"The store {store} has format {found}, from a newer release. Upgrade prefect-evals.")
     return store
+
+
+def _public_url_in_environment() -> str | None:
+    url = os.environ.get("PREFECT_EVALS_PUBLIC_URL", "").strip()
+    if url and not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+        raise InputError(
+            "PREFECT_EVALS_PUBLIC_URL must be an http or https address with no login or query, since everyone sees the "
+            "links. Write it like https://evals.example.com/store, or unset it."
+        )
+    return url or None
 
 
 def _as_json(content: object) -> bytes:
@@ -86,6 +100,17 @@ class Store:
         """The address that other tools can open."""
         return redact(plain_location(self.uri(path))[0])
 
+    def public_address(self, path: str) -> str | None:
+        """Where a browser can open this file, if the store's block or the environment says."""
+        base = _public_url_in_environment()
+        if self.location.startswith(BLOCK):
+            from prefect_evals.blocks import store_block
+
+            name, _, folder = self.location.removeprefix(BLOCK).partition("/")
+            if in_block := store_block(name).public_url:
+                base, path = in_block, posixpath.join(folder, path)
+        return base and f"{base.rstrip('/')}/{quote(path)}"
+
     def has(self, path: str) -> bool:
         return bool(self._at(path, self._fs.exists))
 
@@ -106,11 +131,12 @@ class Store:
         moment: datetime.datetime = self._at(path, self._fs.modified)
         return moment
 
-    def read(self, path: str, reader: Callable[[IO[bytes]], T]) -> T:
-        """After an outage, `reader` starts again."""
+    def read(self, path: str, reader: Callable[[IO[bytes]], T], *, reads_ahead: bool = True) -> T:
+        """After an outage, `reader` starts again. A bucket reads many megabytes ahead, unless that is turned off."""
+        options = {} if reads_ahead else {"cache_type": "none"}
 
         def read_once(full_path: str) -> T:
-            with self._fs.open(full_path, "rb") as file:
+            with self._fs.open(full_path, "rb", **options) as file:
                 return reader(file)
 
         return self._at(path, read_once)

@@ -23,5 +23,7 @@ class LaneTiming(TypedDict):
     tokens_per_second: float | None
     time_to_first_token: Spread | None
     host: str
+    speeds: NotRequired[dict[str, float]]
+    """By candidate, its own output tokens a second."""
     second_pass: NotRequired[bool]
     """Set for a lane of judges or of drift."""

@@ -25,9 +25,11 @@ ArrowRecord = dict[str, Any]
 """A row as Arrow takes and gives it, by column."""
 
 REPUBLISH = "Restore it, or run its spec again."
+RUN_IN_FULL = "Run its spec without `early_stop` and `select`, which generates only the rest"
 REQUEST_FILE = "requests.parquet"
 _ROWS_PER_GROUP = 2_000
 _GROUPS_PER_FILE = 100
+_TRIES_TO_PUBLISH = 3
 
 
 def version_folder(name: str, version: str) -> str:
@@ -54,8 +56,10 @@ def row_schema(metrics: Sequence[str]) -> pa.Schema:
             "counts": by_metric(pa.string()),
             "drift": pa.struct(
                 {"diverges_at": pa.int32(), "logprob": pa.float64(), "tokens": pa.int32(), "top_tokens": pa.int32()}
+                | {"kl": pa.float64()}
             ),
-            "transcript": pa.string(),
+            **dict.fromkeys(("transcript", "reasoning", "served_model", "extras"), pa.string()),
+            "seconds": pa.float64(),
         }
     )
 
@@ -68,7 +72,7 @@ def row_groups(rows: Iterable[ArrowRecord], schema: pa.Schema) -> Iterator[pa.Ta
 
 def write_row_files(rows: Iterable[Row], schema: pa.Schema, folder: Path) -> list[Path]:
     files = []
-    numbered = enumerate(row_groups(map(Row.to_record, rows), schema))
+    numbered = enumerate(row_groups(map(vars, rows), schema))
     for part, groups in itertools.groupby(numbered, key=lambda item: item[0] // _GROUPS_PER_FILE):
         files.append(folder / f"part-{part:05}.parquet")
         with pq.ParquetWriter(files[-1], schema, compression="zstd", write_page_checksum=True) as writer:
@@ -103,12 +107,17 @@ def read_requests(store: Store, folder: str) -> pa.Table | None:
 def store_version(store: Store, manifest: Manifest, card: str, row_files: list[Path], request_file: Path) -> bool:
     """Publish a version, or repair it, unless it is there and whole. Return whether it was written."""
     folder = version_folder(manifest["name"], manifest["version"])
-    with contextlib.suppress(DamagedVersion):
-        stored = manifest_in(store, folder)
-        require_whole(store, stored)
-        if stored.get("lists_requests") and read_requests(store, folder) is None:
-            raise DamagedVersion
-        return False
+    # Two runs may publish one version at once, with other `seconds` in its rows. Whoever mixes their files mends them.
+    for attempt in range(_TRIES_TO_PUBLISH):
+        with contextlib.suppress(DamagedVersion):
+            require_intact(store, manifest_in(store, folder))
+            return attempt > 0
+        _write_version(store, manifest, card, row_files, request_file)
+    return True
+
+
+def _write_version(store: Store, manifest: Manifest, card: str, row_files: list[Path], request_file: Path) -> None:
+    folder = version_folder(manifest["name"], manifest["version"])
     digests = {}
     files = {f"rows/{file.name}": file for file in row_files} | {REQUEST_FILE: request_file}
     for path, file in files.items():
@@ -122,7 +131,14 @@ def store_version(store: Store, manifest: Manifest, card: str, row_files: list[P
     sealed: Manifest = {**manifest, "files": digests, "lists_requests": True}
     sealed["seal"] = seal_of(sealed)
     store.write_json(f"{folder}/manifest.json", sealed)
-    return True
+
+
+def require_intact(store: Store, manifest: Manifest) -> None:
+    """Its rows, and its list of requests."""
+    require_whole(store, manifest)
+    folder = version_folder(manifest["name"], manifest["version"])
+    if manifest.get("lists_requests") and read_requests(store, folder) is None:
+        raise DamagedVersion(f"{store}/{folder}/{REQUEST_FILE} is missing or damaged. {REPUBLISH}")
 
 
 def require_whole(store: Store, manifest: Manifest) -> None:
@@ -185,7 +201,7 @@ def manifest_in(store: Store, folder: str) -> Manifest:
 
 
 def summarise(store: Store, manifest: Manifest) -> VersionSummary:
-    return VersionSummary(
+    summary = VersionSummary(
         name=manifest["name"],
         version=manifest["version"],
         uri=store.shown(version_folder(manifest["name"], manifest["version"])),
@@ -196,6 +212,15 @@ def summarise(store: Store, manifest: Manifest) -> VersionSummary:
         groups=manifest.get("groups", []),
         drift=manifest.get("drift", []),
     )
+    if "stopped" in manifest:
+        summary["stopped"] = manifest["stopped"]
+    if "left_out" in manifest:
+        summary["left_out"] = manifest["left_out"]
+    if "best" in manifest:
+        summary["best"] = manifest["best"]
+    if "judges" in manifest:
+        summary["judges"] = manifest["judges"]
+    return summary
 
 
 def read_rows(store: Store, manifest: Manifest) -> Iterator[ArrowRecord]:

@@ -19,6 +19,10 @@ def number_as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
+def on_or_off(value: Any) -> Any:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
 def valid_schema(schema: dict[str, JsonValue]) -> dict[str, JsonValue]:
     import jsonschema
 

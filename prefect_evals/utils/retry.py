@@ -8,8 +8,6 @@ import tenacity
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from prefect_evals.utils.timeouts import current_timeouts
-
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
@@ -21,7 +19,7 @@ def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:
     """`call` must be harmless to repeat. Whatever the file system's own errors are, an `OSError` comes out."""
     if isinstance(fs, LocalFileSystem):
         return call()
-    timeout = current_timeouts().outage
+    timeout = _outage_seconds()
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(
             lambda error: isinstance(error, Exception) and not isinstance(error, _LASTING)
@@ -35,6 +33,12 @@ def patiently(fs: AbstractFileSystem, call: Callable[[], T]) -> T:
     except tenacity.RetryError as failure:
         cause = failure.last_attempt.exception()
         raise ConnectionError(f"The storage has failed for {timeout:g} seconds ({cause})") from None
+
+
+def _outage_seconds() -> float:
+    from prefect_evals.utils.timeouts import current_timeouts  # With pydantic, which reading a folder does without.
+
+    return current_timeouts().outage
 
 
 def _telling_refusals(call: Callable[[], T]) -> T:
@@ -51,4 +55,4 @@ def _telling_refusals(call: Callable[[], T]) -> T:
 
 def _announce(state: tenacity.RetryCallState) -> None:
     if state.attempt_number == 1:
-        logger.warning("The storage does not answer. Trying again for up to %g seconds.", current_timeouts().outage)
+        logger.warning("The storage does not answer. Trying again for up to %g seconds.", _outage_seconds())

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from multiprocessing.pool import Pool
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -35,6 +35,7 @@ class _Limit:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._is_armed = False
+        self._holds_the_alarm = False
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] | None = None
         self._matcher: Pool | None = None
 
@@ -64,13 +65,30 @@ class _Limit:
         if matcher:
             matcher.terminate()
 
+    @contextmanager
+    def holding_the_alarm(self) -> Iterator[None]:
+        handler = signal.signal(signal.SIGALRM, self._ring)
+        started = time.monotonic()
+        callers_delay, callers_interval = signal.setitimer(signal.ITIMER_REAL, 0)
+        self._holds_the_alarm = True
+        try:
+            yield
+        finally:
+            self._holds_the_alarm = False
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
+            if callers_delay:  # Such as the time-out of a flow that called ours.
+                left = max(callers_delay - (time.monotonic() - started), 1e-6)
+                signal.setitimer(signal.ITIMER_REAL, left, callers_interval)
+
     def _under_an_alarm(self, work: Callable[[], T]) -> T:
         if self._is_armed:
             return work()
-        handler = signal.signal(signal.SIGALRM, self._ring)
-        started = time.monotonic()
+        if not self._holds_the_alarm:
+            with self.holding_the_alarm():
+                return self._under_an_alarm(work)
         # It rings again each second, for a function that catches everything.
-        callers_delay, callers_interval = signal.setitimer(signal.ITIMER_REAL, self._seconds, 1)
+        signal.setitimer(signal.ITIMER_REAL, self._seconds, 1)
         try:
             try:
                 self._is_armed = True
@@ -79,12 +97,6 @@ class _Limit:
                 self._is_armed = False
         except _Alarm:
             raise TimedOut(self._seconds) from None
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
-            if callers_delay:  # Such as the time-out of a flow that called ours.
-                left = max(callers_delay - (time.monotonic() - started), 1e-6)
-                signal.setitimer(signal.ITIMER_REAL, left, callers_interval)
 
     def _ring(self, *_: object) -> None:
         if self._is_armed:
@@ -132,6 +144,12 @@ def time_limit(seconds: float) -> Iterator[None]:
     finally:
         _limit.reset(token)
         limit.close()
+
+
+def holding_the_alarm() -> AbstractContextManager[None]:
+    """For many short calls, which would spend most of their time on taking the signal and giving it back."""
+    limit = _limit.get()
+    return limit.holding_the_alarm() if limit and _is_main() else nullcontext()
 
 
 def in_time(work: Callable[[], T]) -> T:

@@ -36,7 +36,7 @@ def test_long_values_are_cut_and_long_lists_summed_up(project):
     records = [record | {"topic": "x" * 10**6 * (n == 0)} for n, record in enumerate(answers(100))]
     assert len(project.cli("run", columns(project, records, group_by="topic"))[1]) < 3000
     summary = publish(project, answers(100), group_by="q")[1]
-    for text in project.cli("show", "demo")[1], Path(summary["uri"], "README.md").read_text():
+    for text in project.cli("show", "demo", "--groups")[1], Path(summary["uri"], "README.md").read_text():
         assert len(text) < 2000
         assert "100 groups, from 0.0000" in text
         assert len(summary["groups"]) == 200

@@ -97,7 +97,7 @@ def test_the_spec_works_from_its_own_folder(project):
     flags = ["--output", "specs/a.yaml", "--encoding", "cp1252", "--name", "1.0", "--target-column", "Label"]
     status, said, _ = project.cli("init", "--data", data, "--model", "model", *flags)
     assert status == 0
-    assert "1 of 3 records will fail" in said
+    assert "1 of 3 records are unusable" in said
     assert project.engine_pids == []
     path = Path("specs/a.yaml")
     assert path.read_text().startswith(f"# yaml-language-server: $schema={SCHEMA_FILE.as_uri()}\n")

@@ -130,6 +130,12 @@ def test_a_dataset_repository_keeps_its_spelling(tmp_path, suffix):
         read(HubData(hub=tmp_path))
 
 
+def test_a_dataset_with_a_script_gets_advice_of_its_own(tmp_path):
+    (tmp_path / f"{tmp_path.name}.py").write_text("")
+    with pytest.raises(InputError, match=r"loaded by a script.*refs/convert/parquet"):
+        read(HubData(hub=tmp_path))
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [

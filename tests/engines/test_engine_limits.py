@@ -38,7 +38,8 @@ def load(tmp_path, monkeypatch):
 
     def load(config, load_config=LOAD_CONFIG, **options):
         (tmp_path / "config.json").write_text(json.dumps(config))
-        return tensorrt_llm_engine.load(TensorRtOptions(**options).model_dump(), str(tmp_path), load_config)
+        described = TensorRtOptions(**options).model_dump() | {"identity": {"backend": options["backend"]}}
+        return tensorrt_llm_engine.load(described, str(tmp_path), load_config)
 
     for name in ("tensorrt_llm", "tensorrt_llm.llmapi", "tensorrt_llm.lora_helper"):
         monkeypatch.setitem(sys.modules, name, tensorrt_standin)
@@ -100,7 +101,7 @@ def test_only_modelopt_calibrates_from_a_folder():
             TensorRtOptions(quantization=weights, cache_quantization=cache, calibration="texts")
 
 
-def test_what_vllm_has_no_room_for_on_a_gpu(monkeypatch):
+def test_what_vllm_has_no_room_for(monkeypatch):
     require_room(Request("key", [1], 4, bad_words=[[1] * 8] * 128, logit_bias=[(1, 1.0)] * 1024))
     for settings in ({"bad_words": [[1]] * 129}, {"bad_words": [[1] * 1025]}, {"logit_bias": [(1, 1.0)] * 1025}):
         with pytest.raises(RowError, match="List fewer"):

@@ -1,7 +1,6 @@
 """The conformance suite: every engine, in its worker, must give these results."""
 
 import functools
-import itertools
 import json
 import math
 import os
@@ -15,91 +14,31 @@ import pytest
 import tiny
 from conformance import EVERY_ENGINE, LOCAL, TENSORRT, TRITON, on, outputs, run_cases
 from project import SMOL, rows_of, summary_of, write_jsonl
+from scripted_cases import (
+    CASES,
+    DRAWS,
+    FEW_DRAWS,
+    ON_TRITON,
+    TEXTS,
+    TOKENIZER,
+    WEIGHTS,
+    WITH_LOGPROBS,
+    WITH_THE_PROMPT,
+    probabilities_of,
+    save_scripted_model,
+)
 
 from prefect_evals import InputError
 from prefect_evals.utils.cache import cache_root
 
 pytestmark = pytest.mark.engines
 
-TOKENIZER = tiny.byte_tokenizer()
-LONG = "ABCEFGHIJKLMOPQRSTUVWXYZ0356789+-*/=@^_"
-# The last character of a prompt, and the tokens that then follow.
-SCRIPTS = {
-    "1": ["12", ".)", " so"],
-    "2": ["ok-E", "N", "Ds"],
-    "#": ["#4", " it", " is"],
-    "!": ["yes", "<sep>", "no"],
-    "o": ["🦉"],
-    "$": ["ls", " .", " ;", " echo", " 'm", "'"],
-    "%": ["v", "<end>", "w"],
-    "&": [LONG, "."],
-}
-PROBABILITIES = {
-    "?": {"a": 0.5, "b": 0.3, "c": 0.15, "d": 0.05},
-    "p": {"p": 0.6, "q": 0.4},
-    "n": {"</s>": 0.6, "n": 0.4},
-    "r": {"s": 1},
-    "s": {"t": 0.6, "u": 0.4},
-    "e": {"f": 0.6, "g": 0.4},
-    "f": {"h": 0.55, "i": 0.45},
-    "g": {"j": 1},
-}
-SCHEMA = {"type": "object", "properties": {"k": {"enum": ["zz"]}}, "required": ["k"], "additionalProperties": False}
-DRAWS = ["?"] * 400
-# For settings that leave one token. Applied in the wrong order, they would draw another in over a quarter of cases.
-FEW_DRAWS = ["?"] * 60
-CASES = {
-    "stop": (["1", "&"], {"stop": "."}),
-    "across": (["2"], {"stop": "END"}),
-    "prompt": (["## Sum #"], {"stop": "##"}),
-    "special": (["!"], {"stop": "<sep>"}),
-    "kept": (["!"], {"keep_special_tokens": True}),
-    "owl": (["o"], {"stop": "🦉"}),
-    "plain": (["o", "$", "!", "%"], {}),
-    "greedy": (["p", "?"], {"max_tokens": 5}),
-    "penalty": (["p"], {"max_tokens": 5, "repetition_penalty": 1.3}),
-    "sampled": (DRAWS, {"temperature": 1}),
-    "cool": (DRAWS, {"temperature": 0.5}),
-    "top_k": (DRAWS, {"temperature": 1, "top_k": 2}),
-    "top_p": (DRAWS, {"temperature": 1, "top_p": 0.9}),
-    "top_k_then_top_p": (FEW_DRAWS, {"temperature": 1, "top_k": 2, "top_p": 0.6}),
-    "cool_then_top_p": (FEW_DRAWS, {"temperature": 0.5, "top_p": 0.6}),
-    "min_p": (DRAWS, {"temperature": 1, "min_p": 0.5}),
-    "cool_then_min_p": (DRAWS, {"temperature": 0.5, "min_p": 0.2}),
-    "min_p_then_top_p": (FEW_DRAWS, {"temperature": 1, "min_p": 0.5, "top_p": 0.6}),
-    "repeats": (["?"], {"temperature": 1, "repeats": len(DRAWS)}),
-    "min_tokens": (["n"], {"min_tokens": 3}),
-    "ignore_eos": (["?"], {"ignore_eos": True, "max_tokens": 4}),
-    "stop_token_ids": (["$"], {"stop_token_ids": tiny.ids_of(TOKENIZER, " ;")}),
-    "bad_words": (["?", "r", "s"], {"bad_words": ["a", "st"]}),
-    "logit_bias": (["?"], {"logit_bias": {TOKENIZER.token_to_id("c"): 2}}),
-    "presence": (["p"], {"max_tokens": 5, "presence_penalty": 1}),
-    "slight_presence": (["p"], {"max_tokens": 5, "presence_penalty": 0.15}),
-    "frequency": (["p"], {"max_tokens": 5, "frequency_penalty": 0.15}),
-    "no_beams": (["e"], {}),
-    "beams": (["e", "$", "%"], {"beams": 2, "stop": ";"}),
-    "beams_to_the_limit": (["&"], {"beams": 2, "max_tokens": 3}),
-    "schema": (["?"], {"json_schema": SCHEMA, "max_tokens": 64}),
-    "logprobs": (["?", "e"], {"logprobs": True}),
-    "cool_logprobs": (DRAWS[:20], {"logprobs": True, "temperature": 0.5, "top_k": 2}),
-    "penalised_logprobs": (["p"], {"logprobs": True, "repetition_penalty": 1.3}),
-    "held_logprobs": (["n"], {"logprobs": True, "min_tokens": 1}),
-}
 SAMPLING = {name for name, (prompts, _) in CASES.items() if prompts in (DRAWS, FEW_DRAWS)} - {"top_k"}
-# As the docs say, TensorRT-LLM's bad words reach into the prompt, and behind Triton so do two of its penalties.
-WITH_THE_PROMPT = {"bad_words": [("b", "eos", 2), ("su", "eos", 3), ("u", "eos", 2)]}
-ON_TRITON = {"presence": [("q", "eos", 2)], "frequency": [("ppq", "eos", 4)]}
 
 
 @pytest.fixture(scope="module")
 def scripted_model(tmp_path_factory):
-    follows = {}
-    for cue, pieces in SCRIPTS.items():
-        for last, following in itertools.pairwise(tiny.ids_of(TOKENIZER, cue, *pieces)):
-            assert follows.setdefault(last, {following: 1}) == {following: 1}
-    for cue, table in PROBABILITIES.items():
-        follows[TOKENIZER.token_to_id(cue)] = {TOKENIZER.token_to_id(token): share for token, share in table.items()}
-    return tiny.save_scripted_llama(tmp_path_factory.mktemp("scripted"), follows)
+    return save_scripted_model(tmp_path_factory.mktemp("scripted"))
 
 
 @pytest.fixture(scope="module")
@@ -126,38 +65,13 @@ def rows(case, engine, results):
     return results[case]
 
 
-@pytest.mark.parametrize(
-    ("case", "expected"),
-    [
-        pytest.param("stop", [("12", "stop", 2), (LONG, "stop", 40)], id="S1-S5"),
-        pytest.param("across", [("ok-", "stop", 3)], id="S2"),
-        pytest.param("prompt", [("#4 it is", "eos", 4)], id="S4"),
-        pytest.param("special", [("yes", "stop", 2)], id="S6"),
-        pytest.param("kept", [("yes<sep>no", "eos", 4)], id="keep_special_tokens"),
-        pytest.param("owl", [("", "stop", 4)], id="U1"),
-        pytest.param(
-            "plain",
-            [("🦉", "eos", 5), ("ls . ; echo 'm'", "eos", 7), ("yesno", "eos", 4), ("v", "eos", 2)],
-            id="U1-U3-G1-end-tokens",
-        ),
-        pytest.param("greedy", [("ppppp", "length", 5), ("a", "eos", 2)], id="G1-greedy-with-no-penalty"),
-        pytest.param("penalty", [("q", "eos", 2)], id="the-penalty-covers-the-prompt"),
-        ("min_tokens", [("nnn", "eos", 4)]),
-        ("ignore_eos", [("a", "length", 4)]),
-        ("stop_token_ids", [("ls .", "stop", 3)]),
-        ("bad_words", [("b", "eos", 2), ("su", "eos", 3), ("t", "eos", 2)]),
-        ("logit_bias", [("c", "eos", 2)]),
-        ("presence", [("pq", "eos", 3)]),
-        ("slight_presence", [("ppppp", "length", 5)]),
-        ("frequency", [("pppq", "eos", 5)]),
-        ("no_beams", [("fh", "eos", 3)]),
-        ("beams", [("gj", "eos", 3), ("ls . ", "stop", 3), ("v", "eos", 2)]),
-        ("beams_to_the_limit", [("ABC", "length", 3)]),
-    ],
-)
-def test_texts(engine, case, rows, expected):
+@pytest.mark.parametrize("case", TEXTS)
+def test_texts(engine, case, rows):
+    expected = TEXTS[case]
     if engine.has_tensorrts_sampler:
         expected = (WITH_THE_PROMPT | (ON_TRITON if engine.name == "triton" else {})).get(case, expected)
+    if engine.is_llama_cpp:  # Its penalties count the prompt too.
+        expected = ON_TRITON.get(case, expected)
     found = [(row["error"] or row["output"], row["finish_reason"], row["output_tokens"]) for row in rows]
     if engine.gives_text:
         # It may not say why it ended, and its count is of what the server generated.
@@ -172,34 +86,20 @@ def test_a_schema_shapes_the_output(rows):
     assert [(row["error"] or json.loads(row["output"]), row["finish_reason"]) for row in rows] == [({"k": "zz"}, "eos")]
 
 
-@pytest.mark.parametrize("case", ["logprobs", "cool_logprobs", "penalised_logprobs", "held_logprobs"])
+@pytest.mark.parametrize("case", WITH_LOGPROBS)
 def test_logprobs_are_the_models_own_whatever_chose_the_token(engine, rows):
     for row in rows:
         if engine.gives_text:
             assert row["token_ids"] is None
             row["token_ids"] = tiny.ids_of(TOKENIZER, row["output"])
-        tokens = [row["prompt"], *map(TOKENIZER.id_to_token, row["token_ids"])]
-        probabilities = [PROBABILITIES.get(last, {"</s>": 1})[token] for last, token in itertools.pairwise(tokens)]
+        probabilities = probabilities_of(row["prompt"], row["token_ids"])
         assert row["logprobs"] == pytest.approx(list(map(math.log, probabilities)), abs=0.005)
         assert len(probabilities) == row["output_tokens"]
 
 
-@pytest.mark.parametrize(
-    ("case", "weights"),
-    [
-        ("sampled", {"a": 50, "b": 30, "c": 15, "d": 5}),
-        ("cool", {"a": 50**2, "b": 30**2, "c": 15**2, "d": 5**2}),
-        ("top_k", {"a": 50, "b": 30}),
-        ("top_p", {"a": 50, "b": 30, "c": 15}),
-        ("top_k_then_top_p", {"a": 1}),
-        ("cool_then_top_p", {"a": 1}),
-        ("min_p", {"a": 50, "b": 30}),
-        ("cool_then_min_p", {"a": 50**2, "b": 30**2}),
-        ("min_p_then_top_p", {"a": 1}),
-        ("repeats", {"a": 50, "b": 30, "c": 15, "d": 5}),
-    ],
-)
-def test_sampling_follows_the_settings(rows, weights):
+@pytest.mark.parametrize("case", WEIGHTS)
+def test_sampling_follows_the_settings(case, rows):
+    weights = WEIGHTS[case]
     counts = Counter(outputs(rows))
     assert len(rows) in (len(DRAWS), len(FEW_DRAWS))
     assert set(counts) <= set(weights)

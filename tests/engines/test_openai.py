@@ -43,7 +43,7 @@ def test_a_chat_is_sent_as_messages_with_no_tokenizer(project, api):
     turns = [("system", "Be brief."), ("user", "one"), ("assistant", "1"), ("user", "question 0")]
     messages = [{"role": role, "content": content} for role, content in turns]
     assert [call.body for call in api.calls] == [
-        {"model": "bot", "messages": messages, "max_tokens": 512, "temperature": 0, "top_p": 1}
+        {"model": "bot", "messages": messages, "max_tokens": 512, "temperature": 0}
     ]
     assert json.loads(row["prompt"]) == messages
     assert row["output"] == "QUESTION 0"
@@ -59,7 +59,9 @@ def test_a_chat_is_sent_as_messages_with_no_tokenizer(project, api):
         (said("ab"), ["."], "ab", "unknown", None),
         (said("ab", stop_reason="."), ["."], "ab", "stop", "."),
         (said("ab", stop_reason=None), ["."], "ab", "eos", None),
+        (said("ab", None), [], "ab", "unknown", None),
         (said(None, "length"), [], "", "length", None),
+        (said("ab", "model_length"), [], "ab", "length", None),
         (said("", "content_filter"), [], None, "error", None),
     ],
 )
@@ -70,7 +72,7 @@ def test_the_stop_rule_and_an_honest_finish_reason(project, api, reply, stops, t
     assert row["output"] == text
     assert row["finish_reason"] == finish_reason
     assert row["stop"] == stop
-    assert ("did not say why 1 " in output) == (row["finish_reason"] == "unknown")
+    assert ("did not say why 1 " in output) == (reply[1]["choices"][0]["finish_reason"] is None)
     assert status == (3 if row["finish_reason"] == "error" else 0)
 
 

@@ -51,7 +51,7 @@ def test_the_conformance_suite_runs_on_it(install, tmp_path):
     command = [sys.executable, "-m", "pytest", *suite, *options]
     ran = subprocess.run(command, env=environment | {"TEST_ENGINE": "greedy"}, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout
-    assert "test_texts[greedy-S1-S5]" in ran.stdout
+    assert "test_texts[greedy-stop]" in ran.stdout
 
 
 def test_its_name_and_release_are_in_its_keys(install):

@@ -1,4 +1,4 @@
-"""The prefix tree, on real small models in this process."""
+"""Scoring with a prefix tree and without, on real small models in this process."""
 
 import random
 
@@ -7,8 +7,9 @@ import torch
 import transformers
 
 from prefect_evals.engines.transformers.loglikelihood import TransformersNetwork
-from prefect_evals.engines.worker.prefix_tree import TreeScorer, has_plain_attention
+from prefect_evals.engines.worker.prefix_tree import attention_of
 from prefect_evals.engines.worker.protocol import Request
+from prefect_evals.engines.worker.scoring import Scorer
 
 pytestmark = pytest.mark.engines
 
@@ -19,7 +20,10 @@ MODELS = {
     "llama": (WIDE, True),
     "gpt2": ({"n_positions": 40}, True),
     "qwen2": (WIDE, True),
-    "mistral": (WIDE | {"sliding_window": 12}, False),
+    "mistral": (WIDE | {"sliding_window": 12}, True),
+    "gemma3_text": (WIDE | {"sliding_window": 12, "layer_types": ["sliding_attention", "full_attention"]}, True),
+    # It has no use for this key, so a tree that applied it would be wrong.
+    "olmo": (WIDE | {"sliding_window": 12}, False),
     "bloom": ({}, False),
     "mamba": ({}, False),
 }
@@ -45,16 +49,26 @@ def random_requests(draw, shots):
     return requests
 
 
-@pytest.mark.parametrize("pack", [5, 64])
-@pytest.mark.parametrize("kind", MODELS)
-def test_the_sums_are_the_models_own_and_each_token_is_fed_once(tmp_path, kind, pack):
+def scorer_for(kind, pack):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, initializer_range=0.3, **SHAPE, **MODELS[kind][0])
-    config.save_pretrained(tmp_path)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
-    network = Counting(model)
-    scorer = TreeScorer(network, pack, may_branch=has_plain_attention(tmp_path), is_float32=True)
+    attention = attention_of(config.to_dict())
+    network = Counting(model, attention)
+    scorer = Scorer(network, attention, pack, longest=32, is_float32=True)
     scorer.use(None)
+    return model, network, scorer
+
+
+def sums_of(scorer, requests):
+    updates = (update for step in scorer.steps(requests) for update in step)
+    return {update.key: update.error or update.whole.loglikelihoods for update in updates}
+
+
+@pytest.mark.parametrize("pack", [5, 64])
+@pytest.mark.parametrize("kind", MODELS)
+def test_the_sums_are_the_models_own_and_each_token_is_fed_once(kind, pack):
+    model, network, scorer = scorer_for(kind, pack)
     draw = random.Random(0)
     shots = list(range(10, 30))
     for already_cached in (0, len(shots)):
@@ -76,3 +90,35 @@ def test_the_sums_are_the_models_own_and_each_token_is_fed_once(tmp_path, kind, 
         fed = [request.token_ids + tail[:-1] for request in requests for tail, _ in request.continuations]
         distinct = {tuple(ids[: length + 1]) for ids in fed for length in range(len(ids))}
         assert network.fed == (len(distinct) - already_cached if MODELS[kind][1] else 0)
+
+
+def test_a_model_with_no_tree_is_scored_in_batches_and_its_logits_in_slices():
+    model, _, scorer = scorer_for("bloom", pack=64)
+    batches, rows = [], []
+    model.get_input_embeddings().register_forward_hook(lambda layer, inputs, output: batches.append(len(output)))
+    model.get_output_embeddings().register_forward_hook(lambda layer, inputs, output: rows.append(output.shape[1]))
+    sums_of(scorer, random_requests(random.Random(0), [10, 11]))
+    assert max(batches) > 10
+    rows.clear()
+    sums_of(scorer, [Request("document", [1], 1, continuations=[([2] * 200, 200)])])
+    assert rows == [64, 64, 64, 8]
+
+
+@pytest.mark.parametrize("kind", ["llama", "bloom"])
+def test_a_pass_that_runs_out_of_memory_is_halved(kind):
+    model, _, scorer = scorer_for(kind, pack=256)
+    requests = random_requests(random.Random(0), list(range(10, 30)))
+    expected = sums_of(scorer, requests)
+    refused = []
+
+    def limit_memory(layer, inputs):
+        if inputs[0].numel() > 70:
+            refused.append(inputs[0].numel())
+            raise torch.OutOfMemoryError
+
+    model.get_input_embeddings().register_forward_pre_hook(limit_memory)
+    document = Request("document", [1], 1, continuations=[([2] * 200, 200)])
+    found = sums_of(scorer, [*requests, document])
+    assert refused
+    assert isinstance(found.pop("document"), str) == (kind == "bloom")
+    assert found == {key: pytest.approx(sums, abs=0.001) for key, sums in expected.items()}

@@ -130,3 +130,14 @@ def test_a_layer_that_it_would_skip_is_refused(project, tensorrt):
     project.adapter(tensors=lora_pair(layer, inputs=128, outputs=384))
     candidate = {"model": "gpt2", "adapter": "adapter", "engine": tensorrt}
     assert "would skip its layer transformer.h.0.attn.c_attn" in project.refusal(questions(1), candidate=candidate)
+
+
+def test_a_release_that_builds_no_engines_runs_pytorch_unasked(project, tensorrt, llama, monkeypatch):
+    monkeypatch.setenv("STANDIN_RELEASE", "1.4.0rc1")
+    tiny.save_adapter(llama, project.folder / "adapter", 0.3, r=4)
+    candidate = {"model": str(llama), "engine": tensorrt, "adapter": "adapter"}
+    summary = project.run(questions(1), candidate=candidate, **SHORT)
+    assert summary["complete"]
+    assert '"backend": "pytorch"' in json.dumps(json.loads(Path(summary["uri"], "manifest.json").read_text()))
+    assert not notes(project, "built")
+    assert "cannot honour `beams`" in project.refusal(candidate=candidate, generation={"beams": 2})

@@ -14,6 +14,8 @@ from triton_server import Triton
 pytestmark = pytest.mark.triton
 
 MODELS = [f"{name}{kind}" for name in ("tensorrt_llm", "ensemble", "tensorrt_llm_bls") for kind in ("", "_plain")]
+LLMAPI = ["llmapi", "llmapi_plain"]
+MODELS += LLMAPI
 FEW = {"few": ([f"row {index}" for index in range(12)], {"max_tokens": 6})}
 
 
@@ -49,7 +51,7 @@ def test_u2_every_model_keeps_the_first_space_and_drops_the_echo(triton, tmp_pat
     rows = rows_by("candidate", summary_of(spec_of_cases(tmp_path, candidates, {"one": (["say no:"], {})})))
     assert {name: outputs(rows[name]) for name in MODELS} == {name: [" no"] for name in MODELS}
     counts = [(rows[name][0]["output_tokens"], rows[name][0]["finish_reason"]) for name in MODELS]
-    assert counts == [(4, "eos")] * 2 + [(3, "unknown"), (None, "unknown")] * 2
+    assert counts == [(4, "eos")] * 2 + [(3, "unknown"), (None, "unknown")] * 2 + [(None, "eos")] * 2
 
 
 def test_b2_a_chat_template_gets_no_second_bos_from_a_text_model(triton, llama, tmp_path):
@@ -123,6 +125,29 @@ def test_a_stream_is_asked_to_end_at_a_stop_that_the_server_cannot_see(triton, c
     assert call["stopped"]
 
 
+def test_llmapi_answers_as_the_model_that_takes_ids(triton, llama, tmp_path, caplog):
+    triton.serve(llama)
+    prompts = ["one", "two"]
+    cases = {"chat": (prompts, {"max_tokens": 5, "stop": ["e", "zz"]})}
+    cases["sampled"] = (prompts, {"max_tokens": 5, "temperature": 0.8, "top_k": 20, "top_p": 0.9})
+    candidates = {name: served(triton, llama, name) for name in ("tensorrt_llm", *LLMAPI)}
+    rows = rows_by("candidate", summary_of(spec_of_cases(tmp_path, candidates, cases)))
+    answers = {name: [(row["error"], row["output"], row["finish_reason"]) for row in rows[name]] for name in rows}
+    assert not any(error for error, *_ in answers["tensorrt_llm"])
+    assert answers["llmapi"] == answers["tensorrt_llm"]
+    assert answers["llmapi_plain"] == answers["tensorrt_llm"]
+    assert "ignores seeds" in caplog.text
+
+
+def test_llmapi_is_asked_to_end_at_a_stop(triton, counter, tmp_path):
+    triton.serve(counter, delay=0.02)
+    case = {"one": (["A"], {"stop": "DE", "max_tokens": 200})}
+    (row,) = run_cases(tmp_path, served(triton, counter, "llmapi"), case)["one"]
+    assert (row["output"], row["finish_reason"]) == ("BC", "stop")
+    (call,) = triton.calls
+    assert call["stopped"]
+
+
 def test_a_late_request_behind_an_ensemble_is_stopped(triton, counter, tmp_path):
     triton.serve(counter)
     run_cases(tmp_path, served(triton, counter, "ensemble"), {"warm": (["A"], {"max_tokens": 1})})
@@ -163,6 +188,8 @@ def test_zeros_are_no_logprobs(triton, llama, tmp_path):
         ("tensorrt_llm_plain", {"logprobs": True}, "`normalize_log_probs` to false"),
         ("ensemble", {"stop": "<sep>"}, "takes the special token"),
         ("ensemble", {"logit_bias": {"40": 1}}, "for other tokens than 40"),
+        ("llmapi", {"presence_penalty": 1}, "`engine: tensorrt-llm`"),
+        ("llmapi", {"logprobs": True}, "`engine: tensorrt-llm`"),
         ("tensorrt_llm_bls", {"stop_token_ids": [40]}, "its model that takes token ids"),
     ],
 )

@@ -1,6 +1,5 @@
 """Several lanes, repair, and what a lane elsewhere checks. A thread stands in for the pool."""
 
-import contextlib
 import datetime
 import json
 import os
@@ -16,12 +15,10 @@ from prefect_evals import InputError
 from prefect_evals.execution import job_dir as job_dir
 from prefect_evals.execution import lane_main, supervisor
 from prefect_evals.execution import work_queue as work_queue
-from prefect_evals.execution.launchers import LaneStatus, LocalLauncher, _ThreadRun
-from prefect_evals.pipeline.hooks import Hooks
+from prefect_evals.execution.launchers import LaneStatus, LocalLauncher
 from prefect_evals.pipeline.preflight import preflight
 from prefect_evals.pipeline.runs import run_build
 from prefect_evals.planning import engine_cache
-from prefect_evals.utils.threads import Background
 
 
 def test_the_result_does_not_depend_on_the_number_of_lanes(project):
@@ -102,28 +99,6 @@ def test_a_lane_stops_and_saves_when_its_flow_falls_silent(project, monkeypatch)
     monkeypatch.setattr(lane_main, "HeartbeatMonitor", lambda _: silence)
     project.model(delay=0.05)
     assert 0 < project.run(questions(2000))["requests"]["generated"] < 200
-
-
-@pytest.fixture
-def pool(project):
-    """Its lanes get only the job directory, as a worker's do. `titles` lists them; `before` runs ahead of each."""
-    launcher = types.SimpleNamespace(name="the pool", tick=0.05, lanes=1, wait_seconds=1, stamp="image 1", titles=[])
-    launcher.before = lambda title: None
-
-    def start(posted, number, title):
-        launcher.titles.append(title)
-        launcher.before(title)
-        return _ThreadRun(
-            Background(lambda: lane_main.do_job(job_dir.JobDir(posted.files.location, launcher.tick), number))
-        )
-
-    class OnThePool(Hooks):
-        def open_launchers(self, spec, store):
-            launcher.job_dirs_root, launcher.start = store, start
-            return contextlib.nullcontext({"the pool 'gpu'": launcher})
-
-    project.hooks = OnThePool()
-    return launcher
 
 
 POOLED = {"candidate": {"pool": "gpu"}}

@@ -7,7 +7,6 @@ from collections import Counter
 
 import pytest
 
-from prefect_evals.dataset.sources import Record
 from prefect_evals.engines.worker.environment import gpu_slots
 from prefect_evals.engines.worker.protocol import Completion, Request
 from prefect_evals.execution.job import Claim, Job, LaneReport, ShardProgress
@@ -15,6 +14,7 @@ from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.shards import post_shards, read_shard
 from prefect_evals.execution.work_queue import WorkQueue
 from prefect_evals.planning.run_db import open_run_db
+from prefect_evals.planning.run_records import PlannedRow, RowId, StoredSample
 
 
 def post(folder, prompts, lanes):
@@ -23,8 +23,10 @@ def post(folder, prompts, lanes):
     with open_run_db(folder / "ledger") as run_db:
         for generator, own in prompts.items():
             for index, tokens in enumerate(own):
+                run_db.add_row(RowId("quiz", generator, index, 0), PlannedRow(key=f"{generator}{index}"))
                 run_db.add_request(generator, Request(f"{generator}{index}", tokens, 10))
-        shards = post_shards(job_dir, run_db, list(prompts), lanes)
+        run_db.enqueue_after(0, prompts)
+        shards = post_shards(job_dir, run_db, list(prompts), lanes, most=10_000)
     return job_dir, Job(kind="generate", store=str(folder / "store"), lanes=lanes, candidates={}, shards=shards)
 
 
@@ -132,11 +134,10 @@ def test_gpus_are_shared_out(monkeypatch, visible, names, options, expected):
 
 def test_rows_that_were_half_read_do_not_lock_the_ledger(tmp_path):
     with open_run_db(path := tmp_path / "ledger.sqlite") as run_db:
-        for position in range(5):
-            run_db.add_sample("quiz", position, str(position), Record("", {}))
+        run_db.add_samples("quiz", [StoredSample(position, str(position), "", "{}") for position in range(5)])
         half_read = run_db.samples("quiz")
         next(half_read)
     with open_run_db(path) as run_db:
         run_db.mark_read("batch")
     with open_run_db(path) as run_db:
-        assert run_db.has_read("batch")
+        assert run_db.batches_read() == {"batch"}

@@ -76,7 +76,7 @@ def test_an_engine_that_hangs_is_started_again_and_the_row_fails_with_the_cause(
 def test_running_out_of_memory_is_one_line_and_never_the_gates_status(project, monkeypatch, error, words):
     (project.folder / "own.py").write_text("def score(output, target): raise MemoryError")
     if error != "MemoryError":
-        monkeypatch.setattr("prefect_evals.pipeline.stages.make_plan", lambda *_, **__: exec(f"raise {error}"))
+        monkeypatch.setattr("prefect_evals.pipeline.stages.start_plan", lambda *_, **__: exec(f"raise {error}"))
     status, _, log = project.cli("run", project.spec(questions(1), top=STORED, scorers=["own:score"]))
     assert status == 3
     assert words in log.splitlines()[-1]

@@ -1,4 +1,4 @@
-"""`infra/`, as far as it can be checked with no container engine."""
+"""`infra/` and the GitHub workflow, as far as they can be checked with no container engine and no GitHub."""
 
 import asyncio
 import json
@@ -12,11 +12,13 @@ from pathlib import Path
 import pytest
 from prefect.client.schemas.objects import FlowRun
 
+from prefect_evals.cli import app
 from prefect_evals.engines.registry import ENGINES
 
 pytestmark = pytest.mark.infra
 
 INFRA = Path(__file__).parents[2] / "infra"
+WORKFLOW = INFRA.parent / "examples/github/evaluate.yml"
 PASSWORDS = {name: f"{name.lower()}-value" for name in ("PREFECT_PASSWORD", "POSTGRES_PASSWORD", "S3_PASSWORD")}
 
 
@@ -32,6 +34,16 @@ def test_compose_has_no_default_password(missing):
     done = compose(PASSWORDS | {missing: ""})
     assert done.returncode != 0
     assert missing in done.stderr
+
+
+def test_the_github_workflow_is_valid():
+    done = subprocess.run(["actionlint", WORKFLOW], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_github_workflows_command_has_flags_that_exist():
+    (command,) = re.findall(r"run: prefect-evals (.*)", WORKFLOW.read_text())
+    assert app.parse_args(command.split(), exit_on_error=False)[1].kwargs["markdown"] == "results/verdict.md"
 
 
 def test_compose_asks_for_credentials_and_opens_loopback_only():
@@ -50,7 +62,9 @@ def test_compose_asks_for_credentials_and_opens_loopback_only():
 
 def test_each_engine_has_an_image_with_extras_that_exist():
     extras = tomllib.loads((INFRA.parent / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    targets = dict(re.findall(r"FROM base AS ([\w-]+).*?/src\[(.*?)\]", (INFRA / "Dockerfile").read_text(), re.DOTALL))
+    targets = dict(
+        re.findall(r"FROM (?!ubuntu)\S+ AS ([\w-]+).*?/src\[(.*?)\]", (INFRA / "Dockerfile").read_text(), re.DOTALL)
+    )
     assert targets.keys() == {"control", *ENGINES} - {"triton", "openai"}
     assert all(engine in targets.get(engine, targets["control"]).split(",") for engine in ENGINES)
     assert {extra for listed in targets.values() for extra in listed.split(",")} <= extras.keys()

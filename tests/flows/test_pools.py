@@ -112,9 +112,16 @@ def test_prefect_yaml_gives_the_same_deployments_with_a_short_form(team):
             == ours[name]["parameter_openapi_schema"]["properties"]
         )
     form = theirs["evaluate/evaluate"]["parameter_openapi_schema"]
-    assert form["properties"].keys() == {"spec", "store", "limit", "fresh"}
+    assert form["properties"].keys() == {
+        "spec",
+        "store",
+        "limit",
+        "fresh",
+        "raise_on_gate",
+        *("overrides", "only", "promote", "note", "tags"),
+    }
     assert all(field["description"] for field in form["properties"].values())
-    assert len(json.dumps(form)) < 1200
+    assert len(json.dumps(form)) < 300 * len(form["properties"])
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,16 @@ def test_artifacts(project):
     assert json.loads(artifacts["scores"]["data"])[0]["value"] == "1.0000"
     assert summary["uri"] in artifacts["version"]["data"]
     assert summary["report"] in artifacts["report"]["data"]
+    assert "### Scores" in artifacts["report"]["data"]
+    assert "](" not in artifacts["report"]["data"] + artifacts["version"]["data"]
+
+
+def test_a_gate_need_not_raise_and_the_summary_displays_as_tables(project):
+    summary = evaluate(columns(project, answers(50, broken=20), GATE), raise_on_gate=False)
+    assert isinstance(summary, dict)
+    assert summary["gate"]["verdict"] == "fail"
+    assert "<td>fail</td>" in summary._repr_html_()
+    assert pickle.loads(pickle.dumps(summary)) == summary
 
 
 def test_the_verdict_is_an_artifact_and_an_event(project):
@@ -89,7 +99,7 @@ def test_p4_a_failed_artifact_loses_no_result(project, monkeypatch):
     def refuse(*arguments):
         raise RuntimeError("the server is away")
 
-    for kind in ("progress", "table", "link"):
+    for kind in ("progress", "table", "markdown"):
         monkeypatch.setattr(f"prefect.artifacts.create_{kind}_artifact", refuse)
     assert run_flow(project, questions(1))["metrics"][0]["value"] == 1
 
@@ -139,7 +149,7 @@ def test_a_refusal_or_a_failed_gate_is_logged_once_with_no_traceback(project, ca
 
 
 def test_a_fault_of_ours_keeps_its_traceback(project, monkeypatch, caplog):
-    monkeypatch.setattr("prefect_evals.pipeline.stages.make_plan", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("prefect_evals.pipeline.stages.start_plan", lambda *_, **__: 1 / 0)
     assert evaluate(project.spec(questions(1)), return_state=True).is_failed()
     assert any(record.exc_info for record in caplog.records)
 

@@ -9,6 +9,11 @@ from project import has_ended, questions, read_jsonl, rows_of, wait_for
 
 pytestmark = pytest.mark.ray
 
+WHERE = """import ray
+def where(output, target):
+    return 1, "a task" if ray.get_runtime_context().worker.mode == ray.WORKER_MODE else "the driver"
+"""
+
 
 def test_a_lane_on_each_gpu_and_repair_after_both_are_killed(project, monkeypatch):
     import ray
@@ -25,12 +30,14 @@ def test_a_lane_on_each_gpu_and_repair_after_both_are_killed(project, monkeypatc
         finally:
             brake.unlink(missing_ok=True)
 
+    (project.folder / "own.py").write_text(WHERE)
     ray.init("local", num_gpus=2, num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
     try:
         with ThreadPoolExecutor() as pool:
             killed = pool.submit(kill_the_lanes)
             try:
-                summary = project.json("run", project.spec(questions(400), candidate={"ray": True}))
+                spec = project.spec(questions(400), candidate={"ray": True}, scorers=["own:where"])
+                summary = project.json("run", spec)
             finally:
                 brake.unlink(missing_ok=True)
             killed.result()
@@ -38,6 +45,7 @@ def test_a_lane_on_each_gpu_and_repair_after_both_are_killed(project, monkeypatc
         ray.shutdown()
     assert summary["complete"] is True
     assert [row["output"] for row in rows_of(summary)] == ["ok"] * 400
+    assert {row["extracted"]["where"] for row in rows_of(summary)} == {"a task"}
     assert sorted(read_jsonl(project.folder / "loads")[:2]) == ["0", "1"]
     assert all(has_ended(psutil.Process(pid)) for pid in project.engine_pids if psutil.pid_exists(pid))
 

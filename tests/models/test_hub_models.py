@@ -8,7 +8,7 @@ from project import questions
 
 from prefect_evals import InputError
 from prefect_evals.models.download import fetch
-from prefect_evals.models.files import WEIGHT_FILES
+from prefect_evals.models.files import WEIGHT_FILES, Wanted
 from prefect_evals.models.model import require_unchanged, resolve_model
 
 SMALL = ["config.json", "tokenizer.json", "tokenizer_config.json"]
@@ -24,7 +24,7 @@ def hub(hub_models, project):
 
 
 def fetched(revision=None):
-    return fetch("team/tiny", revision, WEIGHT_FILES)
+    return fetch("team/tiny", revision, Wanted(WEIGHT_FILES))
 
 
 def push_shards(hub, project, shards, others=()):
@@ -57,10 +57,10 @@ def test_an_index_chooses_the_weights_and_the_key_is_that_of_the_whole_folder(pr
     folder = push_shards(hub, project, shards, others)
     model = resolve_model(fetched(), None, None, None)
     assert hub.downloads() == sorted([*SMALL, INDEX, *shards])
-    assert model.digest == resolve_model(fetch(str(folder), None, WEIGHT_FILES), None, None, None).digest
+    assert model.digest == resolve_model(fetch(str(folder), None, Wanted(WEIGHT_FILES)), None, None, None).digest
     require_unchanged(model)
     (folder / shards[0]).write_text("retrained")
-    assert model.digest != resolve_model(fetch(str(folder), None, WEIGHT_FILES), None, None, None).digest
+    assert model.digest != resolve_model(fetch(str(folder), None, Wanted(WEIGHT_FILES)), None, None, None).digest
 
 
 def test_a_single_file_wins_over_a_stale_index(project, hub):
@@ -130,5 +130,5 @@ def test_a_cached_model_that_lacks_a_shard_is_refused(project, hub, monkeypatch,
 
 
 def test_a_tokenizer_needs_no_weights(hub):
-    fetch("team/tiny", None, ())
+    fetch("team/tiny", None, Wanted())
     assert hub.downloads() == SMALL

@@ -144,7 +144,7 @@ def test_fresh_generates_anew_and_stores_no_second_answer(project):
     ],
 )
 def test_the_default_engine(monkeypatch, devices, chosen):
-    def describe(python, job, module, options, is_prebuilt):
+    def describe(python, job, module, options, **arguments):
         if options["name"] not in devices:
             raise EngineError("not installed")
         return {"identity": {}, "slots": [] if devices[options["name"]].lower() == "cpu" else [[["cuda:0"], {}, {}]]}

@@ -36,6 +36,18 @@ def test_verdicts(project, records, status, verdict, reason):
     ]
 
 
+def test_a_pass_that_rests_on_the_number_of_checks_says_so(project):
+    records = [record | {"twin": record["old"], "copy": record["old"]} for record in answers(40, broken=7)]
+    gate = GATE | {"max_drop": 0.01, "rule": "unless_worse"}
+    status, summary = publish(project, records, gate, ("old", "new", "twin", "copy"))
+    new, twin, _ = summary["gate"]["comparisons"]
+    assert status == 0
+    assert new["high"] < -0.01
+    assert "lies beyond the bound" in new["reason"]
+    assert "lies beyond the bound" not in twin["reason"]
+    assert "new on quiz, exact. Its interval lies beyond the bound" in summary["gate"]["reason"]
+
+
 def test_one_failure_fails_the_gate_and_checks_share_the_error_rate(project):
     records = [record | {"bad": "no", "twin": record["new"]} for record in answers(130)]
     status, summary = publish(project, records, GATE, ("old", "new", "twin", "bad"))

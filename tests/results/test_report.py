@@ -1,43 +1,18 @@
-"""The report: as Markdown, and as a page in a real browser."""
+"""The report as Markdown, and what lies behind the page."""
 
-import contextlib
 import re
-import shutil
 from pathlib import Path
 
 import pytest
-from deciding import answers, publish
+from deciding import answers, publish, version_of
 from markdown_it import MarkdownIt
 from project import questions
+from reporting import GATE, hostile_run
+
+from prefect_evals.results.report import charts
+from prefect_evals.results.report.markdown import gate_as_markdown
 
 pytestmark = pytest.mark.charts
-
-GATE = {"baseline": "old", "max_drop": 0.03}
-HOSTILE = '</script><img src=x onerror="document.title=1"><!-- $\\frac{$ | [a](http://a.test) **b** `c` @d'
-
-
-@contextlib.contextmanager
-def opened(path, **options):
-    """It requires that the page fetches nothing and logs no error."""
-    from playwright.sync_api import sync_playwright
-
-    assert shutil.which("chromium"), "Install chromium, as .ci/run does."
-    with sync_playwright() as playwright:
-        page, noted = (
-            playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True, **options),
-            [],
-        )
-        for event in ("console", "pageerror", "request"):
-            page.on(event, lambda item: noted.append(getattr(item, "url", item)))
-        page.goto(url := Path(path).as_uri())
-        yield page
-        assert noted == [url]
-
-
-def hostile_run(project):
-    records = [record | {HOSTILE: HOSTILE, "kind": HOSTILE, "id": HOSTILE + record["id"]} for record in answers(5)]
-    records[0][HOSTILE] = None
-    return publish(project, records, GATE, ("old", HOSTILE), group_by="kind", top={"max_failed": 0.5})[1]
 
 
 def test_markdown_opens_with_the_verdict_and_keeps_text_as_text(project):
@@ -71,54 +46,84 @@ def test_the_command_writes_what_the_run_wrote(project):
     assert project.cli("report", "demo", "--output", "data.jsonl")[0] == 2
 
 
-@pytest.mark.browser
-def test_the_page_and_its_sample_browser(project):
-    project.model(replies={"question 1": "ok it is a fine day", "question 2": "no", "question 3": "ok" + " on" * 30})
-    (project.model("next", replies={"question 1": "no it is a dull day"}) / "refuse").write_text("question 4")
-    shared = {"engine": project.engine}
-    candidates = {"old": shared | {"model": "model"}, "new": shared | {"model": "next"}}
-    keys = {"scorers": ["contains"], "generation": {"max_tokens": 30}, "group_by": "a"}
-    for rows in (9, 10):
-        report = project.run(questions(rows), top={"candidates": candidates, "gate": GATE, "max_failed": 0.2}, **keys)[
-            "report"
-        ]
-    with opened(report) as page:
-        assert page.inner_text("#verdict").startswith("Inconclusive")
-        drawn = [
-            page.locator(f"#{name} svg").count() for name in ("scores", "differences", "history", "speed", "groups")
-        ]
-        assert drawn == [1, 1, 1, 1, 0]
-
-        def shown():
-            return [int(re.search(r"question (\d)", text)[1]) for text in page.locator(".record").all_inner_texts()]
-
-        for mark, wanted in {"fixed": [2], "cut off": [3], "failed": [4], "broken": [1, 4]}.items():
-            page.select_option("#mark", mark)
-            assert shown() == wanted
-        page.fill("#search", "DULL")
-        assert shown() == [1]
-        assert [page.locator(tag).all_inner_texts() for tag in ("del", "ins")] == [["ok", "fine"], ["no", "dull"]]
-    with opened(report, viewport={"width": 360, "height": 700}, color_scheme="dark") as page:
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+def table_under(title, text):
+    lines = text.partition(f"### {title}\n\n")[2].partition("\n\n")[0].splitlines()
+    header, _, *rows = (line.strip("|").split("|") for line in lines)
+    return [{name.strip(): cell.strip() for name, cell in zip(header, row, strict=True)} for row in rows]
 
 
-@pytest.mark.browser
-def test_markup_shows_as_text(project):
-    with opened(hostile_run(project)["report"]) as page:
-        assert page.locator("img, a").count() == 0
-        assert page.locator("script").count() == 2
-        assert page.title()[:5] == "demo@"
-        assert page.locator(".answers pre").all_inner_texts().count(HOSTILE) == 4
-        assert HOSTILE in page.inner_text("#verdict")
+def test_an_unusable_record_is_not_called_an_error(project):
+    records = answers(20)
+    records[5] |= {"new": None}
+    summary = publish(project, records, top={"max_failed": 0.5})[1]
+    health = table_under("Health", project.cli("report", "demo", "--format", "markdown")[1])[-1]
+    assert (health["unusable"], health["with errors"]) == ("1", "0")
+    assert '"failed": 0, "unusable": 1}' in Path(summary["report"]).read_text()
 
 
-@pytest.mark.browser
-def test_a_large_run_stays_small_and_says_what_it_shows(project):
-    rows, length = 1100, 5000
-    records = [record | {"q": record["q"] + "<" * length} for record in answers(rows, fixed=3)]
-    report = Path(publish(project, records, GATE)[1]["report"])
-    assert report.stat().st_size < 20e6
-    with opened(report) as page:
-        assert re.search(rf"holds [\d,]+ of {rows:,} samples.* 3 of 3 fixed", page.inner_text("#scope"))
-        page.select_option("#mark", "fixed")
-        assert page.locator("article").count() == 3
+def test_it_says_that_its_samples_use_the_baselines_stored_scores(project):
+    baseline = version_of(project, answers(20), names=["old"])
+    gate = GATE | {"baseline": f"{baseline}:old"}
+    publish(project, answers(20, broken=2), gate, ["new"], scorers=[{"name": "exact", "ignore_case": True}])
+    assert "counts may differ from the gate's" in project.cli("report", "demo", "--format", "markdown")[1]
+
+
+def test_a_sample_shows_control_characters_as_escapes(project):
+    summary = publish(project, [record | {"new": "\u202eyes"} for record in answers(2)])[1]
+    assert r'"output": "\\u202eyes"' in Path(summary["report"]).read_text()
+
+
+def by_topic():
+    """Of ten samples, `new` breaks none in a, four in b and two in c. `old` is wrong on two in c."""
+    topics = "bbbbccaaaaaaaabbbbbbccccccaacc"
+    records = answers(30, broken=6)
+    olds = ["yes"] * 28 + ["no"] * 2
+    news = ["no"] * 6 + olds[6:]
+    return [
+        record | {"topic": t, "old": o, "new": n} for record, t, o, n in zip(records, topics, olds, news, strict=True)
+    ]
+
+
+def group_lines(project, *flags):
+    rows = table_under("Groups", project.cli("report", "demo", "--format", "markdown", *flags)[1])
+    return [(row["group"], row["baseline"], row["difference"], row["rows"]) for row in rows]
+
+
+def test_groups_differ_from_the_baseline_worst_first(project):
+    publish(project, by_topic(), GATE, group_by="topic")
+    assert group_lines(project) == [
+        ("b", "1.0000", "-0.4000", "10"),
+        ("c", "0.8000", "-0.2000", "10"),
+        ("a", "1.0000", "+0.0000", "10"),
+    ]
+
+
+def test_a_group_is_compared_on_the_samples_that_both_versions_have(project):
+    earlier = version_of(project, by_topic()[2:], names=["old"], group_by="topic")
+    publish(project, by_topic(), names=["new"], group_by="topic")
+    assert group_lines(project, "--baseline", earlier)[0] == ("b", "1.0000", "-0.2500", "8")
+
+
+def test_markdown_puts_verdicts_on_the_left(project):
+    gate = publish(project, answers(50, broken=20), GATE)[1]["gate"]
+    assert "| fail | quiz, new, exact | 0.4000 | -0.4000 | baseline 0.8000, " in gate_as_markdown(gate)
+    assert "| fail | quiz | new | exact |" in project.cli("report", "demo", "--format", "markdown")[1]
+
+
+def test_a_line_is_thicker_than_those_that_lie_on_it():
+    def line(*values):
+        return [charts._Point(place, value) for place, value in enumerate(values)]
+
+    lines = [line(0.5, 0.5), line(0.5, 0.5), line(0.5, 0.9)]
+    assert charts._covers(lines, in_a_row=1) == [2, 1, 0]
+    assert charts._covers(lines, in_a_row=2) == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "url", ["file:///evals", "s3://evals", "https://me:hunter2@a.test", "https://a.test?k=hunter2"]
+)
+def test_a_public_url_that_suits_no_link_is_refused(project, monkeypatch, url):
+    monkeypatch.setenv("PREFECT_EVALS_PUBLIC_URL", url)
+    log = project.refusal(questions(1))
+    assert "PREFECT_EVALS_PUBLIC_URL must be" in log
+    assert "hunter2" not in log

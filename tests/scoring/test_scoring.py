@@ -266,7 +266,7 @@ def test_groups_and_clusters(project):
     assert by_metric(summary, "stderr") == pytest.approx({"exact": math.sqrt(3.5 * 3 / 2) / 6})
     groups = [(group["group"], group["value"], group["n"]) for group in summary["groups"]]
     assert groups == [("x", pytest.approx(2 / 3), 3), ("y", pytest.approx(1 / 3), 3)]
-    assert "quiz: y" in project.cli("show", "demo")[1]
+    assert "quiz: y" in project.cli("show", "demo", "--groups")[1]
 
 
 @pytest.mark.parametrize(
@@ -295,4 +295,4 @@ def test_groups_that_are_labels_see_their_false_positives(project):
     assert [group["value"] for group in summary["groups"]] == pytest.approx(f1)
     labels = summary["metrics"][0]["labels"]
     assert [(label["precision"] or 0, label["recall"]) for label in labels] == list(zip(precision, recall, strict=True))
-    assert "0.5000     1.0000  0.6667" in project.cli("show", "demo")[1]
+    assert "0.5000     1.0000  0.6667" in project.cli("show", "demo", "--groups")[1]

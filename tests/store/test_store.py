@@ -22,6 +22,7 @@ def test_a_version_is_a_dataset(project):
     project.model(replies={"question 1": " no.more"})
     summary = project.run(questions(2), chat=False, generation={"stop": "."}, id="q")
     rows = list(datasets.load_dataset(summary["uri"], split="train"))
+    assert rows[1].pop("seconds") > 0
     assert rows[1] == {
         "benchmark": "quiz",
         "candidate": "tiny",
@@ -45,6 +46,9 @@ def test_a_version_is_a_dataset(project):
         "counts": None,
         "drift": None,
         "transcript": None,
+        "reasoning": None,
+        "served_model": None,
+        "extras": None,
     }
     manifest = json.loads(Path(summary["uri"], "manifest.json").read_text())
     ((path, sha256),) = manifest["files"].items()
@@ -175,7 +179,7 @@ def test_check_shows_a_prompt_and_writes_nothing(project):
     status, output, _ = project.cli("check", project.spec(questions(3)))
     assert status == 0
     assert "<s>[user]question 0[assistant]" in output
-    assert "generate 3, reuse 0" in output
+    assert "generate 3 and reuse 0" in output
     assert not project.store.exists()
     assert project.engine_pids == []
 
@@ -199,9 +203,23 @@ def test_a_batch_with_other_columns_than_ours_is_reused(project, change):
     version = project.run(questions(2))["version"]
     (batch,) = project.store.glob("generations/*/*")
     table = pq.read_table(batch)
-    other = table.append_column("reasoning", [["a", "b"]]) if change == "more" else table.drop_columns("transcript")
+    other = table.append_column("novelty", [["a", "b"]]) if change == "more" else table.drop_columns("transcript")
     pq.write_table(other, batch)
     batch.rename(batch.with_stem(hashlib.sha256(batch.read_bytes()).hexdigest()[:32]))
     again = project.run()
     assert again["requests"] == {"generated": 0, "reused": 2, "failed": 0}
     assert again["version"] == version
+
+
+def test_rows_that_another_run_overwrites_during_publication_are_written_again(project, monkeypatch):
+    write, overwritten = versions._write_version, []
+
+    def write_beside_another_run(*arguments):
+        write(*arguments)
+        if not overwritten:
+            overwritten.extend(project.store.glob("versions/*/*/rows/*"))
+            overwritten[0].write_bytes(b"the other run's")
+
+    monkeypatch.setattr(versions, "_write_version", write_beside_another_run)
+    assert project.run(questions(2))["new_version"]
+    assert project.cli("verify")[0] == 0

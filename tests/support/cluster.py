@@ -73,7 +73,7 @@ class Cluster:
             "PREFECT_SERVER_DATABASE_CONNECTION_URL": database,
             "PREFECT_SERVER_API_AUTH_STRING": self.auth,
             "PREFECT_SERVER_SERVICES_SCHEDULER_RECENT_DEPLOYMENTS_LOOP_SECONDS": "5",
-            "PREFECT_UI_ENABLED": "0",
+            "PREFECT_UI_STATIC_DIRECTORY": str(self.folder / "ui"),
             # Nothing here pauses a run or asks whether one is late, and each service polls the database.
             "PREFECT_SERVER_SERVICES_LATE_RUNS_ENABLED": "0",
             "PREFECT_SERVER_SERVICES_PAUSE_EXPIRATIONS_ENABLED": "0",

@@ -50,6 +50,8 @@ OPENAI = [
     _engine("openai", "vllm", api="completions"),
     _engine("openai-chat", "vllm", name="openai", api="chat"),
     _engine("openai-standard", "vllm", name="openai", api="completions", dialect="standard", extra_body=_NO_PENALTY),
+    _engine("llama-server", "llama", name="openai", api="chat", server="llama_server"),
+    _engine("llama-server-completions", "llama", name="openai", api="completions", server="llama_server"),
 ]
 EVERY_ENGINE = [*LOCAL, *TENSORRT, *TRITON, *OPENAI]
 assert {engine.values[0]["name"] for engine in EVERY_ENGINE} == ENGINES.keys()
@@ -78,7 +80,9 @@ class Subject:
         self.is_plugin = self.name not in ENGINES
         self.served = self.options.pop("served", "served")
         self._server = self._described = None
-        if server := {"triton": "triton", "openai": "vllm_server"}.get(self.name):
+        server = self.options.pop("server", {"triton": "triton", "openai": "vllm_server"}.get(self.name))
+        self.is_llama_cpp = server == "llama_server"
+        if server:
             self._server = fixture(server)
             self.options |= self._server.engine
         elif self.name == "vllm":
@@ -91,6 +95,8 @@ class Subject:
         """With an earlier entry of the list."""
         if self.name == "tensorrt-llm":
             return "backend" in self.options and not os.environ.get("TENSORRT_PYTHON")
+        if self.is_llama_cpp:
+            return self.options["api"] != "chat"
         return self.served not in ("served", "tensorrt_llm") or (self.name == "openai" and self.gives_text)
 
     @property

@@ -8,8 +8,9 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 from cluster import FINAL, Cluster
-from project import has_ended, questions, summary_of, wait_for
+from project import CONFIG, has_ended, questions, summary_of, wait_for
 
+from prefect_evals.engines.worker.traits import traits_of
 from prefect_evals.planning.engine_cache import EngineCache, EngineQuery, EngineRecord, describe_here
 from prefect_evals.spec import load_spec
 from prefect_evals.store.store import Store
@@ -74,9 +75,10 @@ class Team:
         from prefect_evals.tasks.pool_launcher import PoolLauncher
 
         candidate, store = load_spec(spec).candidates["tiny"], Store(self.store)
-        record = EngineRecord.of(*describe_here(candidate.engine, EngineQuery()))
+        query = EngineQuery(traits=traits_of(CONFIG, (), None))
+        record = EngineRecord.of(*describe_here(candidate.engine, query))
         store.prepare_for_writing()
-        EngineCache(store, candidate, EngineQuery()).write(record, PoolLauncher(candidate, self.store, 1).stamp)
+        EngineCache(store, candidate, query).write(record, PoolLauncher(candidate, self.store, 1).stamp)
 
     def start_again(self, lanes=2):
         loads = len(self.project.engine_pids)

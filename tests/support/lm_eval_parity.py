@@ -1,4 +1,4 @@
-"""Every built-in, and the bridge, beside the real lm-eval on the same model and rows."""
+"""The built-ins that score as lm-eval does, and the bridge, beside the real lm-eval on the same model and rows."""
 
 import functools
 import math
@@ -10,8 +10,6 @@ import pytest
 import tiny
 from project import SMOL, rows_of, summary_of, write_jsonl
 
-from prefect_evals.spec.builtin import built_in_names
-
 ENGINES = {"transformers": {"name": "transformers"}, "openvino": {"name": "openvino", "cache_precision": "f32"}}
 TOLERANCES = {"transformers": 0.001, "openvino": 0.05}
 # Both sides are held to these, since a model of noise never ends an answer.
@@ -20,7 +18,7 @@ NEW_TOKENS = {"gsm8k": 16, "ifeval": 24}
 COSTLY = {*NEW_TOKENS, "truthfulqa_mc1", "truthfulqa_mc2"}
 # Small, so that a document takes several windows.
 CONTEXTS = defaultdict(lambda: 2048, wikitext=48)
-NAMES = [name for name in built_in_names() if not name.startswith("bfcl")]
+NAMES = sorted([*lm_eval_peer.FILES, "mmlu"])
 
 
 class Setting(NamedTuple):

@@ -4,6 +4,7 @@ The rest of the worker is the real one. A model's weights file holds its script,
 
     replies    what to say to a prompt that holds each key; otherwise "ok"
     likely     the endings that are the likeliest of the texts to score; each token costs 1, and 0.1 in those
+    specials   special tokens that the model's tokenizer has besides the usual ones
     delay      seconds a request
     pids       a file that gets the process id at each load
     brake      another place for the file of that name
@@ -49,6 +50,7 @@ class ScriptedRunner:
         self.folder = Path(folder)
         self.script = json.loads((self.folder / "model.safetensors").read_text())
         self.tokenizer = byte_tokenizer()
+        self.tokenizer.add_special_tokens(self.script.get("specials", []))
         self.waiting = []
         self.served = 0
         self.update = 0.0

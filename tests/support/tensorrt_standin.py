@@ -2,8 +2,9 @@
 
 It has the library's signatures, refuses what that refuses, and drops what that drops. `executor.py` computes.
 
-    STANDIN_GPUS   the compute capability of each GPU that it pretends to see; by default one of 9.0
-    STANDIN_NOTES  a file that gets a line of JSON for each build and each finished request
+    STANDIN_GPUS     the compute capability of each GPU that it pretends to see; by default one of 9.0
+    STANDIN_RELEASE  another release. After 1.2 it has no TensorRT, one sampler, and `LoraConfig` elsewhere
+    STANDIN_NOTES    a file that gets a line of JSON for each build and each finished request
 """
 
 import asyncio
@@ -23,7 +24,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-RELEASE = "1.2.1"
+RELEASE = os.environ.get("STANDIN_RELEASE", "1.2.1")
+BUILDS = RELEASE.startswith("1.2.")
 GPUS = os.environ.get("STANDIN_GPUS", "9.0").split()
 BOTH = {"max_batch_size", "max_num_tokens", "max_seq_len", "max_input_len", "max_beam_width", "enable_lora"}
 BOTH |= {"lora_config", "kv_cache_config", "gather_generation_logits", "enable_chunked_prefill"}
@@ -370,8 +372,12 @@ class CompiledLLM(BaseLLM):
         shutil.copytree(self._folder, engine_dir, dirs_exist_ok=True)
 
 
+class TorchLlmArgs:
+    model_fields = frozenset({"cuda_graph_config", *(["sampler_type"] if BUILDS else [])})
+
+
 class PyTorchLLM(BaseLLM):
-    KEYWORDS = frozenset({"sampler_type", "cuda_graph_config"})
+    KEYWORDS = TorchLlmArgs.model_fields
 
     def _open(self, folder, tensor_parallel_size):
         self._max_seq_len = self._args.get("max_seq_len", 1024)
@@ -383,7 +389,7 @@ class PyTorchLLM(BaseLLM):
     def _check(self, job, given):
         if job.beam_width != self._args.get("max_beam_width", 1):
             raise RequestError("Request beam width is not equal to max_beam_width.")
-        if self._args.get("sampler_type") != "TRTLLMSampler":
+        if BUILDS and self._args.get("sampler_type") != "TRTLLMSampler":
             job.seed, job.bad_words = 42, []
             job.repetition_penalty, job.presence_penalty, job.frequency_penalty = 1.0, 0.0, 0.0
 
@@ -393,11 +399,15 @@ def install(*, needs_torch):
         sys.modules[name] = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
         vars(sys.modules[name]).update({member.__name__: member for member in members}, **named)
 
-    module("tensorrt", __version__="10.14.1")
     module("tensorrt_llm", LLM=PyTorchLLM)
-    module("tensorrt_llm._tensorrt_engine", LLM=CompiledLLM)
-    module("tensorrt_llm.lora_helper", LoraConfig)
-    configs = (BuildConfig, CalibConfig, KvCacheConfig, QuantAlgo, QuantConfig)
+    configs = [KvCacheConfig, QuantAlgo, QuantConfig, TorchLlmArgs]
+    if BUILDS:
+        module("tensorrt", __version__="10.14.1")
+        module("tensorrt_llm._tensorrt_engine", LLM=CompiledLLM)
+        module("tensorrt_llm.lora_helper", LoraConfig)
+        configs += [BuildConfig, CalibConfig]
+    else:
+        module("tensorrt_llm._torch.peft.lora.config", LoraConfig)
     module("tensorrt_llm.llmapi", *configs, CompletionOutput, LoRARequest, RequestError, RequestOutput, SamplingParams)
     version = importlib.metadata.version
     importlib.metadata.version = lambda name: RELEASE if name == "tensorrt_llm" else version(name)

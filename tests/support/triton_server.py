@@ -1,7 +1,8 @@
 """A real Triton server on loopback, whose Python models have the TensorRT-LLM backend's tensors.
 
 Each model is there twice. The decoupled ones have the tensors of 0.20. Those whose names end in `_plain` are not
-decoupled and have older ones: other names for two, no count of tokens, and the prompt always in the output.
+decoupled and have older ones: other names for two, no count of tokens, and the prompt always in the output. The two
+`llmapi` models differ only in being decoupled.
 """
 
 import contextlib
@@ -48,10 +49,16 @@ TOKENIZED |= {"stop_words_list": ("INT32", [2, -1]), "bad_words_list": ("INT32",
 IDS = {"output_ids": ("INT32", [-1, -1]), "sequence_length": ("INT32", [-1])}
 LOGITS = {"context_logits": ("FP32", [-1, -1]), "generation_logits": ("FP32", [-1, -1, -1])}
 TEXT = {"text_output": ("STRING", [-1])}
+SAMPLING = {"INT32": "best_of top_k max_tokens", "FP32": "temperature top_p frequency_penalty presence_penalty"}
+SAMPLING |= {"UINT64": "seed", "BOOL": "exclude_input_from_output return_perf_metrics"}
+LLMAPI = {f"sampling_param_{name}": (kind, [1]) for kind, names in SAMPLING.items() for name in names.split()}
+LLMAPI |= dict.fromkeys(("text_input", "sampling_param_stop"), ("STRING", [-1]))
+LLMAPI |= dict.fromkeys(("streaming", "stop", "return_finish_reason", "return_stop_reason"), ("BOOL", [1]))
+REASONS = dict.fromkeys(("finish_reason", "stop_reason"), ("STRING", [-1]))
 REQUIRED = {"text_input", "max_tokens", "input_ids", "input_lengths", "request_output_len", *IDS}
 
 
-def write_model(repository, name, inputs, outputs, *lines, source=None, **parameters):
+def write_model(repository, name, inputs, outputs, *lines, source=None, batch=8, **parameters):
     def listed(tensors, may_be_optional):
         return ",".join(
             f'{{name: "{name}" data_type: TYPE_{kind} dims: {dims}'
@@ -66,7 +73,8 @@ def write_model(repository, name, inputs, outputs, *lines, source=None, **parame
         code = (TESTS / "triton_models" / source).read_text()
         (repository / name / "1/model.py").write_text(f"import sys; sys.path += {borrowed}\n{code}")
         lines = (*lines, 'backend: "python"', "instance_group [{kind: KIND_CPU}]")
-    config = ["max_batch_size: 8", f"input [{listed(inputs, True)}]", f"output [{listed(outputs, False)}]", *lines]
+    config = [f"max_batch_size: {batch}", f"input [{listed(inputs, True)}]", f"output [{listed(outputs, False)}]"]
+    config += lines
     config += [f'parameters {{key: "{key}" value {{string_value: "{value}"}}}}' for key, value in parameters.items()]
     (repository / name / "config.pbtxt").write_text("\n".join(config))
 
@@ -88,6 +96,7 @@ def write_repository(repository):
     for suffix, passed in (("", PASSED_ON + NEWER), ("_plain", PASSED_ON + OLDER)):
         inner = f"tensorrt_llm{suffix}"
         policy = f"model_transaction_policy {{decoupled: {str(not suffix).lower()}}}"
+        write_model(repository, f"llmapi{suffix}", LLMAPI, TEXT | REASONS, policy, source="llmapi.py", batch=0)
         logprobs = {"output_log_probs": ("FP32", [-1, -1])}
         count = {"num_output_tokens": ("INT32", [1])}
         inputs = TOKENIZED | {name: (kind, dims) for _, name, kind, dims in passed} | {"stop": ("BOOL", [1])}

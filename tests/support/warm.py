@@ -34,7 +34,7 @@ LIBRARIES = {
         "optimum.intel.openvino",
     ],
     "clients": ["openai", "openai.resources", "tritonclient.grpc.aio", "tokenizers"],
-    "vllm": ["vllm.entrypoints.llm", "vllm.v1.worker.cpu_worker", "vllm.model_executor.models.llama", *_MODELS],
+    "vllm": ["vllm.entrypoints.llm", "vllm.v1.worker.cpu_worker", "vllm_architectures", *_MODELS],
 }
 
 
@@ -43,7 +43,7 @@ def warm_up_children(patch, folder, owner):
     start = WorkerProcess.__init__
 
     def start_warm(child, python, job, *environment, **arguments):
-        if kind := _kind(python, job, arguments.get("options", {}).get("name")):
+        if kind := _kind(python, job, arguments.get("options", {}).get("name"), arguments.get("traits")):
             python = _warm_interpreter(Path(folder), owner, kind, python)
         start(child, python, job, *environment, **arguments)
 
@@ -58,16 +58,19 @@ def _describe_the_standin_here(python, job, **arguments):
     return json.loads(as_line(standin.describe(arguments["options"], arguments["is_prebuilt"])))
 
 
-def _kind(python, job, engine):
+def _kind(python, job, engine, traits):
     if python.endswith("python-tensorrt_standin"):
         return None if job == "describe" else "torch"
     if python == os.environ.get("VLLM_PYTHON"):
-        return "vllm"
+        return None if job == "save_tokenizer" else "vllm"
     if python != sys.executable or job == "tools" or engine not in (None, *ENGINES):
         return None
     if engine in ("openai", "triton"):
         return "clients"
-    return {"describe": None, "save_tokenizer": "tokenizers", "build": "export"}.get(job, "torch")
+    if job == "describe":
+        asks_the_engine = traits and (traits.quantization or traits.model_type not in ("llama", "gpt2"))
+        return {"openvino": "export", "transformers": "torch"}.get(engine) if asks_the_engine else None
+    return {"save_tokenizer": "tokenizers", "build": "export"}.get(job, "torch")
 
 
 def _warm_interpreter(folder, owner, kind, python):

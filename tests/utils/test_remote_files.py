@@ -17,7 +17,7 @@ from prefect_evals import InputError
 from prefect_evals.dataset.sources import find_files
 from prefect_evals.flows import lanes
 from prefect_evals.models.download import fetch, fetch_file
-from prefect_evals.models.files import WEIGHT_FILES
+from prefect_evals.models.files import WEIGHT_FILES, Wanted
 from prefect_evals.models.model import weights_digest
 from prefect_evals.utils import paths, retry
 
@@ -57,7 +57,7 @@ def test_a_models_further_chat_templates_are_fetched_and_are_not_its_weights(web
         MemoryFileSystem().pipe_file(f"/{tmp_path.name}/{name}", b"{}")
     hub_models.push("team/model", web_root[0])
     for location in ("team/model", web_root[1], f"memory://{tmp_path.name}"):
-        folder = fetch(location, None, WEIGHT_FILES).path
+        folder = fetch(location, None, Wanted(WEIGHT_FILES)).path
         assert files_in(folder) == WANTED
     (web_root[0] / WANTED[0]).unlink()
     assert weights_digest(folder, {}) == weights_digest(web_root[0], {})

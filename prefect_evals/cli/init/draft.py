@@ -204,7 +204,7 @@ def _tolerance(spec: Spec, columns: Columns) -> RawConfig:
             errors.append(f"record {number}: {str(error).rstrip('.')}")
     if not errors:
         return {}
-    count = f"{len(errors)} of {len(columns.records)} records will fail, such as {errors[0]}"
+    count = f"{len(errors)} of {len(columns.records)} records are unusable, such as {errors[0]}"
     if 2 * len(errors) > len(columns.records):
         raise InputError(f"{count}. Fix the data, or name other columns with --prompt-column and --target-column.")
     share = math.ceil(100 * len(errors) / len(columns.records)) / 100

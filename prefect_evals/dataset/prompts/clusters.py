@@ -14,7 +14,7 @@ from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.utils.json_text import Fields, as_text, dumps, loads
 
 BenchmarkKeys = Mapping[str, Any]  # As a user wrote them, and as a manifest of any release holds them.
-_TEMPLATES = ("prompt", "system", "description", "choices", "continuation", "document")
+_TEMPLATES = ("prompt", "system", "description", "prefill", "turns", "choices", "continuation", "document")
 
 
 class Asked(NamedTuple):
@@ -36,7 +36,7 @@ def cluster_labels(definition: BenchmarkKeys, samples: Iterable[Asked]) -> np.nd
         if column:
             names.append(sys.intern(as_text(loads(sample.input)[column])))
     keys = [np.frombuffer(digests, np.uint64), *([np.array(names, object)] if column else [])]
-    return _joined([np.unique(key, return_inverse=True)[1] for key in keys])
+    return joined([np.unique(key, return_inverse=True)[1] for key in keys])
 
 
 class _Contents:
@@ -45,10 +45,12 @@ class _Contents:
         self._conversation = Conversation(benchmark, Candidate(column="-"))
         self._expectations = Expectations(benchmark)
         tools = definition.get("tools", {})
-        self._tool_columns = [tools[key] for key in ("column", "expected") if tools.get(key)]
+        self._other_columns = [tools[key] for key in ("column", "expected") if tools.get(key)]
+        # A row's prompt holds only the first turn.
+        self._other_columns += [definition["turns"]] if definition.get("turns") else []
         # Other few-shot examples do not make it another question.
         self._has_shots = bool(definition.get("shots", {}).get("count"))
-        self._is_told_by_its_prompt = benchmark.kind == "generation" and not (self._tool_columns or self._has_shots)
+        self._is_told_by_its_prompt = benchmark.kind == "generation" and not (self._other_columns or self._has_shots)
         self._is_runaway = False
         """Its template keeps meeting a limit, which must not cost stored outputs their scores."""
 
@@ -58,8 +60,8 @@ class _Contents:
             return [sample.prompt, sample.target]
         fields = loads(sample.input)
         prompt = sample.prompt if sample.prompt and not self._has_shots else self._rendered(fields) or sample.prompt
-        tools = [fields.get(name) for name in self._tool_columns]
-        return [prompt, sample.target, self._expectations.fields_read(fields), tools] if prompt else None
+        beyond = [fields.get(name) for name in self._other_columns]
+        return [prompt, sample.target, self._expectations.fields_read(fields), beyond] if prompt else None
 
     def _rendered(self, fields: Fields) -> list[Any] | None:
         """A column's rows hold no prompt."""
@@ -76,7 +78,7 @@ class _Contents:
             return None
 
 
-def _joined(groupings: list[np.ndarray]) -> np.ndarray:
+def joined(groupings: list[np.ndarray]) -> np.ndarray:
     """Samples that share a group in any of them, directly or through others, get one label."""
     labels = np.arange(len(groupings[0]))
     earlier = None

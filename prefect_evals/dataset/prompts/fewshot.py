@@ -9,7 +9,7 @@ from prefect_evals.dataset.headers import Named
 from prefect_evals.dataset.sources import Record, Source, describe_source, read_records
 from prefect_evals.errors import InputError, within
 from prefect_evals.spec import Shots
-from prefect_evals.utils.json_text import as_text, digest
+from prefect_evals.utils.json_text import as_text, digest, dumps
 from prefect_evals.utils.templates import field_hint
 
 LM_EVAL_SEED = 1234
@@ -18,7 +18,9 @@ LM_EVAL_SEED = 1234
 class ShotPicker:
     """Call `pick` once for every sample, in the order of the data: lm-eval's draws depend on it."""
 
-    def __init__(self, shots: Shots, source: Source, named: Named, seed: int, *, from_own_data: bool) -> None:
+    def __init__(
+        self, shots: Shots, source: Source, named: Named, seed: int, *, id_column: str | None, from_own_data: bool
+    ) -> None:
         self._shots = shots
         self._seed = seed
         self._from_own_data = from_own_data
@@ -26,9 +28,15 @@ class ShotPicker:
         self._pools: dict[str, list[Record]] = defaultdict(list)
         with within("shots"):
             records = list(read_records(*source, named))
+            if shots.ids:
+                records = self._with_ids(records, shots.ids, str(id_column))
         for record in records:
             self._pools[self._kind_of(record)].append(record)
         self._lm_eval_random = random.Random(LM_EVAL_SEED)
+
+    @property
+    def digest(self) -> str:
+        return digest([[dumps(shot.fields) for shot in pool] for pool in self._pools.values()])
 
     def pick(self, record: Record, sample_id: str, gives_it_away: Callable[[Record], bool]) -> list[Record]:
         count = self._shots.count
@@ -50,6 +58,14 @@ class ShotPicker:
                 f"other than the sample at {record.place}. Lower the count, or add records."
             )
         return picked
+
+    def _with_ids(self, records: list[Record], ids: list[str], column: str) -> list[Record]:
+        by_id = {as_text(record.fields.get(column)): record for record in records}
+        if missing := [wanted for wanted in ids if wanted not in by_id]:
+            raise InputError(
+                f"{self._source} has no record whose {column} is {missing[0]!r}. Correct `ids`, or set it to null"
+            )
+        return [by_id[wanted] for wanted in ids]
 
     def _kind_of(self, record: Record) -> str:
         column = self._shots.same

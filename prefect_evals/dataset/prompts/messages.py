@@ -3,8 +3,9 @@
 from typing import Any, NotRequired, TypedDict, cast
 
 from prefect_evals.errors import RowError, suggest
+from prefect_evals.scoring.reasoning import breaks_off_in_reasoning
 from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.utils.json_text import Fields, JsonObject, as_text
+from prefect_evals.utils.json_text import Fields, JsonObject, as_text, from_cell
 from prefect_evals.utils.templates import Template, field_hint
 
 PROMPT_FIELDS = ("instruction", "messages", "prompt")
@@ -46,6 +47,9 @@ class Conversation:
         self._prompt = None if prompt is None else Template("prompt", prompt)
         self._system = Template("system", system) if system else None
         self._description = Template("description", benchmark.description) if benchmark.description else None
+        self._prefill = Template("prefill", benchmark.prefill) if benchmark.prefill else None
+        self._turns = benchmark.turns
+        self._splits_reasoning = bool(candidate.reasoning)
 
     def of(self, fields: Fields) -> tuple[list[ChatMessage], list[ChatMessage]]:
         """The system message, if any, and the other turns. A record's own system message wins."""
@@ -61,11 +65,33 @@ class Conversation:
     def description(self, fields: Fields) -> str:
         return self._description.render(fields) if self._description else ""
 
+    def prefill(self, fields: Fields) -> str:
+        text = self._prefill.render(fields) if self._prefill else ""
+        if self._splits_reasoning and breaks_off_in_reasoning(text):
+            raise RowError(
+                "`prefill` ends inside a reasoning, so an unfinished one would be scored as the answer. End it at the "
+                "opening delimiter, or set `reasoning: false`"
+            )
+        return text
+
     def turns(self, fields: Fields) -> list[ChatMessage]:
         return [message for message in self._messages(fields) if message["role"] != "system"]
 
     def _messages(self, fields: Fields) -> list[ChatMessage]:
+        if self._turns:
+            return [turn("user", text) for text in _scripted_turns(fields, self._turns)]
         return [turn("user", self._prompt.render(fields))] if self._prompt else own_messages(fields)
+
+
+def _scripted_turns(fields: Fields, name: str) -> list[str]:
+    if name not in fields:
+        raise RowError(f"`turns`: the record has no field {name!r}. {field_hint(name, fields)}")
+    turns = fields[name]
+    if isinstance(turns, str) and turns.lstrip().startswith("["):
+        turns = from_cell(turns)
+    if not (turns and isinstance(turns, list) and all(isinstance(text, str) and text.strip() for text in turns)):
+        raise RowError(f'`turns`: {name!r} is not a list of texts, or one is blank. Write it as ["Hello.", "Go on."]')
+    return turns
 
 
 def own_messages(fields: Fields) -> list[ChatMessage]:

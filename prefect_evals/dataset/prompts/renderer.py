@@ -1,5 +1,6 @@
 """The one place where a sample becomes a prompt, and a prompt becomes token ids."""
 
+import contextlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +12,8 @@ from prefect_evals.errors import InputError, PromptTooLong, RowError
 from prefect_evals.models.model import Model
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.utils.json_text import storable
+from prefect_evals.utils.json_text import Fields, storable
+from prefect_evals.utils.templates import Template
 
 DEFAULT_MAX_TOKENS = 512
 
@@ -31,6 +33,9 @@ class PromptRenderer:
     def __init__(self, benchmark: Benchmark, candidate: Candidate, model: Model) -> None:
         self._conversation = Conversation(benchmark, candidate)
         self._expectations = Expectations(benchmark)
+        shots = benchmark.shots
+        self._shot_answer = Template("shots.answer", shots.answer) if shots and shots.answer is not None else None
+        self._delimiter = shots.delimiter if shots else None
         self._model = model
         self._fold_system = candidate.fold_system
         self._truncate = benchmark.truncate is not None
@@ -46,23 +51,42 @@ class PromptRenderer:
         elif benchmark.chat:
             raise InputError("the model has no chat template. Set `chat: false`, or give it a `chat_template`.")
 
+    @property
+    def takes_a_system_prompt(self) -> bool:
+        with contextlib.suppress(InputError, RowError):
+            if self.apply_chat:
+                self.apply_chat([turn("system", ""), turn("user", "")])
+            return True
+        return False
+
     def render(self, sample: Sample, ending: str = "") -> str:
         """`ending` follows the last turn's text."""
         system, turns = self._conversation.of(sample.record.fields)
         turns = [*turns[:-1], turns[-1] | {"content": turns[-1]["content"] + ending}]
         description = self._conversation.description(sample.record.fields)
         shots = self._shot_turns(sample)
+        prefill = self._conversation.prefill(sample.record.fields)
         if self.apply_chat:
-            return self.apply_chat(with_description(system, description) + shots + turns)
+            messages = with_description(system, description) + shots + turns
+            if prefill:
+                return self.apply_chat([*messages, turn("assistant", prefill)], add_generation_prompt=False)
+            return self.apply_chat(messages)
         if len(turns) > 1 or len(shots) > 2 * len(sample.shots):
             raise RowError("a conversation of several turns needs a chat template. Turn `chat` on, or give one")
         opening = "".join(f"{message['content']}\n\n" for message in system) + description
-        solved = (message["content"] + ("\n\n" if message["role"] == "assistant" else " ") for message in shots)
-        return opening + "".join(solved) + turns[0]["content"]
+        answered = zip(shots[::2], shots[1::2], strict=True)
+        solved = (self._solved(asked["content"], answer["content"], prefill) for asked, answer in answered)
+        return opening + "".join(f"{shot}\n\n" for shot in solved) + _spaced(turns[0]["content"], prefill)
+
+    def _solved(self, asked: str, answer: str, prefill: str) -> str:
+        if self._delimiter is not None:
+            return asked + self._delimiter + answer
+        return _spaced(asked, answer) if prefill else f"{asked} {answer}"
 
     def pairs(self, sample: Sample, expected: Expected) -> list[ContextAndContinuation]:
         """Each context, with the text that is scored after it."""
-        space = "" if self.apply_chat else " "
+        ends_in_a_word = self._conversation.prefill(sample.record.fields)[-1:].strip()
+        space = " " if ends_in_a_word or not self.apply_chat else ""
         if not expected.choices:
             return [(self.render(sample), expected.text or "")]
         if expected.text is not None:
@@ -80,17 +104,26 @@ class PromptRenderer:
         for shot in sample.shots:
             try:
                 *earlier, asked = self._conversation.turns(shot.fields)
-                expected = self._expectations.of(shot.fields)
+                expected = self._shown_answer(shot.fields)
+                prefill = self._conversation.prefill(shot.fields)
             except RowError as error:
                 raise InputError(f"the shot at {shot.place}: {error}") from None
             if expected.targets and expected.text is not None:
                 asked = asked | {"content": asked["content"] + expected.targets[0]}
             answer = expected.targets[0] if expected.text is None else expected.text
-            messages += [*earlier, asked, turn("assistant", answer)]
+            messages += [*earlier, asked, turn("assistant", _spaced(prefill, answer))]
         return messages
+
+    def _shown_answer(self, fields: Fields) -> Expected:
+        return Expected([self._shot_answer.render(fields)]) if self._shot_answer else self._expectations.of(fields)
 
     def encode(self, prompt: str, max_tokens: int | None) -> Encoded:
         return encode_prompt(self._model, prompt, max_tokens, is_chat=bool(self.apply_chat), truncate=self._truncate)
+
+
+def _spaced(first: str, second: str) -> str:
+    """As lm-eval joins a `gen_prefix` to its neighbours: with a space, unless either brings its own."""
+    return f"{first} {second}" if first[-1:].strip() and second[:1].strip() else first + second
 
 
 def encode_prompt(
@@ -138,6 +171,10 @@ def _require_chat(benchmark: Benchmark) -> None:
     if benchmark.use and benchmark.chat is False:
         raise InputError(
             f"{problem}, and {benchmark.use} is plain by default. Set `chat: true`, or `api: completions`."
+        )
+    if benchmark.prefill:
+        raise InputError(
+            f"{problem}, so `prefill` cannot start the answer. Set `api: completions`, or `prefill: null`."
         )
     # A standard benchmark's `truncate` is not the user's. The server refuses what is too long.
     if benchmark.chat is False or (benchmark.truncate and not benchmark.use):

@@ -27,13 +27,24 @@ class Sampler:
     def __init__(self, benchmark: Benchmark, seed: int) -> None:
         self._benchmark = benchmark
         self._prompt = None if benchmark.prompt is None else Template("prompt", benchmark.prompt)
+        self._prefill = Template("prefill", benchmark.prefill) if benchmark.prefill else None
         self._expectations = Expectations(benchmark)
         self._picker = None
         shots = benchmark.shots
         if shots and shots.count and not benchmark.lm_eval_task:
             own, source = source_of(benchmark), source_of_shots(benchmark)
             is_own = (source.data, source.sheet) == (own.data, own.sheet)
-            self._picker = ShotPicker(shots, source, fields_of_shots(benchmark), seed, from_own_data=is_own)
+            self._picker = ShotPicker(
+                shots, source, fields_of_shots(benchmark), seed, id_column=benchmark.id, from_own_data=is_own
+            )
+
+    @property
+    def has_shots(self) -> bool:
+        return self._picker is not None
+
+    @property
+    def shots_digest(self) -> str | None:
+        return self._picker.digest if self._picker else None
 
     def identity(self, record: Record, position: int) -> str:
         """The record's own id, or else what it asks, which equal samples share."""
@@ -61,6 +72,10 @@ class Sampler:
         tools = self._benchmark.tools
         if tools and tools.column:
             scored |= {tools.column: fields.get(tools.column)}
+        if turns := self._benchmark.turns:
+            return {turns: fields.get(turns)}
+        if self._prefill:
+            scored |= self._prefill.fields_read(fields)
         if self._prompt:
             return self._prompt.fields_read(fields) | scored
         try:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from prefect_evals.engines.openai.worker_options import OpenAiWorkerOptions
+from prefect_evals.engines.openai.worker_options import BUSY_OR_DOWN, OpenAiWorkerOptions
 from prefect_evals.engines.worker.environment import versions
 from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner, ServerFacts
 from prefect_evals.engines.worker.retry import START_SECONDS, cause_in
@@ -12,6 +12,7 @@ from prefect_evals.errors import EngineError, suggest
 _NEED_IDS = ("stop_token_ids", "ignore_eos", "bad_words", "logprobs", "keep_special_tokens")
 # Servers pass over what they do not know, so nothing shows that one of these has acted.
 _BEYOND_THE_STANDARD = ("top_k", "min_p", "repetition_penalty", "min_tokens")
+_DIALECTS_BY_OWNER = {"vllm": "vllm", "llamacpp": "llama.cpp"}
 
 
 def describe(options: OpenAiWorkerOptions, is_prebuilt: bool) -> EngineDescription:
@@ -23,14 +24,20 @@ def describe(options: OpenAiWorkerOptions, is_prebuilt: bool) -> EngineDescripti
         if not owners:
             hint = "Check that `url` ends as the server's API does, as in /v1. Only if it does, and has no list"
         raise EngineError(f"{options['url']} lists no model {options['model']!r}. {hint}, set `unlisted: true`")
-    dialect = options["dialect"] or ("vllm" if owners.get(options["model"]) == "vllm" else "standard")
+    dialect = options["dialect"] or _DIALECTS_BY_OWNER.get(str(owners.get(options["model"])), "standard")
     identity = options["address"] | {"api": options["api"], "extra_body": options["extra_body"], "dialect": dialect}
     lacks = dict.fromkeys(_NEED_IDS, "use vLLM with `api: completions`")
-    if dialect == "standard":
+    warnings = {}
+    if dialect != "vllm":
         lacks |= dict.fromkeys(_BEYOND_THE_STANDARD, "put it in the engine's `extra_body` if the server has it")
     elif options["api"] == "completions":
         return EngineDescription(identity)
-    return EngineDescription(identity, server=ServerFacts(lacks, gives_text=True))
+    if dialect == "llama.cpp":
+        del lacks["top_k"], lacks["min_p"]
+        lacks["likelihoods"] = "score on another engine"
+        for penalty in ("presence_penalty", "frequency_penalty"):
+            warnings[penalty] = f"llama.cpp applies `{penalty}` to the last 64 tokens, the prompt's among them."
+    return EngineDescription(identity, server=ServerFacts(lacks, warnings, gives_text=True))
 
 
 def load(options: OpenAiWorkerOptions, folder: None, load_config: LoadConfig) -> Runner:
@@ -73,10 +80,15 @@ async def _owners(options: OpenAiWorkerOptions) -> dict[str, str | None]:
             cause = cause_in(error.__cause__ or error, options) or "no answer"
             raise EngineError(f"cannot reach {options['url']} ({cause}). Start the server, or check `url`") from None
         except openai.APIStatusError as error:
-            if error.status_code in (404, 405, 501) or (error.status_code == 403 and options["unlisted"]):
+            is_down = error.status_code in BUSY_OR_DOWN
+            if error.status_code in (404, 405, 501) or (options["unlisted"] and not is_down):
                 return {}
             advice = "Check `api_key`" if error.status_code in (401, 403) else "See to the server"
+            if not is_down:
+                advice += ". If it refuses only to list its models, set `unlisted: true`"
             raise EngineError(f"{options['url']} says: {cause_in(error, options)}. {advice}") from None
+        except ValueError:  # It is not JSON.
+            return {}
     # Some hosts give the bare list.
     models = listing.get("data") if isinstance(listing, dict) else listing
     listed = [model for model in models if isinstance(model, dict)] if isinstance(models, list) else []

@@ -26,7 +26,7 @@ class OpenAiOptions(ServerOptions):
 
     name: Literal["openai"] = "openai"
     api: Literal["chat", "completions"] = "chat"
-    dialect: Literal["standard", "vllm"] | None = None
+    dialect: Literal["standard", "vllm", "llama.cpp"] | None = None
     unlisted: bool = False
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
 
@@ -36,6 +36,8 @@ class OpenAiOptions(ServerOptions):
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("expected an address such as http://localhost:8000/v1")
+        if "api-version" in parts.query:
+            raise ValueError("it can have no query. On Azure, use the root that ends in /openai/v1")
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("it would be recorded, so it can have no login or query. Use `api_key` or `headers`")
         if ending := re.search("(/chat)?/completions/?$", url):
@@ -46,7 +48,10 @@ class OpenAiOptions(ServerOptions):
     @classmethod
     def _leave_ours_alone(cls, body: dict[str, JsonValue]) -> dict[str, JsonValue]:
         for key in body.keys() & _OURS:
-            if body[key] is not None or key not in REMOVABLE:
+            is_removed = body[key] is None and key in REMOVABLE
+            # For a server that has another default.
+            is_neutral = (key, body[key]) == ("top_p", 1)
+            if not (is_removed or is_neutral):
                 raise ValueError(f"`{key}` comes from the candidate and its `generation`. Remove it here")
         return body
 
@@ -56,10 +61,13 @@ class OpenAiOptions(ServerOptions):
         withheld = self.extra_body.keys() - {"stop"}
         if "seed" in self.extra_body:
             withheld.add("temperature")
+        if "max_completion_tokens" in self.extra_body:
+            withheld.add("max_tokens")
         return Capabilities(
             settings=ALL_SETTINGS - {"beams"} - withheld,
             loglikelihoods=self.api == "completions",
             remedies={
+                **dict.fromkeys(withheld & ALL_SETTINGS, "take out of `extra_body` what overrides it"),
                 "likelihoods": "set `api: completions`",
                 "adapter": "have the server load it, and give its name as the `model`",
             },

@@ -11,7 +11,8 @@ from typing import Any
 
 import openai
 
-from prefect_evals.engines.openai.worker_options import REMOVABLE, OpenAiWorkerOptions
+from prefect_evals.engines.openai.replies import OpenAiJson, Reply
+from prefect_evals.engines.openai.worker_options import BUSY_OR_DOWN, REMOVABLE, OpenAiWorkerOptions
 from prefect_evals.engines.worker.async_runner import ConcurrentRunner, Emit
 from prefect_evals.engines.worker.detokenizer import Detokenizer
 from prefect_evals.engines.worker.loglikelihood import Chain, Sums
@@ -21,11 +22,9 @@ from prefect_evals.engines.worker.stop_strings import safe_to_delegate
 from prefect_evals.errors import EngineError, RowError
 from prefect_evals.utils.json_text import storable
 
-OpenAiJson = dict[str, Any]
-
 _MOST_STOPS = 4
-_BUSY_OR_DOWN = (429, 502, 503, 504)
-_REASONING = ("reasoning", "reasoning_content")
+# llama.cpp's own order applies the temperature last.
+_SAMPLER_ORDER = ["penalties", "temperature", "min_p", "top_k", "top_p"]
 
 
 def seconds_to_wait(headers: Mapping[str, str]) -> float:
@@ -38,32 +37,6 @@ def seconds_to_wait(headers: Mapping[str, str]) -> float:
     return 0.0
 
 
-def _message_in(choice: OpenAiJson) -> OpenAiJson:
-    """Some hosts give the content as a list of parts, of which one may be the reasoning."""
-    message: OpenAiJson = choice["message"] if isinstance(choice.get("message"), dict) else {}
-    parts = message.get("content")
-    if not isinstance(parts, list) or not all(isinstance(part, dict) for part in parts):
-        return message
-    texts = [part["text"] for part in parts if part.get("type") == "text" and isinstance(part.get("text"), str)]
-    thoughts = [part for part in parts if part.get("type") in ("thinking", "reasoning")]
-    if len(texts) + len(thoughts) < len(parts):
-        return message
-    return message | {"content": "".join(texts)} | ({"reasoning": thoughts} if thoughts else {})
-
-
-def _text_in(choice: OpenAiJson) -> Any:
-    message = _message_in(choice)
-    found = [text for text in (choice.get("text"), message.get("content"), message.get("refusal")) if text is not None]
-    # A model may spend its whole completion on reasoning that the server sets apart, or on a call to a tool.
-    has_other_parts = any(map(message.get, (*_REASONING, "tool_calls")))
-    is_spent = has_other_parts or choice.get("finish_reason") in ("length", "content_filter")
-    return next(filter(None, found), "" if found or is_spent else None)
-
-
-def _count(usage: Any, name: str) -> int | None:
-    return usage[name] if isinstance(usage, dict) and type(usage.get(name)) is int else None
-
-
 class OpenAiRunner(ConcurrentRunner):
     ended_early = "the server ended the answer for no reason that its tokens show. Check `tokenizer` and `context`"
 
@@ -74,23 +47,35 @@ class OpenAiRunner(ConcurrentRunner):
         self._retrier = Retrier(options)
         self._detokenizer = Detokenizer(load_config.tokenizer) if load_config.tokenizer else None
         self._is_chat = options["api"] == "chat"
-        self._is_vllm = options["identity"]["dialect"] == "vllm"
-        self._gives_ids = self._is_vllm and not self._is_chat
+        self._dialect = options["identity"]["dialect"]
+        self._gives_ids = self._dialect == "vllm" and not self._is_chat
         self._limit_name = "max_tokens"
 
     async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
-        reply = await self._retrier.call(lambda: self._call(lambda: self._body(request)))
-        emit(self._as_ids(request, reply["choices"][0]) if self._gives_ids else self._as_text(request, reply))
+        stops = self._stops(request)
+        reply = await self._ask(request, stops)
+        if self._may_have_stopped_in_reasoning(reply, stops):
+            stops = []
+            reply = await self._ask(request, stops)
+        emit(self._as_ids(request, reply) if self._gives_ids else self._as_text(request, reply, stops))
+
+    async def _ask(self, request: Request, stops: list[str]) -> Reply:
+        return await self._retrier.call(lambda: self._call(lambda: self._body(request, stops)))
+
+    def _may_have_stopped_in_reasoning(self, reply: Reply, stops: list[str]) -> bool:
+        """Servers match stops before they set the reasoning apart, and show none of it if a stop comes at once."""
+        finish_reason, _ = reply.ending(stops, sent_stops=True)
+        return bool(self._is_chat and stops and reply.is_blank and finish_reason in ("stop", "unknown"))
 
     async def score(self, chain: Chain, adapter: str | None, sums: Sums) -> None:
         """The API scores only what it echoes, so each text is a call of its own."""
         for continuation in sorted({target.continuation for target in chain.wanted}):
             wanted = [target for target in chain.wanted if target.continuation == continuation]
             ids = [*chain.ids, wanted[-1].token]
-            body = {"model": self._options["model"], "prompt": ids, "max_tokens": 1, "echo": True, "logprobs": 1}
-            body = {"temperature": 0, **body, **self._options["extra_body"]}
+            body = {"model": self._options["model"], "prompt": ids, "echo": True, "logprobs": 1}
+            body = {"temperature": 0, **body, **self._options["extra_body"], "max_tokens": 1}
             reply = await self._retrier.call(functools.partial(self._call, body.copy))
-            logprobs = reply["choices"][0].get("logprobs") or {}
+            logprobs = reply.choice.get("logprobs") or {}
             values, tops = logprobs.get("token_logprobs") or [], logprobs.get("top_logprobs") or []
             if len(values) - len(ids) not in (0, 1) or len(tops) != len(values) or None in values[1:] + tops[1:]:
                 raise EngineError("the server does not echo a prompt's log-probabilities. Score on another engine")
@@ -98,7 +83,7 @@ class OpenAiRunner(ConcurrentRunner):
                 value = values[target.position + 1]
                 sums.add(target, value, is_top=value >= max(tops[target.position + 1].values()))
 
-    async def _call(self, make_body: Callable[[], OpenAiJson]) -> OpenAiJson:
+    async def _call(self, make_body: Callable[[], OpenAiJson]) -> Reply:
         path = "/chat/completions" if self._is_chat else "/completions"
         # A null takes out what a server would refuse, such as a temperature.
         body = {name: value for name, value in make_body().items() if value is not None}
@@ -117,11 +102,14 @@ class OpenAiRunner(ConcurrentRunner):
         except ValueError:
             raise Failed("the reply is not JSON") from None
         match reply:
-            case {"choices": [{"finish_reason": "abort" | "error" as reason}, *_]}:
+            case {"choices": [{"finish_reason": "abort" | "error" | "insufficient_system_resource" as reason}, *_]}:
                 raise Failed(f"the answer ended with {reason!r}")
-            case {"choices": [dict(choice), *_]} if _text_in(choice) is not None:
-                return dict(reply)
-            case {"error": {"code": code} as error} if str(code) in map(str, _BUSY_OR_DOWN):  # Under a status of 200.
+            case {"choices": [dict(), *_]}:
+                read = Reply(reply)
+                if read.text is not None or self._may_have_stopped_in_reasoning(read, body.get("stop", [])):
+                    return read
+        match reply:
+            case {"error": {"code": code} as error} if str(code) in map(str, BUSY_OR_DOWN):  # Under a status of 200.
                 raise Unavailable(cause_in(error.get("message", code), self._options))
         raise Failed(f"the reply holds no answer: {cause_in(reply, self._options)}")
 
@@ -132,8 +120,10 @@ class OpenAiRunner(ConcurrentRunner):
         if status == 429 and error.code == "insufficient_quota":
             return EngineError(f"the server says: {cause}. Add credit to the account, and run again to resume")
         if status in (408, 409, 429) or status >= 500:
-            return (Unavailable if status in _BUSY_OR_DOWN else Failed)(cause, seconds_to_wait(error.response.headers))
-        named = [field for field in REMOVABLE if field in body and re.search(rf"\b{field}\b", cause)]
+            return (Unavailable if status in BUSY_OR_DOWN else Failed)(cause, seconds_to_wait(error.response.headers))
+        sent = [field for field in REMOVABLE if field in body]
+        named = [field for field in sent if field == error.param]
+        named += [field for field in sent if re.search(rf"\b{field}\b", cause)]
         remedy = f". To leave it out, give the engine `extra_body: {{{named[0]}: null}}`" if named else ""
         return RowError(f"the server refused the request: {cause}{remedy}")
 
@@ -142,15 +132,21 @@ class OpenAiRunner(ConcurrentRunner):
             return []
         # The worker applies all the stops to what comes back, so leaving some out costs only time.
         stops = request.sure_stops if self._gives_ids else safe_to_delegate(request.sure_stops)
+        if self._is_chat and self._dialect == "standard":
+            # Anthropic refuses a stop of white space.
+            stops = [stop for stop in stops if stop.strip()]
         return stops[:_MOST_STOPS]
 
-    def _body(self, request: Request) -> OpenAiJson:
+    def _body(self, request: Request, stops: list[str]) -> OpenAiJson:
         asked = {"messages": json.loads(request.messages)} if request.messages else {"prompt": request.token_ids}
         body = {"model": self._options["model"], **asked, self._limit_name: request.max_tokens}
-        body |= {"temperature": request.temperature, "top_p": request.top_p}
+        body["temperature"] = request.temperature
+        # Some hosts refuse a `top_p` of 1, or any beside a temperature.
+        if request.top_p != 1 or self._dialect != "standard":
+            body["top_p"] = request.top_p
         schema = request.json_schema and {"name": "answer", "schema": json.loads(request.json_schema), "strict": True}
         given = {
-            "stop": self._stops(request),
+            "stop": stops,
             "tools": request.tools and json.loads(request.tools),
             "presence_penalty": request.presence_penalty,
             "frequency_penalty": request.frequency_penalty,
@@ -161,11 +157,21 @@ class OpenAiRunner(ConcurrentRunner):
         if request.seed is not None:
             # Some servers take only 31 bits.
             body["seed"] = request.seed >> 1
-        if self._is_vllm:
-            body |= self._beyond_the_standard(request)
+        if self._dialect == "vllm":
+            body |= self._vllm_fields(request)
+        elif self._dialect == "llama.cpp":
+            body |= self._llama_cpp_fields(request)
         return body | self._options["extra_body"]
 
-    def _beyond_the_standard(self, request: Request) -> OpenAiJson:
+    def _llama_cpp_fields(self, request: Request) -> OpenAiJson:
+        """Neutral values too, since it has others by default."""
+        body: OpenAiJson = {"top_k": request.top_k or 0, "min_p": request.min_p, "samplers": _SAMPLER_ORDER}
+        # Outside a chat it passes over `response_format`.
+        if request.json_schema and not self._is_chat:
+            body["json_schema"] = json.loads(request.json_schema)
+        return body
+
+    def _vllm_fields(self, request: Request) -> OpenAiJson:
         """Neutral values too, or vLLM would take them from the model's generation_config.json."""
         body = {name: getattr(request, name) for name in ("min_p", "repetition_penalty", "min_tokens")}
         body["top_k"] = request.top_k or 0
@@ -180,36 +186,33 @@ class OpenAiRunner(ConcurrentRunner):
             "bad_words": sorted({self._detokenizer.decode(ids).lstrip(" ") for ids in request.bad_words}) or None,
         }
 
-    def _as_ids(self, request: Request, choice: OpenAiJson) -> Update:
-        if choice.get("token_ids") is None:
+    def _as_ids(self, request: Request, reply: Reply) -> Update:
+        if reply.choice.get("token_ids") is None:
             raise EngineError("the server returns no token ids, as vLLM does from 0.10.2 on. Set `dialect: standard`")
-        return Update(request.key, choice["token_ids"], None, (choice.get("logprobs") or {}).get("token_logprobs"))
+        logprobs = (reply.choice.get("logprobs") or {}).get("token_logprobs")
+        return Update(request.key, reply.choice["token_ids"], logprobs=logprobs, served_model=reply.model)
 
-    def _as_text(self, request: Request, reply: OpenAiJson) -> Update:
-        choice = reply["choices"][0]
-        text = _text_in(choice)
+    def _as_text(self, request: Request, reply: Reply, stops: list[str]) -> Update:
+        text = reply.text
         if not isinstance(text, str):
             raise RowError(f"the server's answer is not text: {cause_in(text, self._options)}")
-        if choice.get("finish_reason") == "content_filter":
+        if reply.finish_reason == "content_filter":
             raise RowError("the server's content filter withheld the answer")
-        finish_reason, stop = self._ending(request, choice)
-        completion = Completion(request.key, storable(text), finish_reason, stop, token_ids=None)._replace(
-            counted_prompt=_count(reply.get("usage"), "prompt_tokens"),
-            counted_output=_count(reply.get("usage"), "completion_tokens"),
+        finish_reason, stop = reply.ending(request.stop, sent_stops=bool(stops))
+        completion = Completion(
+            request.key,
+            # A stop must not match the blank lines that follow the reasoning.
+            storable(text.lstrip() if reply.has_reasoned else text),
+            finish_reason,
+            stop,
+            token_ids=None,
+            counted_prompt=reply.count("prompt_tokens"),
+            counted_output=reply.count("completion_tokens"),
+            calls=json.dumps(reply.tool_calls) if request.tools and reply.tool_calls else None,
+            only_reasoned=reply.has_reasoned and reply.is_blank,
+            reasoning=reply.reasoning,
+            reasoning_fields=reply.reasoning_fields if request.tools else None,
+            gave_reason=bool(reply.finish_reason),
+            prompt_cut=reply.has_cut_prompt(request),
         )
-        message = _message_in(choice)
-        if request.tools and message.get("tool_calls"):
-            completion = completion._replace(calls=json.dumps(message["tool_calls"]))
-        elif not text.strip() and any(map(message.get, _REASONING)):
-            completion = completion._replace(only_reasoned=True)
-        return Update(request.key, [], whole=completion)
-
-    def _ending(self, request: Request, choice: OpenAiJson) -> tuple[str, str | None]:
-        reason = choice.get("finish_reason")
-        if reason != "stop":
-            return {"length": "length", "tool_calls": "eos"}.get(str(reason), "unknown"), None
-        # The standard says "stop" for an end token too. vLLM and SGLang each add what matched.
-        matched = [choice[name] for name in ("stop_reason", "matched_stop") if name in choice]
-        if matched and matched[0] in request.stop:
-            return "stop", matched[0]
-        return ("eos" if matched or not self._stops(request) else "unknown"), None
+        return Update(request.key, [], whole=completion, served_model=reply.model)

@@ -3,8 +3,9 @@
 from prefect_evals.engines.worker.protocol import ServerWorkerOptions
 from prefect_evals.utils.json_text import JsonObject
 
-REMOVABLE = ("temperature", "top_p", "seed", "stop")
+REMOVABLE = ("temperature", "top_p", "seed", "stop", "max_tokens", "max_completion_tokens")
 """The fields that a null in `extra_body` takes out of a call."""
+BUSY_OR_DOWN = (429, 502, 503, 504)
 
 
 class OpenAiWorkerOptions(ServerWorkerOptions):

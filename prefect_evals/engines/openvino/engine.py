@@ -1,21 +1,36 @@
 """OpenVINO GenAI: its description, the export that it loads, and the choice of its pipeline."""
 
 import sys
+import tempfile
+from dataclasses import replace
 
 from prefect_evals.engines.openvino.worker_options import OpenVinoWorkerOptions
-from prefect_evals.engines.worker.checkpoints import load_checkpoint
+from prefect_evals.engines.worker.checkpoints import (
+    language_model_of,
+    load_checkpoint,
+    opens_in_transformers,
+    save_language_model,
+)
 from prefect_evals.engines.worker.environment import versions
 from prefect_evals.engines.worker.protocol import DeviceSlot, EngineDescription, LoadConfig, Runner
+from prefect_evals.engines.worker.support import Unsupported, require_quantizer_package
+from prefect_evals.engines.worker.traits import MODELOPT, ModelTraits, read_text_config
 from prefect_evals.errors import EngineError
 from prefect_evals.utils.json_text import JsonObject
 
 # A 16-bit export also rounds the rotary frequencies, and is no faster on a CPU.
 _LOSSLESS = "fp32"
+_GROUP_SIZE = 128
+_TASK = "text-generation-with-past"
+# The exporter has code for these. It would trace any other's kernels, or drop its scales.
+_EXPORTED_QUANTIZATIONS = (None, "gptq", "awq", "compressed-tensors", "bitnet", "mxfp4", "fp8")
 
 
 def describe(options: OpenVinoWorkerOptions, is_prebuilt: bool) -> EngineDescription:
-    if is_prebuilt and (options["weights"] or options["symmetric"]):
-        raise EngineError("the model is already exported. Remove `weights` and `symmetric`, or name the original model")
+    if is_prebuilt and (options["weights"] or options["symmetric"] or options["group_size"]):
+        raise EngineError(
+            "the model is already exported. Remove `weights`, `symmetric` and `group_size`, or name the original model"
+        )
     runtime = versions("openvino", "openvino-genai", "openvino", "tokenizers")
     del runtime["tokenizers"]
     options = resolved(options)
@@ -23,10 +38,57 @@ def describe(options: OpenVinoWorkerOptions, is_prebuilt: bool) -> EngineDescrip
     if not is_prebuilt:
         exporters = versions("openvino", "optimum-intel", "openvino", "nncf", "transformers")
         recipe = {"weights": options["weights"], "symmetric": options["symmetric"], "versions": exporters}
+        if options["group_size"] not in (None, _GROUP_SIZE):
+            recipe["group_size"] = options["group_size"]
     shaping: JsonObject = {key: options[key] for key in ("name", "pipeline", "precision", "cache_precision")}
+    if options["properties"]:
+        shaping["properties"] = options["properties"]
     kind, slots = _devices(options["device"])
     identity = shaping | {"device": kind, "versions": runtime, "export": recipe}
     return EngineDescription(identity, recipe, slots)
+
+
+def describe_for_model(
+    description: EngineDescription, options: OpenVinoWorkerOptions, traits: ModelTraits
+) -> EngineDescription:
+    if description.recipe is not None:
+        _require_exportable(traits)
+    if not traits.longrope_switch:
+        return description
+    # It picks the frequencies by the longest text in a step, and reads a long prompt in several steps.
+    if traits.asks_for_long_context:
+        limit = traits.longrope_switch
+        raise Unsupported(f"beyond {limit:,} tokens, it would apply LongRoPE wrongly. Lower `context` to that")
+    return replace(description, identity=description.identity | {"longrope": "short"})
+
+
+def _require_exportable(traits: ModelTraits) -> None:
+    if traits.quantization == MODELOPT:
+        raise Unsupported("the checkpoint was quantised with ModelOpt, whose scales its exporter would drop")
+    if traits.has_soft_cap:
+        raise Unsupported("its exporter would drop the cap on the model's attention scores")
+    if traits.quantises_activations:
+        raise Unsupported("the checkpoint's activations are quantised, which its exporter would leave out")
+    if traits.quantization not in _EXPORTED_QUANTIZATIONS:
+        raise Unsupported(f"its exporter does not read weights that are quantised with {traits.quantization}")
+    if traits.quantization and traits.text_type != traits.model_type:
+        raise Unsupported("the language model cannot be exported alone from a quantised checkpoint that also sees")
+    require_quantizer_package(traits)
+
+
+def knows_architecture(traits: ModelTraits) -> bool:
+    import optimum.exporters.openvino.model_configs  # noqa: F401  It registers the architectures.
+    from optimum.exporters.openvino.utils import check_transformers_version_compatibility
+    from optimum.exporters.tasks import TasksManager
+
+    try:
+        exporter = TasksManager.get_exporter_config_constructor(
+            "openvino", task=_TASK, model_type=traits.text_type, library_name="transformers"
+        )
+        check_transformers_version_compatibility(exporter)
+    except (KeyError, ValueError):
+        return False
+    return opens_in_transformers(traits)
 
 
 def resolved(options: OpenVinoWorkerOptions) -> OpenVinoWorkerOptions:
@@ -60,16 +122,27 @@ def _devices(device: str) -> tuple[str, list[DeviceSlot]]:
 
 
 def build(options: OpenVinoWorkerOptions, source: str, out: str) -> None:
+    # The exporter would fill in missing tensors without a word.
+    model = load_checkpoint(source, "auto")
+    language_model = language_model_of(model)
+    # Beside the result, since the system's temporary folder may be too small for a model.
+    with tempfile.TemporaryDirectory(dir=out) as scratch:
+        if language_model is not model:
+            source = scratch
+            save_language_model(language_model, source)
+        del model, language_model
+        _export(resolved(options), source, out)
+
+
+def _export(options: OpenVinoWorkerOptions, source: str, out: str) -> None:
     from optimum.commands.optimum_cli import main
 
-    options = resolved(options)
-    # The exporter would fill in missing tensors without a word.
-    load_checkpoint(source, "auto")
-    flags = ["--model", source, "--task", "text-generation-with-past", "--weight-format", str(options["weights"])]
+    flags = ["--model", source, "--task", _TASK, "--weight-format", str(options["weights"])]
     if options["symmetric"]:
         flags.append("--sym")
     if options["weights"] == "int4":
-        flags += ["--ratio", "1.0", "--group-size", "128", "--group-size-fallback", "adjust"]
+        group_size = options["group_size"] or _GROUP_SIZE
+        flags += ["--ratio", "1.0", f"--group-size={group_size}", "--group-size-fallback", "adjust"]
     sys.argv = ["optimum-cli", "export", "openvino", *flags, "--disable-convert-tokenizer", out]
     main()
 
@@ -79,14 +152,16 @@ def load(options: OpenVinoWorkerOptions, folder: str, load_config: LoadConfig) -
     from prefect_evals.engines.openvino.pipeline import Loader
     from prefect_evals.engines.openvino.runner import OpenVinoRunner
     from prefect_evals.engines.openvino.stateful_runner import StatefulRunner
-    from prefect_evals.engines.worker.prefix_tree import ScoringRunner, TreeScorer, has_plain_attention, pack_size
+    from prefect_evals.engines.worker.prefix_tree import attention_of
+    from prefect_evals.engines.worker.scoring import Scorer, ScoringRunner, pack_size
 
     options = resolved(options)
     loader = Loader(options, folder, load_config)
     runner: Runner = StatefulRunner(loader) if options["pipeline"] == "stateful" else OpenVinoRunner(options, loader)
     if not load_config.scores:
         return runner
-    network = OpenVinoNetwork(options, folder)
+    attention = attention_of(read_text_config(folder))
+    network = OpenVinoNetwork(options, folder, attention)
     pack = pack_size(options["batch_tokens"], on_cpu=options["device"] == "CPU")
-    scorer = TreeScorer(network, pack, may_branch=has_plain_attention(folder), is_float32=options["precision"] == "f32")
+    scorer = Scorer(network, attention, pack, load_config.total_tokens, is_float32=options["precision"] == "f32")
     return ScoringRunner(scorer, runner if load_config.generates else None)

@@ -1,5 +1,7 @@
 """An exported model as the network of a prefix tree. GenAI's own scoring computes every choice's prompt anew."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,19 +10,23 @@ import openvino
 import openvino.opset13 as ops
 from safetensors.numpy import load_file
 
-from prefect_evals.engines.openvino.pipeline import product_for, read_model
+from prefect_evals.engines.openvino.pipeline import product_for, read_model, refusing_properties
 from prefect_evals.engines.openvino.worker_options import OpenVinoWorkerOptions
 from prefect_evals.engines.worker.lora import WEIGHTS_FILE, key_of, layers_in
+from prefect_evals.engines.worker.prefix_tree import Attention, Masks, Place
 
 _MASK_INPUT = 3
 _LONGEST_HEAD = 8
+_LAYER_NUMBER = re.compile(r"\.layers\.(\d+)\.")
 
 
 class OpenVinoNetwork:
-    def __init__(self, options: OpenVinoWorkerOptions, folder: str) -> None:
+    def __init__(self, options: OpenVinoWorkerOptions, folder: str, attention: Attention) -> None:
         self._device = options["device"]
         precision = options["precision"]
-        self._properties = {"INFERENCE_PRECISION_HINT": precision, "KV_CACHE_PRECISION": precision}
+        self._properties: dict[str, object] = {"INFERENCE_PRECISION_HINT": precision, "KV_CACHE_PRECISION": precision}
+        self._properties |= options["properties"]
+        self._attention = attention
         self._folder = folder
         self._adapter: str | None = None
         self._request: Any = None
@@ -33,10 +39,12 @@ class OpenVinoNetwork:
         if adapter != self._adapter:
             self._adapter, self._request = adapter, None
 
-    def flat(self, ids: list[int], rows: list[int]) -> Any:
-        self._compiled(takes_a_mask=False).reset_state()
-        self._cached = 0
-        return self._infer(ids, list(range(len(ids))), rows)
+    def flat(self, texts: list[list[int]], places: list[Place], most_rows: int) -> Iterator[Any]:
+        """One text at a time, with all its rows."""
+        for index, ids in enumerate(texts):
+            self._compiled(takes_a_mask=False).reset_state()
+            self._cached = 0
+            yield self._infer(ids, list(range(len(ids))), [place.position for place in places if place.text == index])
 
     def keep(self, slots: list[int]) -> None:
         self._compiled(takes_a_mask=True)
@@ -46,9 +54,10 @@ class OpenVinoNetwork:
             self._cache = self._empty
         self._cached = len(slots)
 
-    def extend(self, ids: list[int], depths: list[int], visible: Any, rows: list[int]) -> Any:
-        mask = np.where(visible, np.float32(0), np.float32(-np.inf))[None, None]
-        logprobs = self._infer(ids, depths, rows, tree_mask=mask, **self._cache)
+    def extend(self, ids: list[int], depths: list[int], masks: Masks, rows: list[int]) -> Any:
+        full = _additive(masks.full)
+        in_window = full if masks.in_window is None else _additive(masks.in_window)
+        logprobs = self._infer(ids, depths, rows, tree_mask=full, window_mask=in_window, **self._cache)
         self._cache = {name: self._request.get_tensor(f"{name}.after").data for name in self._cache}
         return logprobs
 
@@ -68,11 +77,13 @@ class OpenVinoNetwork:
             if self._adapter:
                 _add_adapter(model, self._adapter)
             if takes_a_mask:
-                _take_the_mask(model)
+                _take_the_masks(model, self._attention)
                 self._empty = _take_the_cache(model)
             _give_logprobs_of_rows(model)
             model.validate_nodes_and_infer_types()
-            self._request = openvino.Core().compile_model(model, self._device, self._properties).create_infer_request()
+            with refusing_properties(self._properties):
+                compiled = openvino.Core().compile_model(model, self._device, self._properties)
+            self._request = compiled.create_infer_request()
             self._takes_a_mask = takes_a_mask
         return self._request
 
@@ -84,11 +95,17 @@ def _new_input(model: Any, name: str, shape: list[int], kind: Any) -> Any:
     return parameter
 
 
-def _take_the_mask(model: Any) -> None:
-    mask = _new_input(model, "tree_mask", [1, 1, -1, -1], np.float32)
+def _additive(visible: np.ndarray) -> np.ndarray:
+    return np.where(visible, np.float32(0), np.float32(-np.inf))[None, None]
+
+
+def _take_the_masks(model: Any, attention: Attention) -> None:
+    full, in_window = (_new_input(model, name, [1, 1, -1, -1], np.float32) for name in ("tree_mask", "window_mask"))
     for node in model.get_ops():
         if node.get_type_name() == "ScaledDotProductAttention":
-            node.input(_MASK_INPUT).replace_source_output(mask.output(0))
+            layer = _LAYER_NUMBER.search(node.get_friendly_name())
+            is_full = attention.sliding_layers and layer and not attention.sliding_layers[int(layer[1])]
+            node.input(_MASK_INPUT).replace_source_output((full if is_full else in_window).output(0))
 
 
 def _take_the_cache(model: Any) -> dict[str, np.ndarray]:

@@ -5,12 +5,31 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, HfConfig, ModelInfo, PrebuiltFormat
-from prefect_evals.engines.modelopt import refuse_modelopt
-from prefect_evals.engines.worker.protocol import EngineDescription
+from prefect_evals.engines.base import (
+    ALL_SETTINGS,
+    Capabilities,
+    EngineOptions,
+    HfConfig,
+    ModelInfo,
+    PrebuiltFormat,
+    refuse_reserved,
+)
+from prefect_evals.engines.worker.traits import ModelTraits
 from prefect_evals.errors import InputError
 from prefect_evals.utils.config_model import Text
 from prefect_evals.utils.generation_config import Generation
+
+# A chat or a tool loop is compiled for the whole context, and an NPU's memory grows with that.
+_NPU_CONTEXT = 4096
+# OpenVINO's properties that the spec or the run decides, each with the way to say it.
+_NOT_PASSED_THROUGH = {
+    "INFERENCE_PRECISION_HINT": "`precision`",
+    "KV_CACHE_PRECISION": "`cache_precision`",
+    "ATTENTION_BACKEND": "`pipeline`",
+    "CACHE_DIR": "the environment's PREFECT_EVALS_CACHE",
+    "MAX_PROMPT_LEN": "the candidate's `context`",
+    "MIN_RESPONSE_LEN": "`max_tokens`",
+}
 
 
 class OpenVinoExport(PrebuiltFormat):
@@ -32,11 +51,19 @@ class OpenVinoOptions(EngineOptions):
     pipeline: Literal["batching", "stateful"] | None = None
     weights: Literal["fp32", "fp16", "int8", "int4"] | None = None
     symmetric: bool | None = None
+    group_size: Literal[-1, 16, 32, 64, 128, 256] | None = None
     precision: Literal["f32", "f16", "bf16"] | None = None
     cache_precision: Literal["f16", "f32"] | None = None
     batch_size: int = Field(default=256, ge=1)
     batch_tokens: int = Field(default=1024, ge=1)
     cache_gb: int = Field(default=4, ge=1)
+    properties: dict[Text, bool | int | float | str] = Field(default_factory=dict)
+
+    @field_validator("properties")
+    @classmethod
+    def _leave_ours_alone(cls, properties: dict[str, bool | int | float | str]) -> dict[str, bool | int | float | str]:
+        refuse_reserved(properties, _NOT_PASSED_THROUGH)
+        return properties
 
     @field_validator("device")
     @classmethod
@@ -53,6 +80,8 @@ class OpenVinoOptions(EngineOptions):
                     raise ValueError(f"an NPU runs symmetric int4 weights on the stateful pipeline. Remove `{key}`")
         elif self.symmetric and self.weights not in ("int8", "int4"):
             raise ValueError("`symmetric` shapes quantised weights. Remove it, or set `weights` to int8 or int4")
+        elif self.group_size and self.weights != "int4":
+            raise ValueError("`group_size` shapes int4 weights. Remove it, or set `weights: int4`")
         if self.precision == "bf16" and self.cache_precision:
             raise ValueError("with `precision: bf16` the cache is bf16 too. Remove `cache_precision`")
         for key in ("batch_size", "batch_tokens", "cache_gb"):
@@ -71,6 +100,7 @@ class OpenVinoOptions(EngineOptions):
         return Capabilities(
             settings=settings - {"beams", "logprobs"} if self._is_stateful else settings,
             loglikelihoods=not self._is_stateful,
+            gives_distributions=not self._is_stateful,
             adapters=True,
             remedies={"likelihoods": "use the batching pipeline, on a CPU or a GPU"},
             unscorable_tokens=0,
@@ -78,9 +108,9 @@ class OpenVinoOptions(EngineOptions):
             reloads_for_adapters=True,
         )
 
-    def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
-        # Its exporter loads the checkpoint with transformers.
-        refuse_modelopt(model, self.name)
+    def default_context(self, traits: ModelTraits) -> int | None:
+        limits = [traits.longrope_switch, _NPU_CONTEXT if self.device.startswith("NPU") else None]
+        return min(filter(None, limits), default=None)
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
         if {"min_p", "top_p"} <= settings.active().keys():

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +23,26 @@ from prefect_evals.errors import EngineError
 _SHAPE_STEP = 256
 
 
-def device_properties(options: OpenVinoWorkerOptions, load_config: LoadConfig) -> dict[str, str | int | None]:
+def device_properties(options: OpenVinoWorkerOptions, load_config: LoadConfig) -> dict[str, object]:
     if options["device"].startswith("NPU"):
         shapes = {"MAX_PROMPT_LEN": load_config.prompt_tokens, "MIN_RESPONSE_LEN": load_config.new_tokens}
-        return {name: math.ceil(tokens / _SHAPE_STEP) * _SHAPE_STEP for name, tokens in shapes.items()}
+        rounded = {name: math.ceil(tokens / _SHAPE_STEP) * _SHAPE_STEP for name, tokens in shapes.items()}
+        return {**rounded, **options["properties"]}
     precisions = {"INFERENCE_PRECISION_HINT": options["precision"], "KV_CACHE_PRECISION": options["cache_precision"]}
     attention = {"ATTENTION_BACKEND": "SDPA"} if options["pipeline"] == "stateful" else {}
-    return {**precisions, **attention}
+    return {**precisions, **attention, **options["properties"]}
+
+
+@contextlib.contextmanager
+def refusing_properties(names: Iterable[str]) -> Iterator[None]:
+    """Another try would not fix an error that names one of these."""
+    try:
+        yield
+    except RuntimeError as error:
+        if named := [name for name in names if name in str(error)]:
+            cause = str(error).strip().splitlines()[-1]
+            raise EngineError(f"OpenVINO refuses the property {named[0]} ({cause}). Check `properties`") from None
+        raise
 
 
 def read_model(folder: str) -> Any:
@@ -53,8 +66,10 @@ class Loader:
         self._keeps_compiled = self._device != "CPU" or options["pipeline"] == "stateful"
         self._adapters: Any = None
         # OpenVINO cannot read back a model that it compiled for a changeable adapter, and compiles it again.
+        # An NPU has a way of its own to change adapters, which OpenVINO picks.
         modes = genai.AdapterConfig.Mode
-        self._adapter_mode = modes.MODE_STATIC if options["pipeline"] == "stateful" else modes.MODE_AUTO
+        is_static = options["pipeline"] == "stateful" and not self._device.startswith("NPU")
+        self._adapter_mode = modes.MODE_STATIC if is_static else modes.MODE_AUTO
         precision = options["precision"]
         if precision in ("bf16", "f16"):
             abilities = openvino.Core().get_property(self._device, "OPTIMIZATION_CAPABILITIES")
@@ -68,9 +83,13 @@ class Loader:
                 product_for(layer, self._products)
             weights = genai.Adapter(Path(adapter, WEIGHTS_FILE))
             self._adapters = arguments["adapters"] = genai.AdapterConfig(weights, 1, self._adapter_mode)
-        create = functools.partial(
-            kind, self._folder, self._tokenizer, device=self._device, **self._properties, **arguments
-        )
+
+        def create(**cache: str) -> Any:
+            with refusing_properties(self._properties):
+                return kind(
+                    self._folder, self._tokenizer, device=self._device, **self._properties, **arguments, **cache
+                )
+
         if not self._keeps_compiled:
             return create()
         shaping = json.dumps([self._properties, adapter and Path(adapter).name], sort_keys=True)

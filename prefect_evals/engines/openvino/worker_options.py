@@ -8,8 +8,10 @@ class OpenVinoWorkerOptions(WorkerOptions):
     pipeline: str | None
     weights: str | None
     symmetric: bool | None
+    group_size: int | None
     precision: str | None
     cache_precision: str | None
     batch_size: int
     batch_tokens: int
     cache_gb: int
+    properties: dict[str, str | int | float | bool]

@@ -4,17 +4,19 @@ import hashlib
 import json
 import os
 import platform
-import sys
 from collections.abc import Iterable
-from importlib.metadata import PackageNotFoundError, version
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from prefect_evals.engines.tensorrt_llm import release
+from prefect_evals.engines.tensorrt_llm.failures import explaining_conversion, explaining_refusals
 from prefect_evals.engines.tensorrt_llm.lora import MODULES
 from prefect_evals.engines.tensorrt_llm.worker_options import BuildSizes, TensorRtWorkerOptions
 from prefect_evals.engines.worker.checkpoints import require_every_tensor
 from prefect_evals.engines.worker.environment import gpu_slots
 from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner
+from prefect_evals.engines.worker.traits import ModelTraits
 from prefect_evals.errors import EngineError, suggest
 from prefect_evals.utils.json_text import JsonObject
 
@@ -30,7 +32,8 @@ _ADAPTERS_IN_A_BATCH = 8
 
 
 def describe(options: TensorRtWorkerOptions, is_prebuilt: bool) -> EngineDescription:
-    libraries = _versions()
+    installed = release.installed_release()
+    backend = release.choose_backend(options, installed, is_prebuilt=is_prebuilt)
     import torch
 
     names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
@@ -41,16 +44,30 @@ def describe(options: TensorRtWorkerOptions, is_prebuilt: bool) -> EngineDescrip
     if options["quantization"]:
         _algorithm(options["quantization"])
     identity: JsonObject = {
-        **{key: options[key] for key in ("name", "backend", "dtype", "tensor_parallel", "quantization")},
+        **{key: options[key] for key in ("name", "dtype", "tensor_parallel", "quantization")},
+        "backend": backend,
         "cache_quantization": options["cache_quantization"],
         "calibration": options["calibration"] and _digest_of(Path(options["calibration"])),
         "device": names[0],
         "capability": "{}.{}".format(*torch.cuda.get_device_capability(0)),
         "platform": f"{platform.system()} {platform.machine()}",
-        "versions": libraries,
+        "versions": release.library_versions(installed),
     }
-    recipe = identity if options["backend"] == "tensorrt" and not is_prebuilt else None
+    recipe = identity if backend == "tensorrt" and not is_prebuilt else None
     return EngineDescription(identity, recipe, gpu_slots(names, per_lane=needed))
+
+
+def describe_for_model(
+    description: EngineDescription, options: TensorRtWorkerOptions, traits: ModelTraits
+) -> EngineDescription:
+    if options["dtype"]:
+        return description
+    if description.identity["backend"] == "pytorch":
+        # It runs the weights as they were saved.
+        dtype = "float32" if traits.is_merged else traits.dtype or "bfloat16"
+    else:
+        dtype = "bfloat16" if traits.dtype == "bfloat16" else "float16"
+    return replace(description, identity=description.identity | {"dtype": dtype})
 
 
 def build(options: TensorRtWorkerOptions, source: str, out: str, **sizes: "Unpack[BuildSizes]") -> None:
@@ -73,7 +90,8 @@ def build(options: TensorRtWorkerOptions, source: str, out: str, **sizes: "Unpac
         arguments["quant_config"] = QuantConfig(quant_algo=weights, kv_cache_quant_algo=cache)
     if options["calibration"]:
         arguments["calib_config"] = CalibConfig(calib_dataset=options["calibration"])
-    with _open(options, source, arguments | {"dtype": options["dtype"] or "auto"}) as llm:
+    arguments["dtype"] = options["identity"]["dtype"]
+    with explaining_conversion(), _open(options, source, arguments) as llm:
         llm.save(out)
     host = options["identity"]
     built_for = {"capability": host["capability"], "platform": host["platform"], **host["versions"]}
@@ -85,7 +103,8 @@ def load(options: TensorRtWorkerOptions, folder: str, load_config: LoadConfig) -
 
     # The adapter check needs them too.
     gives_logprobs = load_config.has_logprobs or load_config.adapters > 0
-    if options["backend"] == "pytorch":
+    is_pytorch = options["identity"]["backend"] == "pytorch"
+    if is_pytorch:
         _refuse_what_pytorch_overrides(folder, options["dtype"])
         require_every_tensor(folder)
         arguments = _for_pytorch(options, load_config)
@@ -93,8 +112,7 @@ def load(options: TensorRtWorkerOptions, folder: str, load_config: LoadConfig) -
         arguments = _for_a_compiled_engine(folder, load_config) | {"gather_generation_logits": gives_logprobs}
     llm = _open(options, folder, arguments, reuses_blocks=not load_config.scores)
     # A compiled engine crashes when a stream that gathers logits is aborted.
-    streams_logprobs = options["backend"] == "pytorch"
-    return TensorRtRunner(llm, load_config, arguments["max_batch_size"], gives_logprobs, streams_logprobs)
+    return TensorRtRunner(llm, load_config, arguments["max_batch_size"], gives_logprobs, streams_logprobs=is_pytorch)
 
 
 def _refuse_what_pytorch_overrides(folder: str, dtype: str | None) -> None:
@@ -108,15 +126,14 @@ def _refuse_what_pytorch_overrides(folder: str, dtype: str | None) -> None:
     if dtype and saved and dtype != saved:
         raise EngineError(
             f"the PyTorch backend would ignore `dtype: {dtype}`, and run the checkpoint's {saved}. Remove `dtype`, or "
-            "use `backend: tensorrt`"
+            "use `backend: tensorrt` on release 1.2"
         )
 
 
 def _for_pytorch(options: TensorRtWorkerOptions, load_config: LoadConfig) -> TensorRtArguments:
     arguments: TensorRtArguments = {
         "dtype": options["dtype"] or "auto",
-        # The default sampler passes over seeds, penalties and bad words.
-        "sampler_type": "TRTLLMSampler",
+        **release.sampler_arguments(),
         # Under too low a limit, it would shorten completions with only a warning.
         "max_seq_len": load_config.total_tokens + 1,
         "max_num_tokens": max(load_config.total_tokens, _STEP_TOKENS),
@@ -133,7 +150,6 @@ def _for_pytorch(options: TensorRtWorkerOptions, load_config: LoadConfig) -> Ten
 def _for_a_compiled_engine(folder: str, load_config: LoadConfig) -> TensorRtArguments:
     """Left alone, it takes its limits from defaults, and not from the engine."""
     from tensorrt_llm.llmapi import BuildConfig
-    from tensorrt_llm.lora_helper import LoraConfig
 
     built = json.loads(Path(folder, "config.json").read_text())["build_config"]
     names = ("max_input_len", "max_seq_len", "max_num_tokens", "max_batch_size", "max_beam_width")
@@ -141,7 +157,7 @@ def _for_a_compiled_engine(folder: str, load_config: LoadConfig) -> TensorRtArgu
     lora = {}
     if load_config.adapters:
         kept = {name: built["lora_config"][name] for name in ("lora_target_modules", "max_lora_rank")}
-        lora = {"lora_config": LoraConfig(**kept, **_room_for(load_config.adapters))}
+        lora = {"lora_config": release.lora_config_class()(**kept, **_room_for(load_config.adapters))}
     config = BuildConfig(**limits, **lora, gather_context_logits=load_config.scores)
     return limits | lora | {"build_config": config, "enable_lora": bool(lora)}
 
@@ -152,33 +168,23 @@ def _open(
     """A block that is reused gives no logits."""
     # In a process of its own, a single GPU's worker could outlive us.
     os.environ["TLLM_WORKER_USE_SINGLE_PROCESS"] = str(int(options["tensor_parallel"] == 1))
-    from tensorrt_llm import LLM as PyTorchLLM
-    from tensorrt_llm._tensorrt_engine import LLM as CompiledLLM
     from tensorrt_llm.llmapi import KvCacheConfig
 
-    llm_class = PyTorchLLM if options["backend"] == "pytorch" else CompiledLLM
+    if options["identity"]["backend"] == "pytorch":
+        from tensorrt_llm import LLM
+    else:
+        from tensorrt_llm._tensorrt_engine import LLM
+
     parallel = {"tensor_parallel_size": options["tensor_parallel"]}
-    try:
+    with explaining_refusals(options["identity"]):
         cache = KvCacheConfig(enable_block_reuse=reuses_blocks, free_gpu_memory_fraction=options["cache_share"])
-        return llm_class(folder, skip_tokenizer_init=True, kv_cache_config=cache, **parallel, **arguments)
-    except (ValueError, NotImplementedError) as error:  # Its ways to refuse, which another try would not fix.
-        raise EngineError(" ".join(str(error).split())[:600]) from None
-    except RuntimeError as error:
-        if "deserialize" not in str(error):
-            raise
-        here = "{device} (compute capability {capability}) with TensorRT {versions[tensorrt]}"
-        raise EngineError(
-            f"the engine was built for another GPU or TensorRT than this {here.format(**options['identity'])}; "
-            "--verbose shows TensorRT's own words. Name the original model, so that an engine is built here"
-        ) from None
+        return LLM(folder, skip_tokenizer_init=True, kv_cache_config=cache, **parallel, **arguments)
 
 
 def _lora_config(modules: Iterable[str], rank: int, adapters: int) -> Any:
-    from tensorrt_llm.lora_helper import LoraConfig
-
     # With no `lora_dir`, which would compile that adapter's embeddings into the base model.
     names = [MODULES[module].name for module in modules]
-    return LoraConfig(lora_target_modules=names, max_lora_rank=rank, **_room_for(adapters))
+    return release.lora_config_class()(lora_target_modules=names, max_lora_rank=rank, **_room_for(adapters))
 
 
 def _room_for(adapters: int) -> dict[str, int]:
@@ -192,22 +198,6 @@ def _algorithm(name: str | None) -> Any:
     if name and name not in QuantAlgo.__members__:
         raise EngineError(f"`quantization`: there is no {name}. {suggest(name, QuantAlgo.__members__).rstrip('.')}")
     return QuantAlgo[name] if name else None
-
-
-def _versions() -> dict[str, str]:
-    try:
-        release = version("tensorrt_llm")
-    except PackageNotFoundError:
-        release = "none"
-    # 1.3 has neither the compiled backend nor the sampler that honours every setting.
-    if not release.startswith("1.2."):
-        raise EngineError(
-            f"it needs tensorrt-llm 1.2, and {sys.executable} has {release}. Install that in its own environment, "
-            "and name its interpreter in `engine.python`"
-        )
-    import tensorrt
-
-    return {"tensorrt_llm": release, "tensorrt": tensorrt.__version__, "torch": version("torch")}
 
 
 def _digest_of(folder: Path) -> str:

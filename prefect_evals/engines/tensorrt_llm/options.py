@@ -50,7 +50,7 @@ class TensorRtOptions(EngineOptions):
     path_keys = ("calibration",)
 
     name: Literal["tensorrt-llm"] = "tensorrt-llm"
-    backend: Literal["tensorrt", "pytorch"] = "tensorrt"
+    backend: Literal["tensorrt", "pytorch"] | None = None
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     tensor_parallel: int = Field(default=1, ge=1)
     quantization: Text | None = None
@@ -92,7 +92,7 @@ class TensorRtOptions(EngineOptions):
 
     @property
     def capabilities(self) -> Capabilities:
-        compiles = self.backend == "tensorrt"
+        compiles = self.backend != "pytorch"
         settings = ALL_SETTINGS - {"json_schema"}
         return Capabilities(
             # On PyTorch, every request of an engine must have the same number of beams.
@@ -102,6 +102,15 @@ class TensorRtOptions(EngineOptions):
             compiles=compiles,
         )
 
+    def as_described(self, description: EngineDescription) -> Self:
+        """A release that builds no engines runs PyTorch, whose limits then apply."""
+        runs_pytorch = description.identity.get("backend") == "pytorch"
+        return self.model_copy(update={"backend": "pytorch"}) if runs_pytorch else self
+
+    def identity_in_keys(self, identity: JsonObject, *, is_merged: bool) -> JsonObject:
+        # A merge is saved in float32, so its key must say what it is built in.
+        return identity if is_merged and self.backend != "pytorch" else identity | {"dtype": self.dtype}
+
     def for_model(self, model: ModelInfo) -> Self:
         if not model.prebuilt:
             return self
@@ -109,6 +118,8 @@ class TensorRtOptions(EngineOptions):
         given = self.model_dump(exclude_defaults=True, exclude={"name", "python", "cache_share"})
         if self.tensor_parallel == gpus:
             given.pop("tensor_parallel", None)
+        if self.backend == "tensorrt":
+            del given["backend"]
         if given:
             raise InputError(f"the model is already compiled. Remove `{min(given)}`, or name the original model")
         return self.model_copy(update={"tensor_parallel": gpus})
@@ -118,8 +129,9 @@ class TensorRtOptions(EngineOptions):
             prebuilt.require_same_platform(model, description.identity)
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
-        has_raw_logprobs = self.backend == "tensorrt"
-        refuse_beyond_the_sampler(settings, has_raw_logprobs=has_raw_logprobs, remedy="Use `backend: tensorrt`")
+        has_raw_logprobs = self.backend != "pytorch"
+        remedy = "Use `backend: tensorrt` on release 1.2"
+        refuse_beyond_the_sampler(settings, has_raw_logprobs=has_raw_logprobs, remedy=remedy)
         if model.prebuilt:
             prebuilt.refuse_wider_beams(model, settings.beams or 1)
 

@@ -6,6 +6,9 @@ from prefect_evals.engines.worker.protocol import WorkerOptions
 
 
 class GpuHost(TypedDict):
+    backend: str
+    """The one that runs, also where the options name none."""
+    dtype: str | None
     device: str
     capability: str
     platform: str
@@ -13,7 +16,7 @@ class GpuHost(TypedDict):
 
 
 class TensorRtWorkerOptions(WorkerOptions):
-    backend: str
+    backend: str | None
     dtype: str | None
     tensor_parallel: int
     quantization: str | None

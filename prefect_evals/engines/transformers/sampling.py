@@ -6,24 +6,33 @@ from typing import Any
 import torch
 import transformers
 
-from prefect_evals.engines.worker.protocol import Request, Update
+from prefect_evals.engines.worker.protocol import Request
 
 
 class SampledSequence:
-    def __init__(self, request: Request, device: Any) -> None:
-        self._request = request
-        self._random = None if request.seed is None else torch.Generator(device).manual_seed(request.seed)
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._random: Any = None
         self.generated: list[int] = []
         self.ended = False
 
-    def advance(self, logits: Any) -> Update:
-        token = self._choose(self._adjusted(logits))
-        self.generated.append(token)
-        logprobs = [float(logits.log_softmax(-1)[token])] if self._request.logprobs else None
-        return Update(self._request.key, [token], None, logprobs)
+    @property
+    def token_ids(self) -> list[int]:
+        return self.request.token_ids + self.generated
+
+    @property
+    def takes_the_likeliest(self) -> bool:
+        request = self.request
+        has_penalty = request.repetition_penalty != 1 or request.presence_penalty or request.frequency_penalty
+        is_restricted = request.bad_words or request.logit_bias or len(self.generated) < request.min_tokens
+        return not (request.temperature or has_penalty or is_restricted)
+
+    def choose(self, logits: Any) -> Any:
+        """The token stays on the device, so that nothing waits for it."""
+        return self._draw(self._adjusted(logits))
 
     def _adjusted(self, logits: Any) -> Any:
-        request, generated = self._request, self.generated
+        request, generated = self.request, self.generated
         scores = logits[None].clone()
         for *start, last in request.bad_words:
             if not start or generated[-len(start) :] == start:
@@ -33,7 +42,7 @@ class SampledSequence:
         for token, bias in request.logit_bias:
             scores[0, token] += bias
         if request.repetition_penalty != 1:
-            seen = torch.tensor([request.token_ids + generated], device=logits.device)
+            seen = torch.tensor([self.token_ids], device=logits.device)
             scores = transformers.RepetitionPenaltyLogitsProcessor(float(request.repetition_penalty))(seen, scores)
         if generated and (request.presence_penalty or request.frequency_penalty):
             counts = Counter(generated)
@@ -41,10 +50,12 @@ class SampledSequence:
             scores[0, list(counts)] -= request.presence_penalty + request.frequency_penalty * times
         return scores
 
-    def _choose(self, scores: Any) -> int:
-        request = self._request
+    def _draw(self, scores: Any) -> Any:
+        request = self.request
         if request.temperature == 0:
-            return int(scores.argmax())
+            return scores.argmax()
+        if self._random is None and request.seed is not None:
+            self._random = torch.Generator(scores.device).manual_seed(request.seed)
         scores = scores / request.temperature
         if request.min_p:
             scores = transformers.MinPLogitsWarper(request.min_p)(None, scores)
@@ -52,4 +63,4 @@ class SampledSequence:
             scores = transformers.TopKLogitsWarper(request.top_k)(None, scores)
         if request.top_p < 1:
             scores = transformers.TopPLogitsWarper(request.top_p)(None, scores)
-        return int(torch.multinomial(scores.softmax(-1), 1, generator=self._random))
+        return torch.multinomial(scores.softmax(-1), 1, generator=self._random)[0, 0]

@@ -32,7 +32,7 @@ _BUSY_OR_DOWN = re.compile(
     re.IGNORECASE,
 )
 _WRONG = re.compile(
-    "exceeds|invalid|expected|larger than|not enabled|not within|too few|must be|need to build|not supported",
+    "exceed|invalid|expected|larger than|not enabled|not within|too few|must be|need to build|not supported",
     re.IGNORECASE,
 )
 _DENIED = ("UNAUTHENTICATED", "PERMISSION_DENIED")

@@ -10,15 +10,20 @@ from prefect_evals.engines.worker.retry import Failed
 from prefect_evals.errors import EngineError, RowError
 
 _COUNTS_THE_PROMPT = "On this Triton server, `{}` also counts the prompt's tokens, unlike on other engines."
+_IGNORES_SEEDS = (
+    "Triton's llmapi model ignores seeds under TensorRT-LLM 1.2's default sampler, so samples may differ when they "
+    "are generated again."
+)
 
 
 def describe(options: TritonWorkerOptions, is_prebuilt: bool) -> EngineDescription:
     versions("triton", "tritonclient", "grpcio")
     model = asyncio.run(_ask(options))
     inexact_settings = () if "prompt_ignore_length" in model.inputs else ("presence_penalty", "frequency_penalty")
+    warnings = {setting: _COUNTS_THE_PROMPT.format(setting) for setting in inexact_settings}
     facts = ServerFacts(
         lacks=model.lacks(options["logits"]),
-        warnings={setting: _COUNTS_THE_PROMPT.format(setting) for setting in inexact_settings},
+        warnings={"temperature": _IGNORES_SEEDS} if model.is_llmapi else warnings,
         gives_text=not model.takes_ids,
         adds_special_tokens=None if model.takes_ids else model.adds_special_tokens,
         echoes=None if model.takes_ids else model.echoes,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from prefect_evals.engines.triton.client import Client, TritonJson
 from prefect_evals.errors import EngineError
 
-# Our name for an input is the text models'. These are its others: the inner model's, and those before 0.20.
+# Our name for an input is the text models'. These are its others: the inner model's, llmapi's, and those before 0.20.
 _ALIASES = {
     "max_tokens": "request_output_len",
     "stream": "streaming",
@@ -17,6 +17,7 @@ _ALIASES = {
     "stop_words": "stop_words_list",
     "bad_words": "bad_words_list",
     "embedding_bias_weights": "embedding_bias",
+    "exclude_input_in_output": "sampling_param_exclude_input_from_output",
 }
 # The inputs that each setting needs, where that is not one of its own name.
 _INPUTS = {
@@ -29,6 +30,7 @@ _INPUTS = {
     "adapter": ["lora_task_id", "lora_weights", "lora_config"],
 }
 _TAKE_IDS = "name its model that takes token ids, usually `tensorrt_llm`"
+_RUN_IT_HERE = "run the model with `engine: tensorrt-llm`"
 _OFF = ("false", "0", "f", "n", "no")
 
 
@@ -49,6 +51,15 @@ class TritonModel:
         return "input_ids" in self.inputs
 
     @property
+    def is_llmapi(self) -> bool:
+        """It takes text and calls no other model, though it is named `tensorrt_llm` too."""
+        return "sampling_param_max_tokens" in self.inputs
+
+    @property
+    def way_to_ids(self) -> str:
+        return _RUN_IT_HERE if self.is_llmapi else _TAKE_IDS
+
+    @property
     def adds_special_tokens(self) -> bool:
         return self.parameters.get("add_special_tokens") not in _OFF
 
@@ -64,7 +75,8 @@ class TritonModel:
         return "return_log_probs" in self.inputs and self.parameters.get("normalize_log_probs") in ("false", "0")
 
     def spelling(self, name: str) -> str | None:
-        return next((spelling for spelling in (name, _ALIASES.get(name)) if spelling in self.inputs), None)
+        spellings = (name, _ALIASES.get(name), f"sampling_param_{name}")
+        return next((spelling for spelling in spellings if spelling in self.inputs), None)
 
     def lacks(self, logits: str | None) -> dict[str, str]:
         """A remedy for each setting."""
@@ -80,6 +92,9 @@ class TritonModel:
             lacking["likelihoods"] = "serve a model that has the input return_context_logits"
         if not self.takes_ids:
             lacking |= dict.fromkeys(("stop_token_ids", "keep_special_tokens", "likelihoods"), _TAKE_IDS)
+        if self.is_llmapi:
+            # It has inputs for these, which the default sampler of 1.2 passes over. Its release cannot be asked.
+            return dict.fromkeys((*lacking, "presence_penalty", "frequency_penalty"), _RUN_IT_HERE)
         return lacking
 
 
@@ -90,7 +105,7 @@ async def read_model(client: Client, name: str, logits: str | None) -> TritonMod
     inputs = {tensor["name"]: tensor for tensor in metadata.get("inputs", ())}
     parameters = _parameters(config)
     inner = name
-    if "input_ids" not in inputs:
+    if inputs.keys().isdisjoint({"input_ids", "sampling_param_max_tokens"}):
         steps = [step["model_name"] for step in config.get("ensemble_scheduling", {}).get("step", ())]
         inner = parameters.get("tensorrt_llm_model_name", "")
         inner = inner if inner and "$" not in inner else "tensorrt_llm"
@@ -126,6 +141,6 @@ def _require_the_backends_tensors(model: TritonModel, logits: str | None) -> Non
             "tensorrt_llm, ensemble or tensorrt_llm_bls, or use `engine: openai` with Triton's OpenAI frontend"
         )
     if logits and not model.takes_ids:
-        raise EngineError(f"`logits` are of no use without token ids. Remove it, or {_TAKE_IDS}")
+        raise EngineError(f"`logits` are of no use without token ids. Remove it, or {model.way_to_ids}")
     if logits and f"return_{logits}_logits" not in model.inputs:
         raise EngineError(f"the model {model.name!r} has no input return_{logits}_logits. Remove `logits`")

@@ -12,6 +12,7 @@ import numpy as np
 
 from prefect_evals.engines.tensorrt_llm.lora import as_tensors
 from prefect_evals.engines.triton.client import Client, Evicted, TritonArrays
+from prefect_evals.engines.triton.llmapi import LlmApiTensors
 from prefect_evals.engines.triton.metadata import TritonModel, read_model
 from prefect_evals.engines.triton.tensors import IdTensors, TextTensors, best_beam
 from prefect_evals.engines.triton.worker_options import TritonWorkerOptions
@@ -23,6 +24,7 @@ from prefect_evals.errors import EngineError, RowError
 
 # Most calls whose completion is finished are about to end by themselves.
 _OWN_END_SECONDS = 0.25
+_NO_IDS: TritonArrays = {"input_ids": [0], "input_lengths": 1, "request_output_len": 1}
 
 
 class Lora:
@@ -71,7 +73,8 @@ class TritonRunner(ConcurrentRunner):
         self._logits = options["logits"]
         self._vocab_size = load_config.vocab_size
         self._client, self._model = self.wait_for(self._connect(options))
-        tensors_class = IdTensors if self._model.takes_ids else TextTensors
+        text_class = LlmApiTensors if self._model.is_llmapi else TextTensors
+        tensors_class = IdTensors if self._model.takes_ids else text_class
         self._tensors = tensors_class(self._model, load_config, self._logits)
         self._lora = functools.cache(Lora)
         self.gives_logprobs = "logprobs" not in self._model.lacks(self._logits)
@@ -95,10 +98,12 @@ class TritonRunner(ConcurrentRunner):
                 emit(Update(request.key, [], starts_over=True))
             async with contextlib.aclosing(self._infer(inputs | lora, outputs)) as responses:
                 async for arrays in responses:
-                    updates.append(self._tensors.update(request, arrays))
+                    updates[:] = [self._tensors.update(request, arrays)]
                     self._retrier.note_success()
                     if streams:
                         emit(updates[-1])
+                    if self._tensors.is_enough(request, updates[-1]):
+                        break
             if not updates:
                 raise Failed("the server gave no answer")
 
@@ -169,14 +174,19 @@ class TritonRunner(ConcurrentRunner):
 
     async def _stop(self, request_id: str) -> bool:
         """Whether the server could be asked. `tensorrt_llm_bls` gives its inner request another id."""
-        if not (self._model.takes_ids or self._model.is_ensemble):
-            return False
-        inner = self._model if self._model.takes_ids else await read_model(self._client, self._model.inner, None)
-        values = {"input_ids": [0], "input_lengths": 1, "request_output_len": 1, "stop": True}
+        inner = self._model
+        if inner.is_ensemble:
+            inner = await read_model(self._client, inner.inner, None)
+        required = {"text_input": ""} if inner.is_llmapi else _NO_IDS
+        values = required | {"stop": True}
         if not values.keys() <= inner.inputs.keys():
             return False
-        async for _ in self._client.infer(inner.name, inner.inputs, values, [], request_id):
-            pass
+        try:
+            async for _ in self._client.infer(inner.name, inner.inputs, values, [], request_id):
+                pass
+        except Failed as error:
+            # That is how llmapi says that it has.
+            return "Request cancelled" in str(error)
         return True
 
     async def _connect(self, options: TritonWorkerOptions) -> tuple[Client, TritonModel]:

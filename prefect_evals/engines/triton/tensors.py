@@ -48,6 +48,10 @@ class Tensors:
         self._logits = logits
         self._detokenizer = Detokenizer(load_config.tokenizer)
 
+    def is_enough(self, request: Request, update: Update) -> bool:
+        """Whether the call can be left here. For token ids, the worker says so."""
+        return False
+
     def _common(self, request: Request, end: int) -> TritonArrays:
         values = sampling(request) | {"max_tokens": request.max_tokens, "end_id": end, "pad_id": max(end, 0)}
         if request.beams > 1:
@@ -164,10 +168,8 @@ class TextTensors(Tensors):
         for text in (self._detokenizer.decode(ids), self._detokenizer.decode(ids[1:])):
             if self._detokenizer.encode(text, add_special_tokens=self._model.adds_special_tokens) == ids:
                 return text
-        raise RowError(
-            "the server would turn this prompt into other tokens. Set its `add_special_tokens` to false, or name its "
-            "model that takes token ids"
-        )
+        setting = "Change the prompt" if self._model.is_llmapi else "Set its `add_special_tokens` to false"
+        raise RowError(f"the server would turn this prompt into other tokens. {setting}, or {self._model.way_to_ids}")
 
     def _spelling(self, word: list[int]) -> str:
         """SentencePiece drops a word's first space, and may or may not put it back."""

@@ -17,9 +17,9 @@ def require_room(request: Request) -> None:
         most = int(os.environ.get(variable, default))
         if size > most:
             raise RowError(
-                f"`bad_words` has {size} {noun}, with and without a leading space, and on a GPU it takes {most}. "
+                f"`bad_words` has {size} {noun}, with and without a leading space, and vLLM takes {most}. "
                 f"List fewer, or raise {variable} in the engine's environment"
             )
     if len(request.logit_bias) > _MOST_BIASES:
-        cause = f"`logit_bias` has {len(request.logit_bias)} entries, and on a GPU it takes {_MOST_BIASES}"
+        cause = f"`logit_bias` has {len(request.logit_bias)} entries, and vLLM takes {_MOST_BIASES}"
         raise RowError(f"{cause}. List fewer, or use another engine")

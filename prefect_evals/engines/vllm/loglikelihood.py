@@ -1,15 +1,21 @@
-"""Log-likelihoods on vLLM. Asking for a prompt's own turns the prefix cache off, so that is left to long texts."""
+"""Log-likelihoods on vLLM, from its prefix cache.
+
+Before 0.34, asking for a prompt's own log-probabilities turns that cache off. There, a short continuation is scored a
+token at a time, each as the output of a call.
+"""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from vllm import SamplingParams
+from vllm.v1.request import Request as VllmRequest
 
 from prefect_evals.engines.worker.loglikelihood import Chain, Sums, chains_of
 from prefect_evals.engines.worker.protocol import Request
 
+_CACHES_UNTIL_SCORED = hasattr(VllmRequest, "get_prefix_cache_hit_limit")
 # Each call computes again what follows the last whole block in the cache.
-_MOST_CALLS_A_CHAIN = 4
+_MOST_CALLS_A_CHAIN = 1 if _CACHES_UNTIL_SCORED else 4
 _MOST_IDS_A_CALL = 128
 
 
@@ -22,7 +28,10 @@ class ScoringCall(NamedTuple):
     def parameters(self) -> Any:
         ids, wanted = self.chain
         following = sorted({target.token for target in wanted if target.position == len(ids) - 1})
-        prompt = {"prompt_logprobs": 0} if any(target.position < len(ids) - 1 for target in wanted) else {}
+        first = min(target.position for target in wanted)
+        prompt = {"prompt_logprobs": 0} if first < len(ids) - 1 else {}
+        if prompt and _CACHES_UNTIL_SCORED:
+            prompt |= {"prompt_logprob_start": first, "skip_reading_prefix_cache": False}
         return SamplingParams(max_tokens=1, temperature=0, detokenize=False, logprob_token_ids=following, **prompt)
 
     def read(self, result: Any) -> None:

@@ -1,14 +1,21 @@
 """What a spec may say about vLLM, and what it cannot do."""
 
+import logging
 from typing import Literal
 
 from pydantic import Field, JsonValue, field_validator
 
-from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, EngineOptions, ModelInfo
+from prefect_evals.engines.base import ALL_SETTINGS, Capabilities, ModelInfo, refuse_reserved
+from prefect_evals.engines.torch_options import TorchOptions
 from prefect_evals.engines.vllm.engine import RANKS
+from prefect_evals.engines.worker.protocol import EngineDescription
+from prefect_evals.engines.worker.traits import longrope_switch
 from prefect_evals.errors import InputError
 from prefect_evals.utils.config_model import Text
 from prefect_evals.utils.generation_config import Generation
+from prefect_evals.utils.json_text import JsonObject
+
+logger = logging.getLogger(__name__)
 
 # vLLM's arguments that the spec or the run decides, each with the way to say it.
 _NOT_PASSED_THROUGH = {
@@ -24,11 +31,10 @@ _NOT_PASSED_THROUGH = {
 }
 
 
-class VllmOptions(EngineOptions):
+class VllmOptions(TorchOptions):
     worker_module = "prefect_evals.engines.vllm.engine"
 
     name: Literal["vllm"] = "vllm"
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None
     tensor_parallel: int = Field(default=1, ge=1)
     quantization: Text | None = None
     args: dict[str, JsonValue] = Field(default_factory=dict)
@@ -36,15 +42,30 @@ class VllmOptions(EngineOptions):
     @field_validator("args")
     @classmethod
     def _leave_ours_alone(cls, args: dict[str, JsonValue]) -> dict[str, JsonValue]:
-        for key in args:
-            if key in _NOT_PASSED_THROUGH:
-                raise ValueError(f"`{key}` is not passed through. Remove it, and use {_NOT_PASSED_THROUGH[key]}")
+        refuse_reserved(args, _NOT_PASSED_THROUGH)
         return args
+
+    @property
+    def runs_remote_code(self) -> bool:
+        return self.trust_remote_code or bool(self.args.get("trust_remote_code"))
 
     @property
     def capabilities(self) -> Capabilities:
         settings = ALL_SETTINGS - {"beams"}
         return Capabilities(settings=settings, loglikelihoods=True, adapters=True, max_lora_rank=RANKS[-1])
+
+    def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
+        if description.identity.get("longrope") == "long":
+            switch = longrope_switch(model.config)
+            logger.warning(
+                "vLLM gives all of this model's texts LongRoPE's frequencies for long ones, so short texts get other "
+                "outputs than on transformers. If none is over %s tokens, set `context: %s`.",
+                switch,
+                switch,
+            )
+
+    def for_worker(self, served_model: str | None = None) -> JsonObject:
+        return super().for_worker() | {"trust_remote_code": self.runs_remote_code}
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
         if settings.temperature and not 0.01 <= settings.temperature <= 2:

@@ -13,7 +13,7 @@ from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
 from prefect_evals.engines.vllm.limits import require_room
 from prefect_evals.engines.vllm.loglikelihood import ScoringCall, calls_for
-from prefect_evals.engines.worker.lora import WEIGHTS_FILE
+from prefect_evals.engines.worker.lora import WEIGHTS_FILE, key_of, layers_in
 from prefect_evals.engines.worker.protocol import ENDED_EARLY, Request, Update
 
 # As many as vLLM runs at once on the largest GPUs.
@@ -52,15 +52,27 @@ def _blank_beside(adapter: Path) -> Path:
     return blank
 
 
+def _inside_the_language_model(adapter: Path) -> Path:
+    """A copy with the names that its layers have in a model that also sees. vLLM passes over any others."""
+    copy = shutil.copytree(adapter, adapter.with_name(f"{adapter.name}-inside"), dirs_exist_ok=True)
+    tensors = load_file(adapter / WEIGHTS_FILE)
+    keys = [(layer, matrix) for layer in layers_in(str(adapter)) for matrix in "AB"]
+    renamed = {key_of(f"language_model.{layer}", matrix): tensors[key_of(layer, matrix)] for layer, matrix in keys}
+    save_file(renamed, copy / WEIGHTS_FILE)
+    return copy
+
+
 class VllmRunner:
     mixes_adapters = True
     gives_logprobs = True
 
-    def __init__(self, engine: Any, on_cpu: bool) -> None:
+    def __init__(self, engine: Any, on_cpu: bool, *, also_sees: bool) -> None:
+        self._also_sees = also_sees
         self._engine = engine
         # In a mixed batch, the CPU build gives a request that has no adapter the one in its last slot.
         self._base_needs_blank = on_cpu
-        self._has_limits = not on_cpu and getattr(engine.vllm_config, "use_v2_model_runner", False)
+        # Releases that have only the second model runner lack the attribute.
+        self._has_limits = getattr(engine.vllm_config, "use_v2_model_runner", True)
         self._adapters: dict[str | None, LoRARequest | None] = {None: None}
         self._adapter: Any = None
         self._running: set[str] = set()
@@ -70,10 +82,11 @@ class VllmRunner:
 
     def use(self, adapter: str | None) -> None:
         if adapter and adapter not in self._adapters:
+            folder = _inside_the_language_model(Path(adapter)) if self._also_sees else Path(adapter)
             if self._base_needs_blank and not self._adapters[None]:
-                self._adapters[None] = LoRARequest("blank", 1, str(_blank_beside(Path(adapter))))
+                self._adapters[None] = LoRARequest("blank", 1, str(_blank_beside(folder)))
             # vLLM keys its prefix cache by the name, which is therefore the adapter's digest.
-            self._adapters[adapter] = LoRARequest(Path(adapter).name, len(self._adapters) + 1, adapter)
+            self._adapters[adapter] = LoRARequest(Path(adapter).name, len(self._adapters) + 1, str(folder))
         self._adapter = self._adapters[adapter]
 
     def wants_requests(self) -> bool:

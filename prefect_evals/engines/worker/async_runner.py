@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -82,10 +83,13 @@ class ConcurrentRunner:
 
     async def _run(self, request: Request, adapter: str | None) -> None:
         def emit(outcome: Update | Exception) -> None:
+            if isinstance(outcome, Update):
+                outcome = outcome._replace(seconds=time.monotonic() - started)
             self._updates.put((request, outcome))
 
         try:
             async with self._slots:
+                started = time.monotonic()
                 if request.continuations:
                     sums = Sums(request)
                     for chain in chains_of(request):

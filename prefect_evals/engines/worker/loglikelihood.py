@@ -40,6 +40,40 @@ def chains_of(request: Request) -> list[Chain]:
     return [Chain(list(ids), wanted) for ids, wanted in chains.items()]
 
 
+class _KlSums:
+    """For a request of one text. The reference's keeps its distributions, and any other measures itself by them."""
+
+    def __init__(self, request: Request) -> None:
+        from prefect_evals.engines.worker.distributions import Reference
+
+        ((tail, count),) = request.continuations
+        self._first = len(request.token_ids) + len(tail) - count - 1
+        self._is_exact = request.kl == "exact"
+        self._reference = Reference(request.reference, count, is_exact=self._is_exact) if request.reference else None
+        self._packed = [b""] * count
+        self._total = 0.0
+
+    def add(self, wanted: TargetToken, logprobs: Any) -> None:
+        from prefect_evals.engines.worker.distributions import as_array, pack
+
+        position = wanted.position - self._first
+        if self._reference:
+            self._total += self._reference.divergence(position, as_array(logprobs))
+        else:
+            self._packed[position] = pack(as_array(logprobs), position, is_exact=self._is_exact)
+
+    def update(self, scored: Completion) -> Update:
+        from prefect_evals.engines.worker.distributions import as_text
+
+        if not math.isfinite(self._total):
+            return Update(scored.key, [], "the KL divergence is not finite. Check the model's vocabulary and `dtype`")
+        kept = None if self._reference else as_text(self._packed)
+        # The tree holds these sums until its whole batch is done.
+        self._reference, self._packed = None, []
+        whole = scored._replace(kl=max(0.0, self._total), kl_is_exact=self._is_exact, distributions=kept)
+        return Update(scored.key, [], whole=whole)
+
+
 class Sums:
     def __init__(self, request: Request) -> None:
         self._key = request.key
@@ -47,6 +81,7 @@ class Sums:
         self._greedy = [True] * len(request.continuations)
         self._top_tokens = 0
         self._tokens = self.missing = sum(count for _, count in request.continuations)
+        self.kl = _KlSums(request) if request.kl else None
 
     def add(self, wanted: TargetToken, logprob: float, *, is_top: bool) -> None:
         self._totals[wanted.continuation] += logprob
@@ -73,4 +108,24 @@ class Sums:
             return Update(self._key, [], "a log-likelihood is not finite. Check the model's weights and `dtype`")
         completion = Completion(self._key, "", SCORED, stop=None, token_ids=None, counted_output=self._tokens)
         scored = completion._replace(loglikelihoods=self._totals, greedy=self._greedy, top_tokens=int(self._top_tokens))
-        return Update(self._key, [], whole=scored)
+        return self.kl.update(scored) if self.kl else Update(self._key, [], whole=scored)
+
+
+TokenLookup = tuple[int, TargetToken, Sums]
+"""With the row of the output that holds it."""
+
+
+def read_logprobs(logprobs: Any, lookups: list[TokenLookup]) -> list[Update]:
+    """Add to the sums from an array or a tensor. Return the requests that this completes."""
+    if not lookups:
+        return []
+    tops = logprobs.argmax(-1).tolist()
+    values = logprobs[[row for row, _, _ in lookups], [target.token for _, target, _ in lookups]].tolist()
+    done = []
+    for (row, target, sums), value in zip(lookups, values, strict=True):
+        if sums.kl:
+            sums.kl.add(target, logprobs[row])
+        sums.add(target, value, is_top=tops[row] == target.token)
+        if not sums.missing:
+            done.append(sums.update())
+    return done

@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections import defaultdict
 from collections.abc import Callable
 
 from prefect_evals.engines.worker.adapter_check import CHANGES_NOTHING, compare_outputs, run_check
@@ -16,7 +17,7 @@ from prefect_evals.engines.worker.messages import (
     Step,
     Submit,
 )
-from prefect_evals.engines.worker.protocol import Completion, Request, Runner
+from prefect_evals.engines.worker.protocol import Completion, Request, Runner, Update
 from prefect_evals.engines.worker.stopping import TextWatcher, Watcher
 from prefect_evals.errors import EngineError
 
@@ -35,6 +36,8 @@ class GenerationLoop:
         self._watchers: dict[str, Watcher | TextWatcher] = {}
         self._adapter_errors: dict[str | None, str | None] = {None: None}  # once an adapter has been checked
         self._adapter: str | None = None
+        self._seconds: dict[str, float] = defaultdict(float)  # by running request
+        self._unclaimed_seconds = 0.0
         self._tokens = 0
         self._under_way = 0.0
         self._measured = time.monotonic()
@@ -98,7 +101,7 @@ class GenerationLoop:
 
     def _step(self) -> None:
         completions, failures, waits = [], {}, []
-        for update in self._runner.step():
+        for update in self._timed_step():
             # An earlier update of this step may have finished it.
             if not (watcher := self._watchers.get(update.key)):
                 continue
@@ -107,14 +110,15 @@ class GenerationLoop:
             self._tokens += (update.whole.output_tokens or 0) if update.whole else len(update.token_ids)
             outcome = watcher.take(update)
             if isinstance(outcome, Completion):
-                completions.append(outcome)
+                seconds = round(outcome.seconds or update.seconds or self._seconds[update.key], 6)
+                completions.append(outcome._replace(served_model=update.served_model, seconds=seconds))
             elif outcome:
                 failures[update.key] = outcome
             else:
                 if self._stream:
                     self._send(PartialText(watcher.settled_text()))
                 continue
-            del self._watchers[update.key]
+            del self._watchers[update.key], self._seconds[update.key]
             self._runner.end(update.key)
         is_due = time.monotonic() - self._measured >= _MEASURE_EVERY_SECONDS
         if is_due:
@@ -122,6 +126,17 @@ class GenerationLoop:
             self._measured = time.monotonic()
         if completions or failures or waits or is_due:
             self._report(completions, failures, waits)
+
+    def _timed_step(self) -> list[Update]:
+        """A request's time is that of the steps that advance it, so its wait in the engine's queue does not count."""
+        started = time.monotonic()
+        updates = self._runner.step()
+        self._unclaimed_seconds += time.monotonic() - started
+        for key in {update.key for update in updates} & self._watchers.keys():
+            self._seconds[key] += self._unclaimed_seconds
+        if updates:
+            self._unclaimed_seconds = 0.0
+        return updates
 
     def _report(self, completions: list[Completion], failures: dict[str, str], waits: list[float]) -> None:
         self._send(Progress(completions, failures, self._tokens, self._under_way, waits))

@@ -1,12 +1,14 @@
 """A normalised LoRA adapter, which is all that engines see: a PEFT folder with one rank and a scale of 1."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
+_BEYOND_TEXT = re.compile(r"(^|\.)(vision_\w+|visual|audio_\w+|embed_(vision|audio)|multi_modal_projector|mtp)\.")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ def key_of(layer: str, matrix: str) -> str:
 
 def module_of(layer: str) -> str:
     return layer.rpartition(".")[2]
+
+
+def is_beyond_text(tensor: str) -> bool:
+    """Whether it belongs to a part that sees, hears or drafts, which has no effect on an output for a text."""
+    return bool(_BEYOND_TEXT.search(tensor))
 
 
 def layers_in(folder: str) -> list[str]:

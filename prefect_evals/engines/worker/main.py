@@ -13,6 +13,8 @@ from typing import Any
 from prefect_evals.engines.worker.adapter_check import check_request
 from prefect_evals.engines.worker.messages import Failure, Message, Ready, Result, as_line, read_message
 from prefect_evals.engines.worker.protocol import Closable, EngineDescription, LoadConfig, Runner
+from prefect_evals.engines.worker.support import Unsupported, require_architecture
+from prefect_evals.engines.worker.traits import HfConfig, ModelTraits
 from prefect_evals.errors import EngineError
 from prefect_evals.utils.json_text import JsonObject
 
@@ -21,13 +23,14 @@ _JOBS = {
     "describe": f"{__name__}:describe",
     "build": f"{__name__}:build",
     "serve": f"{__name__}:serve",
-    "save_tokenizer": "prefect_evals.engines.worker.checkpoints:save_tokenizer",
+    "save_tokenizer": "prefect_evals.engines.worker.tokenizer_export:save_tokenizer",
     "list_layers": "prefect_evals.engines.worker.checkpoints:list_layers",
     "merge": "prefect_evals.engines.worker.merge:merge",
+    "function": "prefect_evals.engines.function.host:host",
     "tools": "prefect_evals.tools.loop.host:host",
 }
 # These get `send` as their first argument.
-_JOBS_THAT_TALK = ("serve", "tools")
+_JOBS_THAT_TALK = ("serve", "function", "tools")
 _RUNNER_METHODS = ("use", "wants_requests", "add", "step", "end")
 
 
@@ -46,15 +49,36 @@ def main(job: str) -> None:
         send(Result(run(**json.loads(sys.stdin.readline()))))
     except EngineError as error:
         send(Failure(str(error), is_permanent=True))
+    except ImportError as error:
+        traceback.print_exc()
+        send(Failure(f"{_one_line(error)}. Install what is missing for {sys.executable}", is_permanent=True))
     except Exception as error:
         traceback.print_exc()
-        send(Failure(f"{type(error).__name__}: {' '.join(str(error).split())[:600]}", is_permanent=False))
+        send(Failure(_one_line(error), is_permanent=False))
 
 
-def describe(module: str, options: JsonObject, is_prebuilt: bool) -> EngineDescription:
-    description = importlib.import_module(module).describe(options, is_prebuilt)
+def _one_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
+
+
+def describe(
+    module: str, options: JsonObject, is_prebuilt: bool, traits: HfConfig | None = None, notes: str = ""
+) -> EngineDescription | str:
+    """Or else why the engine cannot run a model of these traits. Only built-in engines are asked about those."""
+    engine = importlib.import_module(module)
+    description = engine.describe(options, is_prebuilt)
     if not isinstance(description, EngineDescription):
         raise EngineError(f"{module}.describe must return an EngineDescription")
+    if not (traits and hasattr(engine, "describe_for_model")):
+        return description
+    model = ModelTraits(**traits)
+    try:
+        description = engine.describe_for_model(description, options, model)
+        runs_own_code = model.has_own_code and options.get("trust_remote_code")
+        if hasattr(engine, "knows_architecture") and not (is_prebuilt or runs_own_code):
+            require_architecture(engine.knows_architecture, model, notes)
+    except Unsupported as refusal:
+        return str(refusal)
     return description
 
 

@@ -1,16 +1,18 @@
 """Merge an adapter into a model's weights with PEFT, and prove that the result is what PEFT computes."""
 
+from pathlib import Path
 from typing import Any
 
 from prefect_evals.engines.worker.adapter_check import CHANGES_NOTHING, ROUNDING
-from prefect_evals.engines.worker.checkpoints import load_checkpoint
+from prefect_evals.engines.worker.checkpoints import language_model_of, load_checkpoint, save_language_model
 from prefect_evals.engines.worker.environment import versions
+from prefect_evals.engines.worker.lora import WEIGHTS_FILE
 from prefect_evals.errors import EngineError
 
 _LARGEST_MERGING_ERROR = 0.02
 
 
-def merge(source: str, adapter: str, check_prompt: list[int], out: str) -> None:
+def merge(source: str, adapter: str, check_prompt: list[int], out: str, trust_remote_code: bool) -> None:
     versions("transformers", "peft", "torch")
     import torch
 
@@ -19,17 +21,28 @@ def merge(source: str, adapter: str, check_prompt: list[int], out: str) -> None:
             return model.eval()(torch.tensor([check_prompt])).logits.log_softmax(-1)
 
     # In 16 bits, a small update would be rounded away.
-    model = load_checkpoint(source, "float32")
+    model = load_checkpoint(source, "float32", trust_remote_code=trust_remote_code)
+    if not _names_the_whole_model(adapter):
+        model = language_model_of(model)
     base = logprobs(model)
     model = _with_adapter(model, adapter)
     adapted = logprobs(model)
     if (adapted - base).abs().max() <= ROUNDING:
         raise EngineError(CHANGES_NOTHING)
-    _merged(model).save_pretrained(out)
+    save_language_model(_merged(model), out)
     del model
-    difference = (logprobs(load_checkpoint(out, "float32")) - adapted).abs().max()
+    reloaded = load_checkpoint(out, "float32", trust_remote_code=trust_remote_code)
+    difference = (logprobs(reloaded) - adapted).abs().max()
     if not difference <= _LARGEST_MERGING_ERROR:  # So written, NaN fails too.
         raise EngineError("the merged model does not compute what the adapter does. It cannot be evaluated merged")
+
+
+def _names_the_whole_model(adapter: str) -> bool:
+    """As one that was trained on a model with a vision tower does, unless it has been normalised."""
+    from safetensors import safe_open
+
+    with safe_open(Path(adapter, WEIGHTS_FILE), "pt") as file:
+        return any(".language_model." in key for key in list(file.keys()))
 
 
 def _with_adapter(model: Any, adapter: str) -> Any:
@@ -54,5 +67,5 @@ def _merged(model: Any) -> Any:
     if isinstance(head, torch.nn.Linear):
         head.weight = torch.nn.Parameter(head.weight.clone())
     merged = model.merge_and_unload(safe_merge=True)
-    merged.config.tie_word_embeddings = False
+    merged.config.tie_word_embeddings = merged.config.get_text_config().tie_word_embeddings = False
     return merged

@@ -4,105 +4,90 @@ The texts form a tree, which is fed in depth-first order, a pack of tokens at a 
 and a mask shows it only its ancestors. Those that lie in earlier packs are on one path, which the cache holds.
 """
 
-import json
-from collections import defaultdict, deque
+import math
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from prefect_evals.engines.worker.loglikelihood import Chain, Sums, TargetToken, chains_of, common_length
-from prefect_evals.engines.worker.protocol import Request, Runner, Update
+from prefect_evals.engines.worker.loglikelihood import Chain, Sums, TargetToken, common_length, read_logprobs
+from prefect_evals.engines.worker.protocol import Update
+from prefect_evals.engines.worker.traits import HfConfig, longrope_switch
 
-_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size")
-_TRIAL = Request("", [5, 6], 1, continuations=[([7, 8, 9, 10], 4), ([7, 11, 12, 13, 14], 5), ([15, 16, 17], 3)])
+# Attention in a window or in chunks, of kinds for which the tree has no mask.
+_OTHER_SPANS = ("window_size", "attention_chunk_size")
 
-TokenLookup = tuple[int, TargetToken, Sums]
-"""With the row of the output that holds it."""
+
+class Attention(NamedTuple):
+    """How far a model's tokens see."""
+
+    window: int | None
+    sliding_layers: list[bool] | None
+    """For each layer, whether it has the window, unless all have."""
+    longest_in_a_tree: float
+    longrope_switch: float
+
+
+class Masks(NamedTuple):
+    """Which of the cached and the new tokens each new one sees."""
+
+    full: Any
+    in_window: Any
+    """`None` if it would be the same."""
+
+
+class Place(NamedTuple):
+    text: int
+    position: int
 
 
 class Network(Protocol):
-    """Its outputs are log-probabilities, for the `rows` of the input only."""
+    """Its outputs are log-probabilities, for the given places only. It raises `MemoryError` if a pass is too large."""
 
     def use(self, adapter: str | None) -> None: ...
 
-    def flat(self, ids: list[int], rows: list[int]) -> Any:
-        """As the model was made to run."""
+    def flat(self, texts: list[list[int]], places: list[Place], most_rows: int) -> Iterator[Any]:
+        """As the model was made to run. The rows come in the order of the places, in slices."""
 
     def keep(self, slots: list[int]) -> None:
         """Drop all else from the cache."""
 
-    def extend(self, ids: list[int], depths: list[int], visible: Any, rows: list[int]) -> Any:
-        """`visible` says which of the cached and the new tokens each new one sees."""
+    def extend(self, ids: list[int], depths: list[int], masks: Masks, rows: list[int]) -> Any: ...
 
 
-def pack_size(batch_tokens: int, *, on_cpu: bool) -> int:
-    """Attention costs the square of a pack's length, and a CPU's products gain nothing from a longer one."""
-    return min(batch_tokens, 256 if on_cpu else 2048)
+def attention_of(config: HfConfig) -> Attention:
+    """`config` is the language model's."""
+    window = config.get("sliding_window") if config.get("use_sliding_window") is not False else None
+    kinds = config.get("layer_types")
+    sliding_layers = [kind == "sliding_attention" for kind in kinds] if kinds else None
+    switch = longrope_switch(config) or math.inf
+    spans = [config[key] for key in _OTHER_SPANS if isinstance(config.get(key), int)]
+    return Attention(window or None, sliding_layers, min([switch, *spans]), switch)
 
 
-def has_plain_attention(folder: str) -> bool:
-    """A window, or positions that change with the length, would show only on longer texts than the trial's."""
-    config = json.loads(Path(folder, "config.json").read_text())
-    config |= config.get("text_config") or {}
-    has_window = any(map(config.get, _WINDOWS)) and config.get("use_sliding_window") is not False
-    return not has_window and "longrope" not in json.dumps([config.get("rope_scaling"), config.get("rope_parameters")])
-
-
-class TreeScorer:
-    def __init__(self, network: Network, pack: int, *, may_branch: bool, is_float32: bool) -> None:
+class PrefixTree:
+    def __init__(self, network: Network, window: int | None) -> None:
         self._network = network
+        self._window = window
         self._cached: list[int] = []
         self._slots: list[int] = []
-        self._pack = pack
-        self._branches = may_branch and self._passes_the_trial(0.02 if is_float32 else 0.3)
 
-    def use(self, adapter: str | None) -> None:
+    def forget(self) -> None:
         self._cached, self._slots = [], []
-        self._network.use(adapter)
-        if self._branches:
-            # The first pass compiles, which belongs to the warm-up.
-            list(self._as_a_tree([_TRIAL], self._pack))
 
-    def steps(self, requests: list[Request]) -> Iterator[list[Update]]:
-        return self._as_a_tree(requests, self._pack) if self._branches else self._flat(requests)
-
-    def _passes_the_trial(self, tolerance: float) -> bool:
-        """Recurrent layers, and positions that come from the mask, give other numbers or none."""
-
-        def sums(steps: Iterator[list[Update]]) -> Any:
-            return np.array([update.whole.loglikelihoods for step in steps for update in step if update.whole])
-
-        expected = sums(self._flat([_TRIAL]))
-        try:
-            return bool(np.abs(sums(self._as_a_tree([_TRIAL], 7)) - expected).max() < tolerance)
-        except Exception:  # Each architecture fails in its own way.
-            return False
-
-    def _flat(self, requests: list[Request]) -> Iterator[list[Update]]:
-        for request in requests:
-            sums = Sums(request)
-            for chain in chains_of(request):
-                rows = {position: row for row, position in enumerate({target.position for target in chain.wanted})}
-                lookups = [(rows[target.position], target, sums) for target in chain.wanted]
-                yield _read(self._network.flat(chain.ids, list(rows)), lookups)
-
-    def _as_a_tree(self, requests: list[Request], pack: int) -> Iterator[list[Update]]:
-        chains: list[tuple[Chain, Sums]] = []
-        for request in requests:
-            sums = Sums(request)
-            chains += [(chain, sums) for chain in chains_of(request)]
-        chains.sort(key=lambda pair: pair[0].ids)
+    def steps(self, chains: list[tuple[Chain, Sums]], pack: int) -> Iterator[list[Update]]:
+        chains = sorted(chains, key=lambda pair: pair[0].ids)
         ids, depths, wanted_at = self._depth_first(chains)
         for start in range(0, len(ids), pack):
             nodes = range(start, min(start + pack, len(ids)))
             read = [node for node in nodes if node in wanted_at]
             self._network.keep(self._slots[: depths[start]])
-            visible = self._advance(depths[start : nodes.stop])
+            masks = self._advance(depths[start : nodes.stop])
             rows = [node - start for node in read] or [0]
-            logprobs = self._network.extend(ids[start : nodes.stop], depths[start : nodes.stop], visible, rows)
-            yield _read(logprobs, [(row, *wanted) for row, node in enumerate(read) for wanted in wanted_at[node]])
+            logprobs = self._network.extend(ids[start : nodes.stop], depths[start : nodes.stop], masks, rows)
+            lookups = [(row, *wanted) for row, node in enumerate(read) for wanted in wanted_at[node]]
+            yield read_logprobs(logprobs, lookups)
         self._cached = chains[-1][0].ids
 
     def _depth_first(
@@ -125,8 +110,8 @@ class TreeScorer:
             previous = chain.ids
         return ids, depths, wanted_at
 
-    def _advance(self, depths: list[int]) -> Any:
-        """Return a pack's mask, and note where in the cache the path to its last token will lie."""
+    def _advance(self, depths: list[int]) -> Masks:
+        """Return a pack's masks, and note where in the cache the path to its last token will lie."""
         cached = depths[0]
         self._slots = list(range(cached))
         visible = np.zeros((len(depths), cached + len(depths)), bool)
@@ -136,64 +121,7 @@ class TreeScorer:
             ancestors[cached + index] = True
             self._slots[depth:] = [cached + index]
             visible[index] = ancestors
-        return visible
-
-
-def _read(logprobs: Any, lookups: list[TokenLookup]) -> list[Update]:
-    """Return the requests that this completes."""
-    if not lookups:
-        return []
-    tops = logprobs.argmax(-1).tolist()
-    values = logprobs[[row for row, _, _ in lookups], [target.token for _, target, _ in lookups]].tolist()
-    done = []
-    for (row, target, sums), value in zip(lookups, values, strict=True):
-        sums.add(target, value, is_top=tops[row] == target.token)
-        if not sums.missing:
-            done.append(sums.update())
-    return done
-
-
-class ScoringRunner:
-    """Scores beside a runner that generates, if anything is to be generated."""
-
-    mixes_adapters = False
-    gives_logprobs = True
-
-    def __init__(self, scorer: TreeScorer, runner: Runner | None) -> None:
-        self._scorer = scorer
-        self._runner = runner
-        self._generating: set[str] = set()
-        self._scoring: deque[Iterator[list[Update]]] = deque()
-        self._unscored = 0
-
-    def use(self, adapter: str | None) -> None:
-        self._scoring.clear()
-        if self._runner:
-            self._runner.use(adapter)
-        self._scorer.use(adapter)
-
-    def wants_requests(self) -> bool:
-        return not self._unscored and (not self._runner or self._runner.wants_requests())
-
-    def add(self, requests: list[Request]) -> None:
-        if to_score := [request for request in requests if request.continuations]:
-            self._scoring.append(self._scorer.steps(to_score))
-            self._unscored += len(to_score)
-        if self._runner:
-            to_generate = [request for request in requests if not request.continuations]
-            self._generating.update(request.key for request in to_generate)
-            self._runner.add(to_generate)
-
-    def step(self) -> list[Update]:
-        while self._scoring:
-            updates = next(self._scoring[0], None)
-            if updates is not None:
-                self._unscored -= len(updates)
-                return updates
-            self._scoring.popleft()
-        return self._runner.step() if self._runner and self._generating else []
-
-    def end(self, key: str) -> None:
-        if self._runner and key in self._generating:
-            self._generating.remove(key)
-            self._runner.end(key)
+        if not self._window or max(depths) < self._window:
+            return Masks(visible, None)
+        distances = np.array(depths)[:, None] - np.array([*range(cached), *depths])
+        return Masks(visible, visible & (distances < self._window))

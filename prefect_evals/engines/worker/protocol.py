@@ -45,7 +45,11 @@ class Request:
     tools: str | None = None
     """JSON, beside `messages`."""
     loop: str | None = None
-    """JSON, if this is a whole conversation with tools. Its lane holds it, and gives the engine each step."""
+    """JSON, if this is a whole conversation. Its lane holds it, and gives the engine each step."""
+    kl: str | None = None
+    """`exact` or `sampled`: keep the distributions along the one continuation, unless there is a `reference`."""
+    reference: str | None = None
+    """Another model's `distributions` along it, from which to measure the KL divergence."""
 
     @property
     def sure_stops(self) -> list[str]:
@@ -78,6 +82,26 @@ class Completion(NamedTuple):
     transcript: str | None = None
     only_reasoned: bool | None = None
     """The server set the reasoning apart, and no text followed it."""
+    reasoning: str | None = None
+    """What a server set apart from the text."""
+    reasoning_fields: str | None = None
+    """JSON: the fields of the server's message that held it, which go back to it in a conversation with tools."""
+    gave_reason: bool | None = None
+    """The server said why it ended, though a `finish_reason` of `unknown` cannot tell a stop from an end token."""
+    prompt_cut: bool | None = None
+    """The server counted fewer tokens than the prompt has."""
+    served_model: str | None = None
+    seconds: float | None = None
+    """How long it took, less any wait for its turn."""
+    extras: str | None = None
+    """JSON: what a function returned beside its output."""
+    kl: float | None = None
+    """From the request's reference, summed over the tokens."""
+    kl_is_exact: bool | None = None
+    distributions: str | None = None
+    """As `distributions.py` packs them."""
+    total_prompt: int | None = None
+    """Of a conversation, the tokens of all its steps' prompts. Its row shows only those of the first."""
 
     @property
     def output_tokens(self) -> int | None:
@@ -95,6 +119,10 @@ class Update(NamedTuple):
     """The log-likelihoods; or from a server that gives only text, that text before it is cut at its stop."""
     starts_over: bool = False
     """A retry has begun, so the tokens so far are void."""
+    served_model: str | None = None
+    """The model that answered, as a server names it."""
+    seconds: float | None = None
+    """Since the request's turn came, from a runner that knows."""
 
 
 class WorkloadSize(NamedTuple):

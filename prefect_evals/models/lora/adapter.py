@@ -10,7 +10,7 @@ from prefect_evals.engines.base import HfConfig
 from prefect_evals.engines.worker.lora import CONFIG_FILE, WEIGHTS_FILE, Layers
 from prefect_evals.errors import InputError
 from prefect_evals.models.download import fetch, fetch_file
-from prefect_evals.models.files import read_json
+from prefect_evals.models.files import Wanted, read_json
 from prefect_evals.models.lora.config import beyond_plain_lora, scale_of
 from prefect_evals.models.lora.layers import place_tensors
 from prefect_evals.spec import AdapterSource
@@ -60,7 +60,7 @@ def fetch_adapter(source: AdapterSource) -> AdapterFiles:
             raise InputError("`revision` applies to a Hub id, not to a file. Remove it")
         files = AdapterFiles(fetch_file(source.path, beside=CONFIG_FILE), None, None, source.scale)
     else:
-        fetched = fetch(source.path, source.revision, [(WEIGHTS_FILE,)])
+        fetched = fetch(source.path, source.revision, Wanted([(WEIGHTS_FILE,)]))
         files = AdapterFiles(fetched.path / WEIGHTS_FILE, fetched.path, fetched.commit, source.scale)
     if not files.weights.exists():
         if any(files.weights.parent.glob(f"*/{WEIGHTS_FILE}")):
@@ -89,7 +89,7 @@ def check_adapter(files: AdapterFiles, layers: Layers, *, merge: bool) -> Adapte
             raise InputError(f"with {', '.join(beyond)}, it must be a PEFT folder. Name that, with no `scale`")
         return Adapter(files, identity, merge, 0, None)
     if not pairs:
-        raise InputError("it holds no tensors. Save the adapter again")
+        raise InputError("it holds no tensors for the language model. Save the adapter again")
     ranks = {layer: shapes[keys["A"]][0] for layer, keys in pairs.items()}
     scaled = {
         layer: LoraMatrices(keys["A"], keys["B"], files.scale or scale_of(layer, ranks[layer], config))

@@ -1,5 +1,6 @@
-"""Find the layer of the model that each of an adapter's tensors belongs to. No tensor is left over."""
+"""Find the layer of the model that each of an adapter's tensors belongs to. None that acts on text is left over."""
 
+import functools
 import json
 import re
 from collections.abc import Mapping
@@ -8,9 +9,11 @@ from typing import NamedTuple
 
 from prefect_evals.engines.info import EngineInfo
 from prefect_evals.engines.process import run_job
-from prefect_evals.engines.worker.lora import Layers, LayerShape
+from prefect_evals.engines.worker.lora import Layers, LayerShape, is_beyond_text
 from prefect_evals.errors import EngineError, InputError
+from prefect_evals.models.files import CODE_FILES, files_like
 from prefect_evals.utils.cache import cached_folder, file_digest
+from prefect_evals.utils.json_text import digest
 
 _LORA_KEY = re.compile(r"(?P<path>.+)\.lora_(?P<embedding>embedding_)?(?P<matrix>[AB])(?:\.default)?(?:\.weight)?")
 # Parts of a name that trainers and wrappers add or drop.
@@ -29,9 +32,11 @@ class Placement(NamedTuple):
 
 def layers_of(model: Path, engine: EngineInfo) -> Layers:
     python = engine.python_with("torch")
-    key = file_digest(model / "config.json")
+    trusted = engine.options.runs_remote_code
+    key = digest([file_digest(path) for path in files_like(model, ["config.json", *(CODE_FILES if trusted else ())])])
+    list_layers = functools.partial(run_job, python, "list_layers", source=model, trust_remote_code=trusted)
     try:
-        saved = cached_folder("layers", key, lambda out: run_job(python, "list_layers", source=model, out=out))
+        saved = cached_folder("layers", key, lambda out: list_layers(out=out))
     except EngineError as error:
         raise InputError(f"transformers cannot lay the model out, to check the adapter's shapes ({error})") from None
     shapes = json.loads((saved / "layers.json").read_text())
@@ -43,6 +48,8 @@ def place_tensors(shapes: Mapping[str, list[int]], layers: Layers) -> Placement:
     pairs: dict[str, dict[str, str]] = {}
     others = []
     for key, shape in shapes.items():
+        if is_beyond_text(key):
+            continue
         match = _LORA_KEY.fullmatch(key)
         if not match:
             whole = by_bare_name.get(_bare(key.removesuffix(".weight")))

@@ -7,7 +7,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import PrivateAttr
 
@@ -78,6 +78,8 @@ def _responses(task: Any, case: Case) -> list[list[Any]]:
 class TaskMetric(Scorer):
     is_rising: bool
     kinds = ("generation", "choices", "continuation", "document")
+    is_portable: ClassVar[bool] = False
+    is_repeatable: ClassVar[bool] = False
 
     _results: _Results = PrivateAttr()
     _aggregate: Any = PrivateAttr()

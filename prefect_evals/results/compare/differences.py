@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from prefect_evals.results.compare.metric_values import MetricValues, NotComparable
+from prefect_evals.results.compare.cluster_scores import ClusterScores, NotComparable
+from prefect_evals.results.compare.metric_values import MetricValues
 from prefect_evals.results.compare.pairing import Pairing
 from prefect_evals.results.compare.scorer_changes import has_other_scorer
-from prefect_evals.results.compare.statistics import ClusterStats, mcnemar
+from prefect_evals.results.compare.statistics import mcnemar
 from prefect_evals.scoring.results import MetricResult
 from prefect_evals.store.gate_results import DifferenceResult, MetricId
 
@@ -22,7 +23,7 @@ class Difference:
 
     metric: MetricId
     problem: str | None = None
-    stats: ClusterStats | None = None
+    scores: ClusterScores | None = None
     baseline_value: float | None = None
     value: float | None = None
     low: float | None = None
@@ -41,7 +42,7 @@ class Difference:
             **self.metric,
             baseline_value=self.baseline_value,
             value=self.value,
-            difference=self.stats.mean if self.stats else None,
+            difference=self.scores.difference.mean if self.scores else None,
             low=self.low,
             high=self.high,
             p_value=self.p_value,
@@ -54,13 +55,16 @@ class Difference:
 
 
 def id_of(metric: MetricResult) -> MetricId:
-    return MetricId(
+    found = MetricId(
         benchmark=metric["benchmark"],
         candidate=metric["candidate"],
         metric=metric["metric"],
         higher_is_better=metric.get("higher_is_better", True),
         model_labelled=metric.get("model_labelled", False),
     )
+    if "group" in metric:
+        found["group"] = metric["group"]
+    return found
 
 
 def is_same_score(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -71,7 +75,7 @@ def difference(
     pairing: Pairing, name: str, *, skip_failed_baseline: bool = False, left_out: np.ndarray | None = None
 ) -> Difference:
     """With `skip_failed_baseline`, a sample that failed there is left out, and not taken for a wrong answer."""
-    metric = pairing.candidate.metrics(pairing.benchmark)[name]
+    metric = pairing.candidate.metrics(pairing.benchmark, pairing.group)[name]
     found = Difference(id_of(metric))
     try:
         baseline, candidate = _values_of_both(pairing, metric)
@@ -105,7 +109,7 @@ def _values_of_both(pairing: Pairing, metric: MetricResult) -> tuple[MetricValue
     for side, whose in ((candidate, "candidate"), (baseline, "baseline")):
         counts = side.counts(benchmark)
         if counts["failed"] == counts["expected"]:
-            raise NotComparable(f"all the {whose}'s rows failed")
+            raise NotComparable(f"all the {whose}'s rows are unusable or had an error")
     ties = None
     if not pairing.spans_versions and candidate.scorer(benchmark, name).get("against") == baseline.candidate:
         # The judge has compared these two already, and the baseline would tie with itself.
@@ -147,17 +151,11 @@ def _estimate(
 
     clusters = candidate.clusters(positions)
     old, new = baseline.shares(partners, clusters), candidate.shares(positions, clusters)
-    change_by_cluster = new.totals - old.totals
-    if old.scale and new.scale:
-        largest_change = max(old.scale.high, new.scale.high) - min(old.scale.low, new.scale.low)
-    else:  # As with a perplexity. The largest change that was seen stands in.
-        largest_change = float(abs(change_by_cluster).max()) / clusters.mean_size
-    stats = clusters.stats(change_by_cluster, (-largest_change, largest_change))
-
-    found.stats = stats
+    found.scores = clusters.scores(new, old, broken=gains < 0)
+    stats = found.scores.difference
     found.baseline_value, found.value = old.value, new.value
     found.low, found.high = stats.interval()
-    is_right_or_wrong = largest_change == 1 and set(stats.totals) <= {-1, 0, 1}
+    is_right_or_wrong = found.scores.largest_change == 1 and set(stats.totals) <= {-1, 0, 1}
     if is_right_or_wrong and clusters.mean_size == 1:
         found.p_value = mcnemar(len(found.fixed), len(found.broken))
     else:

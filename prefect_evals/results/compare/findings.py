@@ -1,160 +1,158 @@
-"""Measure the gate's checks: each one's numbers, and the first problem that keeps them from counting."""
+"""Measure the gate's checks on a version: each one's result so far, and the claim that will decide it."""
 
-from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from prefect_evals.errors import InputError
-from prefect_evals.results.compare.differences import Difference, difference, id_of, is_same_score
-from prefect_evals.results.compare.gate_checks import GateCheck, GateRules
-from prefect_evals.results.compare.inconclusive import Lead, floor_problems, margin_problems, thin_lead
-from prefect_evals.results.compare.metric_values import MetricValues, NotComparable
-from prefect_evals.results.compare.pairing import Pairing
-from prefect_evals.results.compare.reader import VersionReader
-from prefect_evals.results.compare.scorer_changes import has_edited_source, has_other_scorer
-from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.compare.statistics import ClusterStats
-from prefect_evals.scoring.results import MetricResult
+from prefect_evals.results.compare.checks import Check
+from prefect_evals.results.compare.claims import Claim, claim_of, recovery_of
+from prefect_evals.results.compare.cluster_scores import ClusterScores, NotComparable, by_benchmark
+from prefect_evals.results.compare.inconclusive import Lead, has_hidden_error, thin_lead
+from prefect_evals.results.compare.overall import overall_difference, overall_estimate
+from prefect_evals.results.compare.version_scores import Measurement, VersionScores, unmeasured
 from prefect_evals.spec.gate import Gate
-from prefect_evals.store.gate_results import Decision, FloorResult, MarginResult, MetricEstimate
+from prefect_evals.store.gate_results import (
+    BaselineResult,
+    BrokenResult,
+    CheckResult,
+    Decision,
+    FloorResult,
+    MarginResult,
+    RecoveryResult,
+)
 
-Result = TypeVar("Result", MarginResult, FloorResult)
+Result = TypeVar("Result", bound=CheckResult, covariant=True)
+CheckResultType = TypeVar("CheckResultType", bound=CheckResult)
 
-_UNDECIDED = Decision(verdict="inconclusive", rows_needed=None, reason="")
 
-
-@dataclass
+@dataclass(frozen=True)
 class Finding(Generic[Result]):
+    check: Check
     result: Result
-    stats: ClusterStats | None
-    bound: float
-    """The floor, or the margin with the sign of a change for the worse."""
-
-
-class Rescored(NamedTuple):
-    """A stored baseline, with the scores that this run gives its outputs."""
-
-    side: Side
-    """It has this run's samples in their order, and those that the baseline lacks have failed."""
-    hindrances: dict[tuple[str, str], str]
-    """By benchmark and metric, why it could not be scored again."""
-    scorer_errors: dict[str, str]
-    """By benchmark, the first."""
-    reads_record: set[tuple[str, str]]
-    """The benchmarks and metrics whose scorers read the record, and so this run's."""
+    claim: Claim | None = None
+    """There is one unless the result has a `problem`."""
+    lowest_recovery: float | None = None
+    """The `min_recovery` that would pass."""
+    has_hidden_error: bool = False
+    """Whether it would not pass by a thin lead."""
 
 
 @dataclass
-class MarginFinder:
-    reader: VersionReader
-    rules: GateRules
-    baseline: Side | None
-    rescored: Rescored | None
-    limit: int | None
+class _Evidence:
+    """What a check's measurements come to. A suite has one for each of its metrics."""
 
-    def find(self, side: Side, check: GateCheck) -> Finding[MarginResult]:
-        metric = side.metrics(check.benchmark)[check.metric]
-        if not self.baseline:
-            return _unmeasured(metric, check, str(self.rules.no_baseline).replace("NAME@VERSION", side.version))
-        if check.benchmark not in self.baseline.benchmarks:
-            return _unmeasured(metric, check, "the baseline has no such benchmark. Run it again with this one")
+    problem: str | None = None
+    strata: list[ClusterScores] = field(default_factory=list)
+    claim: Claim | None = None
+    has_hidden_error: bool = False
+
+    def finding(self, check: Check, result: CheckResultType) -> Finding[CheckResultType]:
+        return Finding(check, result, self.claim, has_hidden_error=self.has_hidden_error)
+
+
+def find_margin(version: VersionScores, check: Check) -> Finding[MarginResult]:
+    compared, evidence = _compare(version, check)
+    return evidence.finding(check, MarginResult(**compared, max_drop=check.bound, **_undecided(check)))
+
+
+def find_broken(version: VersionScores, check: Check) -> Finding[BrokenResult]:
+    compared, evidence = _compare(version, check)
+    return evidence.finding(check, BrokenResult(**compared, max_broken=int(check.bound), **_undecided(check)))
+
+
+def find_recovery(version: VersionScores, check: Check) -> Finding[RecoveryResult]:
+    compared, evidence = _compare(version, check)
+    recovery = None
+    if evidence.strata and (compared["baseline_value"] or 0) > 0:
+        with contextlib.suppress(NotComparable):
+            recovery = recovery_of(evidence.strata)
+    result = RecoveryResult(
+        **compared,
+        min_recovery=check.bound,
+        recovery=recovery.value if recovery else None,
+        recovery_low=recovery.low if recovery else None,
+        recovery_high=recovery.high if recovery else None,
+        **_undecided(check),
+    )
+    alpha = version.rules.alpha
+    may_stay_open = evidence.claim and evidence.claim.p_values(check.rule).better > alpha
+    lowest_recovery = recovery_of(evidence.strata, alpha).low if may_stay_open else None
+    return replace(evidence.finding(check, result), lowest_recovery=lowest_recovery)
+
+
+def find_floor(version: VersionScores, check: Check) -> Finding[FloorResult]:
+    found = [version.alone(scope, check.candidate) for scope in check.scopes]
+    evidence = _weigh(version, check, found)
+    estimate = overall_estimate([part.result for part in found], evidence.strata) if check.suite else found[0].result
+    result = FloorResult(**estimate, floor=check.bound, problem=evidence.problem, **_undecided(check))
+    return evidence.finding(check, result)
+
+
+def _undecided(check: Check) -> Decision:
+    return Decision(verdict="inconclusive", rule=check.rule, rows_needed=None, reason="")
+
+
+def _compare(version: VersionScores, check: Check) -> tuple[BaselineResult, _Evidence]:
+    assert check.baseline
+    if version.rules.stored and check in version.rules.missing:
+        metric = version.rules.stored.metrics(check.scope.benchmark)[check.scope.metric]
+        problem = f"the baseline has it, and this run does not. Restore it, or list {check.scope} in `gate.ignore`"
+        return unmeasured(metric, check.scope, check.candidate, problem).result, _Evidence(problem)
+    found = [version.compared(scope, check.candidate, check.baseline) for scope in check.scopes]
+    evidence = _weigh(version, check, found)
+    results = [part.result for part in found]
+    result = _of_suite(results, evidence.strata) if check.suite else results[0]
+    result["problem"] = evidence.problem
+    return result, evidence
+
+
+def _of_suite(parts: list[BaselineResult], strata: list[ClusterScores]) -> BaselineResult:
+    benchmarks = {part["benchmark"]: part for part in parts}.values()
+    return BaselineResult(
+        **overall_difference(parts, strata),
+        rescored=any(part["rescored"] for part in parts),
+        has_other_scoring=any(part["has_other_scoring"] for part in parts),
+        deleted=sum(part["deleted"] for part in benchmarks),
+        changed=sum(part["changed"] for part in benchmarks),
+        retargeted=sum(part["retargeted"] for part in benchmarks),
+    )
+
+
+def _weigh(version: VersionScores, check: Check, found: Sequence[Measurement[Any]]) -> _Evidence:
+    problems = [] if version.manifest["complete"] else ["the run is incomplete. Run it again"]
+    problems += [_placed(check, part, part.problem) for part in found if part.problem]
+    evidence = _Evidence(has_hidden_error=any(has_hidden_error(part.metric) for part in found))
+    scores = [part.scores for part in found if part.scores]
+    if len(scores) == len(found):
         try:
-            return self._measure(Pairing(self.reader, self.baseline, side, check.benchmark), check)
-        except InputError as error:  # The version is published, and must get its record.
-            return _unmeasured(metric, check, str(error).rstrip("."))
-
-    def missing(self, check: GateCheck) -> Finding[MarginResult]:
-        assert self.baseline
-        metric = self.baseline.metrics(check.benchmark)[check.metric].copy()
-        metric["candidate"] = check.candidate
-        way_out = f"Restore it, or list {check.benchmark}.{check.metric} in `gate.ignore`"
-        return _unmeasured(metric, check, f"the baseline has it, and this run does not. {way_out}")
-
-    def _measure(self, as_published: Pairing, check: GateCheck) -> Finding[MarginResult]:
-        pairing, found = self._compare(as_published, check)
-        # Where the limit cut the data, the run is not expected to have all of a stored baseline's samples.
-        is_cut_by_limit = self.limit is not None and len(pairing.candidate_samples) >= self.limit
-        result = MarginResult(
-            **found.result(),
-            max_drop=check.bound,
-            rescored=pairing.is_rescored,
-            deleted=0 if is_cut_by_limit else len(pairing.only_baseline),
-            changed=len(pairing.changed),
-            retargeted=pairing.retargeted,
-            has_other_scoring=pairing.is_rescored and _has_other_scoring(as_published, pairing, check.metric),
-            **_UNDECIDED,
-        )
-        problem = next(margin_problems(self.rules.gate, pairing, found, result), None)
-        result["problem"] = problem and problem + self._rescoring_note(check)
-        return Finding(result, found.stats, bound=-check.bound if result["higher_is_better"] else check.bound)
-
-    def _compare(self, as_published: Pairing, check: GateCheck) -> tuple[Pairing, Difference]:
-        """With the baseline scored by this run's scorers and targets, where that could be done."""
-        key = (check.benchmark, check.metric)
-        if not self.rescored or key in self.rescored.hindrances:
-            return as_published, difference(as_published, check.metric, skip_failed_baseline=True)
-        pairing = as_published.with_rescored_baseline(self.reader, self.rescored.side)
-        left_out = None
-        if key in self.rescored.reads_record:
-            # A field that changed may describe the candidate's answer, and must not earn the baseline the same score.
-            left_out = pairing.has_other_record & _has_other_score(as_published, pairing, check.metric)
-        return pairing, difference(pairing, check.metric, skip_failed_baseline=True, left_out=left_out)
-
-    def _rescoring_note(self, check: GateCheck) -> str:
-        if not self.rescored:
-            return ""
-        hindrance = self.rescored.hindrances.get((check.benchmark, check.metric))
-        cause = hindrance or self.rescored.scorer_errors.get(check.benchmark)
-        return f". Scoring the baseline again failed, as {cause.rstrip('.')}" if cause else ""
+            strata = by_benchmark(check.scopes, scores, check.suite)
+            evidence.strata = list(strata.values())
+            claim = claim_of(check, strata)
+            problems += _thin_leads(version.rules.gate, check, claim, found)
+            evidence.claim = None if problems else claim
+        except NotComparable as error:
+            problems.append(str(error))
+    evidence.problem = next(iter(problems), None)
+    return evidence
 
 
-def _unmeasured(metric: MetricResult, check: GateCheck, problem: str) -> Finding[MarginResult]:
-    result = MarginResult(
-        **Difference(id_of(metric), problem).result(),
-        max_drop=check.bound,
-        rescored=False,
-        has_other_scoring=False,
-        deleted=0,
-        changed=0,
-        retargeted=0,
-        **_UNDECIDED,
-    )
-    return Finding(result, None, check.bound)
+def _placed(check: Check, part: Measurement[Any], problem: str) -> str:
+    return f"on {part.metric['benchmark']}.{part.metric['metric']}, {problem}" if check.suite else problem
 
 
-def _has_other_score(as_published: Pairing, rescored: Pairing, metric: str) -> np.ndarray:
-    """For each sample, whether scoring the baseline again changed its score. It means nothing for an unpaired one."""
-    if metric not in as_published.baseline.metrics(as_published.benchmark):
-        return np.ones(len(as_published.candidate_samples), bool)
-    published_scores = as_published.baseline_samples.scores(metric)[as_published.partners]
-    return ~is_same_score(published_scores, rescored.baseline_samples.scores(metric))
-
-
-def _has_other_scoring(as_published: Pairing, rescored: Pairing, metric: str) -> bool:
-    compared = (as_published.baseline, as_published.candidate, as_published.benchmark, metric)
-    if has_other_scorer(*compared) or has_edited_source(*compared):
-        return True
-    return bool(_has_other_score(as_published, rescored, metric)[rescored.paired].any())
-
-
-def find_floor(reader: VersionReader, gate: Gate, side: Side, check: GateCheck) -> Finding[FloorResult]:
-    metric = side.metrics(check.benchmark)[check.metric]
-    values = MetricValues(side, metric, reader.samples(side, check.benchmark))
-    estimate = MetricEstimate(**id_of(metric), value=metric["value"], low=None, high=None, n=values.count_scored())
-    problem = next(floor_problems(gate, metric, values), None)
-    result = FloorResult(
-        **estimate, floor=check.bound, verdict="inconclusive", rows_needed=None, problem=problem, reason=""
-    )
-    if problem:
-        return Finding(result, None, check.bound)
-    try:
-        stats = values.stats()
-    except NotComparable as error:
-        result["problem"] = str(error)
-        return Finding(result, None, check.bound)
+def _thin_leads(gate: Gate, check: Check, claim: Claim, found: Sequence[Measurement[Any]]) -> Iterator[str]:
+    if not any(has_hidden_error(part.metric) for part in found):
+        return
+    stats = claim.stats
     low, high = stats.interval()
-    result["low"], result["high"] = low, high
-    lead = Lead(of_estimate=stats.mean - check.bound, of_interval=low - check.bound)
-    result["problem"] = next(thin_lead(gate, metric, lead), None)
-    return Finding(result, stats, check.bound)
+    judged = {"confident": low, "observed": stats.mean, "unless_worse": high}[check.rule]
+    # Only `confident` speaks of samples that were not drawn, such as a rare label's misses.
+    of_estimate = stats.mean - claim.bound if check.rule == "confident" else math.inf
+    # In a suite, a metric must move further than the whole does.
+    levers = [abs(part.best - part.worst) / part.weight for part in check.suite] or [1]
+    for part, lever in zip(found, levers, strict=True):
+        lead = Lead(of_estimate=of_estimate * lever, of_interval=round(judged - claim.bound, 12) * lever)
+        for problem in thin_lead(gate, part.metric, lead, part.unreadable_on_baseline):
+            yield _placed(check, part, problem)

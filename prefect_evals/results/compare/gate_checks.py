@@ -1,133 +1,119 @@
 """What a run's gate will check, settled before anything is generated."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from prefect_evals.errors import DamagedVersion, InputError, suggest, within
 from prefect_evals.planning.plan import Plan
+from prefect_evals.results.compare.bounds import KINDS, Gated, checks_of, checks_of_kind, gated_in, is_ignored, names_of
+from prefect_evals.results.compare.checks import Check, Scope, Suite
+from prefect_evals.results.compare.drift_checks import drift_checks_of
 from prefect_evals.results.compare.sides import Side, find_side
 from prefect_evals.results.compare.statistics import ALPHA
-from prefect_evals.scoring.judge import Judge
-from prefect_evals.spec.gate import Gate, keys_for
+from prefect_evals.results.compare.suite import samples_in, scorers_of, suite_in, suite_of
+from prefect_evals.spec.gate import Gate
 from prefect_evals.store.aliases import aliases_of
 from prefect_evals.store.runs import parse_reference
 from prefect_evals.store.store import Store
+from prefect_evals.store.versions import RUN_IN_FULL
 from prefect_evals.utils.references import is_version
-
-
-class GateCheck(NamedTuple):
-    benchmark: str
-    candidate: str
-    metric: str
-    bound: float
-    """The margin, or the floor."""
-
-
-class _GatedMetric(NamedTuple):
-    benchmark: str
-    candidate: str
-    metric: str
 
 
 @dataclass(frozen=True)
 class GateRules:
     gate: Gate
-    margins: list[GateCheck]
-    floors: list[GateCheck]
+    checks: list[Check]
+    suite: Suite
     stored: Side | None
     """The baseline, if it is in the store. An alias is read once, so it cannot move under the run."""
     no_baseline: str | None
     """Why the stored baseline cannot be had: its alias has yet to be given, or its version is damaged."""
     replaces: str | None
     """The version that the alias to promote named when the run began."""
-    missing: list[GateCheck]
-    """The stored baseline's metrics that would have a margin if this run had them."""
+    missing: list[Check]
+    """The stored baseline's metrics that would be compared if this run had them."""
     idle_ignores: list[str]
     """The names in `ignore` that match nothing."""
+    drift: list[Check] = field(default_factory=list)
 
     @property
     def alpha(self) -> float:
-        """What the surest check must reach."""
-        return ALPHA / (len(self.margins) + len(self.floors))
+        """What the surest check must reach to pass."""
+        return ALPHA / max(1, sum(check.rule == "confident" for check in self.checks + self.drift))
+
+    @property
+    def compared(self) -> set[tuple[str, str]]:
+        """The benchmarks and metrics on which the baseline is read, for a check or for the suite's recovery."""
+        scopes = [scope for check in self.checks if check.baseline for scope in check.scopes]
+        return {(scope.benchmark, scope.metric) for scope in [*scopes, *(part.scope for part in self.suite)]}
 
 
 def rules_of(plan: Plan) -> GateRules | None:
+    suite = suite_of(plan)  # One that cannot be scored is refused now, with or without a gate.
     gate = plan.spec.gate
     if not gate:
         return None
     store = Store(plan.store)
     with within("gate"):
-        gated = list(_gated_metrics(plan, gate))
-        _refuse_unknown_metrics(gate, gated)
-        margins = list(_checks(gated, gate.margin))
-        if gate.baseline and not margins:
+        gated = gated_in(plan, gate, suite)
+        drift = drift_checks_of(plan, gate)
+        checks = checks_of(plan, gate, gated, drift)
+        comparisons = [check for check in checks if check.baseline]
+        if gate.baseline and not comparisons:
             raise InputError("`ignore` leaves nothing to compare with the baseline. List less in it")
         # Before the baseline, so that a move between the two readings costs this run its promotion.
         replaces = aliases_of(store, plan.spec.name).get(gate.promote) if gate.promote else None
         stored, no_baseline = None, None
         if gate.baseline in plan.spec.candidates:
-            _require_baseline_on(plan, gate.baseline, margins)
+            _require_baseline_on(plan, gate.baseline, comparisons)
         elif gate.baseline:
             no_baseline = _awaited_alias(store, plan, gate.baseline)
             try:
                 stored = None if no_baseline else _stored_baseline(store, plan, gate.baseline)
             except DamagedVersion as error:  # This run may be the one that repairs it.
                 no_baseline = f"the baseline's {str(error).rstrip('.')}"
+            if stored and "stopped" in stored.manifest:
+                raise InputError(
+                    f"{stored.version} stopped early, so it cannot be a baseline. {RUN_IN_FULL}, and name that version"
+                )
+    scopes = [metric.scope for metric in gated] + (_scopes_of(stored) if stored else [])
+    known = {name for scope in scopes for name in names_of(scope)}
     return GateRules(
         gate=gate,
-        margins=margins,
-        floors=list(_checks(gated, gate.floor)),
+        checks=checks,
+        suite=suite,
         stored=stored,
         no_baseline=no_baseline,
         replaces=replaces,
-        missing=_missing(gate, stored, margins) if stored else [],
-        idle_ignores=_idle_ignores(gate, gated + _metrics_of(stored) if stored else gated),
+        missing=list(dict.fromkeys(_missing(plan, gate, stored, comparisons))) if stored else [],
+        idle_ignores=[name for name in gate.ignore if name not in known],
+        drift=drift,
     )
 
 
-def _gated_metrics(plan: Plan, gate: Gate) -> Iterator[_GatedMetric]:
-    for benchmark, candidate in plan.spec.pairs():
-        if candidate != gate.baseline and (not gate.candidates or candidate in gate.candidates):
-            for scorer in plan.benchmarks[benchmark].scorers:
-                if not (isinstance(scorer, Judge) and scorer.against == candidate):
-                    yield _GatedMetric(benchmark, candidate, scorer.metric_name)
+def _scopes_of(side: Side) -> list[Scope]:
+    results = side.manifest["metrics"] + side.manifest.get("groups", [])
+    own = (result for result in results if result["candidate"] == side.candidate)
+    return [Scope(result["benchmark"], result["metric"], result.get("group")) for result in own]
 
 
-def _metrics_of(side: Side) -> list[_GatedMetric]:
-    return [_GatedMetric(name, side.candidate, metric) for name in side.benchmarks for metric in side.metrics(name)]
-
-
-def _checks(gated: list[_GatedMetric], bound_of: Callable[[str, str], float | None]) -> Iterator[GateCheck]:
-    for benchmark, candidate, metric in gated:
-        bound = bound_of(benchmark, metric)
-        if bound is not None:
-            yield GateCheck(benchmark, candidate, metric, bound)
-
-
-def _missing(gate: Gate, baseline: Side, margins: list[GateCheck]) -> list[GateCheck]:
+def _missing(plan: Plan, gate: Gate, baseline: Side, comparisons: list[Check]) -> Iterator[Check]:
     """A gated candidate of the baseline's name must have all its metrics. Otherwise any gated candidate may."""
-    candidates = list(dict.fromkeys(check.candidate for check in margins))
+    candidates = list(dict.fromkeys(check.candidate for check in comparisons))
     heirs = [baseline.candidate] if baseline.candidate in candidates else candidates
-    checked = {(check.benchmark, check.metric) for check in margins if check.candidate in heirs}
-    due = _checks(_metrics_of(baseline), gate.margin)
-    return [check._replace(candidate=heirs[0]) for check in due if (check.benchmark, check.metric) not in checked]
-
-
-def _idle_ignores(gate: Gate, metrics: list[_GatedMetric]) -> list[str]:
-    known = {key for benchmark, _, metric in metrics for key in (benchmark, *keys_for(benchmark, metric))}
-    return [name for name in gate.ignore if name not in known]
-
-
-def _refuse_unknown_metrics(gate: Gate, gated: list[_GatedMetric]) -> None:
-    if not gated:
-        raise InputError("no candidate but the baseline has a score. Add a candidate, or `scorers`")
-    known = dict.fromkeys(key for benchmark, _, metric in gated for key in reversed(keys_for(benchmark, metric)))
-    margins = gate.max_drop if isinstance(gate.max_drop, Mapping) else {}
-    for name, bounds in (("max_drop", margins), ("floors", gate.floors)):
-        for key in bounds:
-            if key not in known:
-                raise InputError(f"`{name}`: no gated candidate has the metric {key!r}. {suggest(key, known)}")
+    inherited = [check for check in comparisons if check.candidate in heirs]
+    checked = {check.scope for check in inherited}
+    limited = {name for name, loaded in plan.benchmarks.items() if samples_in(plan, name) < loaded.available}
+    scopes = [scope for scope in _scopes_of(baseline) if scope.group is None or scope.benchmark not in limited]
+    lacking = [Gated(heirs[0], scope) for scope in scopes if scope not in checked]
+    due = [check for kind in KINDS if kind != "floors" for check in checks_of_kind(gate, kind, lacking)]
+    yield from due
+    # Dropping a benchmark must not be a way to pass `overall`.
+    if of_suite := next((check for check in inherited if check.suite), None):
+        accounted_for = {*scorers_of(plan), *(check.scope for check in due)}
+        for scope in (part.scope for part in suite_in(baseline.manifest)):
+            if scope in scopes and scope not in accounted_for and not is_ignored(gate, scope):
+                yield replace(of_suite, scope=scope, suite=())
 
 
 def _awaited_alias(store: Store, plan: Plan, baseline: str) -> str | None:
@@ -155,10 +141,12 @@ def _stored_baseline(store: Store, plan: Plan, baseline: str) -> Side:
         ) from None
 
 
-def _require_baseline_on(plan: Plan, baseline: str, margins: list[GateCheck]) -> None:
-    for check in margins:
-        if (check.benchmark, baseline) not in plan.spec.pairs():
-            raise InputError(
-                f"the baseline {baseline!r} is not among the `candidates` of the benchmark {check.benchmark!r}. List "
-                "it there, or give `max_drop` for the other benchmarks only, as {BENCHMARK.METRIC: 0.03}"
-            )
+def _require_baseline_on(plan: Plan, baseline: str, comparisons: list[Check]) -> None:
+    for check in comparisons:
+        for benchmark, _, _ in check.scopes:
+            if (benchmark, baseline) not in plan.spec.pairs():
+                way_out = f"give `{check.kind}` for the other benchmarks only, as {{BENCHMARK.METRIC: {check.bound:g}}}"
+                raise InputError(
+                    f"the baseline {baseline!r} is not among the `candidates` of the benchmark {benchmark!r}. List it "
+                    f"there, or {'leave that out of `overall`' if check.suite else way_out}"
+                )

@@ -1,15 +1,19 @@
 """What will keep a gate from passing, or from failing, whatever the candidates say."""
 
+import functools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import open_run_db
 from prefect_evals.results.clusters import cached_clusters
-from prefect_evals.results.compare.gate_checks import GateCheck, GateRules
-from prefect_evals.scoring.aggregate import BEST_VALUES
+from prefect_evals.results.compare.bounds import groups_of
+from prefect_evals.results.compare.checks import Check
+from prefect_evals.results.compare.gate_checks import GateRules
+from prefect_evals.results.compare.suite import range_of, scorers_of
 from prefect_evals.scoring.base import Range, Scorer
 
 
@@ -20,39 +24,71 @@ def gate_warnings(plan: Plan, rules: GateRules | None) -> list[str]:
 def _warnings(plan: Plan, rules: GateRules) -> Iterator[str]:
     if rules.no_baseline:
         yield f"this run cannot pass, since {rules.no_baseline}."
-    if lacking := ", ".join(dict.fromkeys(f"{check.benchmark}.{check.metric}" for check in rules.missing)):
+    if lacking := ", ".join(dict.fromkeys(str(check.scope) for check in rules.missing)):
         yield f"this run cannot pass, since the baseline also has {lacking}. Restore that, or list it in `gate.ignore`."
     for name in rules.idle_ignores:
         yield f"neither this run nor the baseline has {name!r}, which `ignore` lists."
-    candidates = {check.benchmark: check.candidate for check in rules.margins + rules.floors}
-    sizes = {benchmark: _size_of(plan, benchmark, candidate) for benchmark, candidate in candidates.items()}
-    for check in rules.margins:
-        if rules.stored and check.benchmark not in rules.stored.benchmarks:
-            yield f"{rules.stored} has no benchmark {check.benchmark!r}, so this run cannot pass."
-        elif warning := _about_margin(_scorer_of(plan, check), check.bound, *sizes[check.benchmark], rules.alpha):
-            yield f"{check.benchmark}, {check.metric}: {warning}."
-    for check in rules.floors:
-        if warning := _about_floor(_scorer_of(plan, check), check.bound, *sizes[check.benchmark], rules.alpha):
-            yield f"{check.benchmark}, {check.metric}: {warning}."
+    scorers, sizes = scorers_of(plan), _Sizes(plan)
+    for check in rules.checks:
+        stored = rules.stored if check.baseline else None
+        absent = [scope.benchmark for scope in check.scopes if stored and scope.benchmark not in stored.benchmarks]
+        scorer = None if check.suite else scorers[check.scope._replace(group=None)]
+        if absent:
+            yield f"{stored} has no benchmark {absent[0]!r}, so this run cannot pass."
+        elif warning := _about(check, scorer, sizes.of(check), rules.alpha):
+            names = [check.scope.metric] if check.suite else [name for name in check.scope if name is not None]
+            yield f"{', '.join(names)}: {warning}."
 
 
-def _size_of(plan: Plan, benchmark: str, candidate: str) -> tuple[int, str]:
-    """How many pieces of evidence it has, and what they are."""
-    with open_run_db(plan.run_db) as run_db:
-        labels = cached_clusters(plan, run_db, benchmark, candidate)
-    count = len(np.unique(labels))
-    if plan.spec.benchmarks[benchmark].cluster:
-        return count, "clusters"
-    return count, "samples" if count == len(labels) else "distinct samples"
+class _Size(NamedTuple):
+    """How many pieces of evidence a check has, and what they are."""
+
+    pieces: int
+    noun: str
 
 
-def _scorer_of(plan: Plan, check: GateCheck) -> Scorer:
-    return next(scorer for scorer in plan.benchmarks[check.benchmark].scorers if scorer.metric_name == check.metric)
+class _Sizes:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._of_benchmark = functools.cache(self._measure)
+        self._groups = functools.lru_cache(maxsize=1)(lambda name: np.array(list(groups_of(plan, name)), object))
+        self._candidates = dict(plan.spec.pairs())
+
+    def of(self, check: Check) -> _Size:
+        if not check.suite:
+            return self._of_benchmark(check.scope.benchmark, check.scope.group)
+        # The benchmark whose clusters weigh most decides how sure the whole can be.
+        weights: dict[str, float] = {}
+        for part in check.suite:
+            weights[part.benchmark] = weights.get(part.benchmark, 0) + part.weight
+        pieces = min(self._of_benchmark(name, None).pieces / weight for name, weight in weights.items())
+        return _Size(round(pieces), "effective samples")
+
+    def _measure(self, benchmark: str, group: str | None) -> _Size:
+        with open_run_db(self._plan.run_db) as run_db:
+            labels = cached_clusters(self._plan, run_db, benchmark, self._candidates[benchmark])
+        if group is not None:
+            labels = labels[self._groups(benchmark) == group]
+        count = len(np.unique(labels))
+        if self._plan.spec.benchmarks[benchmark].cluster:
+            return _Size(count, "clusters")
+        return _Size(count, "samples" if count == len(labels) else "distinct samples")
 
 
-def _range_of(scorer: Scorer) -> Range | None:
-    best = BEST_VALUES.get(scorer.totals().aggregation, 1)
-    return scorer.declared_range or (Range(0, best) if best else None)
+def _about(check: Check, scorer: Scorer | None, size: _Size, alpha: float) -> str | None:
+    """`overall` has no scorer."""
+    if scorer and scorer.totals().aggregation is None:
+        way_out = "Remove its floor" if check.kind == "floors" else f"Give `{check.kind}` by metric, and leave it out"
+        return f"it has no confidence interval, so it can never pass. {way_out}"
+    ends = range_of(scorer) if scorer else Range(0, 1)
+    match check.kind:
+        case "max_drop":
+            return _about_margin(check, ends, size, alpha)
+        case "min_recovery":
+            return _about_recovery(check, size, alpha)
+        case "floors" if ends and (check.higher_is_better or (scorer and scorer.declared_range)):
+            return _about_floor(check, ends, size, alpha)
+    return None
 
 
 def _in_its_own_units(bound: str, ends: Range, outcome: str) -> str:
@@ -61,37 +97,56 @@ def _in_its_own_units(bound: str, ends: Range, outcome: str) -> str:
     )
 
 
-def _about_margin(scorer: Scorer, margin: float, count: int, noun: str, alpha: float) -> str | None:
-    if scorer.totals().aggregation is None:
-        return "it has no confidence interval, so it can never pass. Give `max_drop` by metric, and leave it out"
-    if not margin:
+def _about_margin(check: Check, ends: Range | None, size: _Size, alpha: float) -> str | None:
+    margin = check.bound
+    if not margin and check.rule == "confident":
         return "with a margin of 0, only a candidate that is shown to be better can pass, and never an equal one"
-    ends = _range_of(scorer)
     if not ends:
         return None
     share = margin / (ends.high - ends.low)
     if share >= 1:
         return _in_its_own_units(f"the margin of {margin:g}", ends, "fail")
+    if check.rule != "confident":
+        return None
     needed = math.ceil(math.log(alpha) / math.log1p(-share))
-    if count < needed:
+    if size.pieces < needed:
         return (
-            f"{count} {noun} are too few to pass a margin of {margin:g}. Even the baseline's own answers would need "
-            f"{needed}. Add data, or widen the margin"
+            f"{size.pieces} {size.noun} are too few to pass a margin of {margin:g}. Even the baseline's own answers "
+            f"would need {needed}. Add data, widen the margin, {_other_ways(check)}"
         )
     return None
 
 
-def _about_floor(scorer: Scorer, floor: float, count: int, noun: str, alpha: float) -> str | None:
-    if scorer.totals().aggregation is None:
-        return "it has no confidence interval, so it can never pass. Remove its floor"
-    ends = _range_of(scorer)
-    if not ends or not (scorer.higher_is_better or scorer.declared_range):
+def _about_recovery(check: Check, size: _Size, alpha: float) -> str | None:
+    if check.rule != "confident":
         return None
-    above_the_worst = floor - ends.low if scorer.higher_is_better else ends.high - floor
-    share = above_the_worst / (ends.high - ends.low)
-    if share >= 1:
-        return _in_its_own_units(f"the floor of {floor:g}", ends, "pass")
-    needed = math.ceil(math.log(alpha) / math.log(share)) if share > 0 else 0
-    if count < needed:
-        return f"{count} {noun} are too few to pass a floor of {floor:g}. Even perfect answers would need {needed}"
+    if check.bound >= 1:
+        return f"with a recovery of {check.bound:g}, only a candidate that is shown to be better can pass"
+    needed = math.ceil(math.log(alpha) / math.log(check.bound))
+    if size.pieces < needed:
+        return (
+            f"{size.pieces} {size.noun} are too few to pass a recovery of {check.bound:g}. Even the baseline's own "
+            f"answers would need {needed} if its score were perfect, and more the lower it is. Add data, ask for less, "
+            f"{_other_ways(check)}"
+        )
     return None
+
+
+def _about_floor(check: Check, ends: Range, size: _Size, alpha: float) -> str | None:
+    floor = check.bound
+    above_the_worst = floor - ends.low if check.higher_is_better else ends.high - floor
+    share = above_the_worst / (ends.high - ends.low)
+    if share > 1 or (share == 1 and check.rule == "confident"):
+        return _in_its_own_units(f"the floor of {floor:g}", ends, "pass")
+    needed = math.ceil(math.log(alpha) / math.log(share)) if share > 0 and check.rule == "confident" else 0
+    if size.pieces < needed:
+        return (
+            f"{size.pieces} {size.noun} are too few to pass a floor of {floor:g}. Even perfect answers would need "
+            f"{needed}. Add data, {_other_ways(check)}"
+        )
+    return None
+
+
+def _other_ways(check: Check) -> str:
+    rules = "or set `rule` to `observed` or `unless_worse`"
+    return rules if check.suite else f"gate on `overall`, {rules}"

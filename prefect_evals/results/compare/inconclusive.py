@@ -17,7 +17,7 @@ from prefect_evals.results.compare.scorer_changes import has_edited_source
 from prefect_evals.results.compare.statistics import ALPHA
 from prefect_evals.scoring.results import MetricResult
 from prefect_evals.spec.gate import Gate
-from prefect_evals.store.gate_results import MarginResult
+from prefect_evals.store.gate_results import BaselineResult
 
 _FIX_THE_JUDGE = "Raise the judge's `max_tokens`, or use another"
 _FLIP = "flip with the order of the answers. Use another judge, or a sharper rubric"
@@ -28,15 +28,18 @@ _UNSEEN_MISSES = -math.log(ALPHA)
 
 
 class Lead(NamedTuple):
-    """How far above a check's bound lie its estimate, and the low end of its confidence interval."""
+    """How far above a check's bound lie its estimate, and the figure that its rule judges.
+
+    Under `confident` that is the low end of its confidence interval.
+    """
 
     of_estimate: float
     of_interval: float
 
 
-def margin_problems(gate: Gate, pairing: Pairing, found: Difference, result: MarginResult) -> Iterator[str]:
+def comparison_problems(gate: Gate, pairing: Pairing, found: Difference, result: BaselineResult) -> Iterator[str]:
     benchmark, name = result["benchmark"], result["metric"]
-    metric = pairing.candidate.metrics(benchmark)[name]
+    metric = pairing.candidate.metrics(benchmark, pairing.group)[name]
     baseline_metric = pairing.baseline.metrics(benchmark).get(name)
     yield from _untrusted_judge(gate, metric)
     if found.unanswered:
@@ -51,20 +54,16 @@ def margin_problems(gate: Gate, pairing: Pairing, found: Difference, result: Mar
     if result["has_other_scoring"]:
         yield from _blind_scorer(pairing, name)
     yield from _own_target(pairing)
-    if found.stats and metric["higher_is_better"]:
-        margin = result["max_drop"]
-        lead = Lead(of_estimate=found.stats.mean + margin, of_interval=(found.low or 0) + margin)
-        yield from thin_lead(gate, metric, lead, baseline_metric.get("unreadable", 0) if baseline_metric else 0)
 
 
-def floor_problems(gate: Gate, metric: MetricResult, values: MetricValues) -> Iterator[str]:
+def floor_problems(gate: Gate, metric: MetricResult, values: MetricValues, is_in_scope: np.ndarray) -> Iterator[str]:
     yield from _untrusted_judge(gate, metric)
-    if unanswered := values.unanswered(values).sum():
+    if unanswered := values.unanswered(values)[is_in_scope].sum():
         yield f"{unanswered} samples have no answer, {_NEEDS_RANGE}"
     if metric["value"] is None:
         yield "it has no value"
-    samples = len(values.scores)
-    unscored = samples - values.count_scored()
+    samples = is_in_scope.sum()
+    unscored = samples - values.is_scored[is_in_scope].sum()
     if unscored / samples > gate.max_uneven:
         yield f"{unscored} of {samples} samples have no score"
 
@@ -77,7 +76,7 @@ def _untrusted_judge(gate: Gate, metric: MetricResult, whose: str = "") -> Itera
         yield f"{metric['flipped']} {of_grades} {_FLIP}"
 
 
-def _uneven_sides(gate: Gate, pairing: Pairing, result: MarginResult) -> Iterator[str]:
+def _uneven_sides(gate: Gate, pairing: Pairing, result: BaselineResult) -> Iterator[str]:
     paired = len(pairing.paired)
     unpaired = len(pairing.only_candidate) + result["changed"] + result["deleted"]
     missing = unpaired + result["unscored"]
@@ -114,6 +113,11 @@ def _own_target(pairing: Pairing) -> Iterator[str]:
     column = side.manifest["resolved"]["candidates"][side.candidate].get("column")
     if pairing.retargeted and column in pairing.target_fields:
         yield f"the target now reads {column!r}, which holds the candidate's own answers. Correct `target`"
+
+
+def has_hidden_error(metric: MetricResult) -> bool:
+    """Whether `thin_lead` can find anything."""
+    return any(metric.get(key) for key in ("unreadable", "flipped", "labels"))
 
 
 def thin_lead(gate: Gate, metric: MetricResult, lead: Lead, unreadable_on_baseline: int = 0) -> Iterator[str]:

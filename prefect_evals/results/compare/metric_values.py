@@ -1,16 +1,14 @@
 """One metric of one candidate, as the share that each cluster of samples has in its value."""
 
 import json
-import math
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from prefect_evals.results.compare.cluster_scores import ClusterScores, NotComparable, Shares, mean_shares
 from prefect_evals.results.compare.reader import SampleTable
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.compare.statistics import ClusterStats
 from prefect_evals.scoring.aggregate import BEST_VALUES, Pooled
 from prefect_evals.scoring.base import Range
 from prefect_evals.scoring.loglikelihood import FORMULAS
@@ -23,22 +21,11 @@ _MOST_JACKKNIVES = 1000
 _LEFT_OUT = -1
 
 
-class NotComparable(Exception):
-    """Why no confidence interval can be given."""
-
-
-class Shares(NamedTuple):
-    value: float
-    totals: np.ndarray
-    """By cluster. They add up to the value, times the number of samples."""
-    scale: Range | None
-    """The least and the most that a sample can have, where there are such."""
-
-
 @dataclass(frozen=True)
 class Clusters:
     labels: np.ndarray
     """For each sample, the number of its cluster or bundle."""
+    names: np.ndarray
     mean_size: float
     """Of the clusters, even where they are bundled."""
 
@@ -46,12 +33,12 @@ class Clusters:
     def sizes(self) -> np.ndarray:
         return np.bincount(self.labels)
 
-    def stats(self, totals: np.ndarray, scale: tuple[float, float] | None) -> ClusterStats:
-        """The scale is widened to the clusters' means."""
-        means = totals / self.sizes
-        lowest, highest = scale or (math.inf, -math.inf)
-        stats = ClusterStats.of(totals, self.sizes, float(min(lowest, means.min())), float(max(highest, means.max())))
-        return replace(stats, cluster_size=self.mean_size)
+    def scores(
+        self, candidate: Shares, baseline: Shares | None = None, broken: np.ndarray | None = None
+    ) -> ClusterScores:
+        """`broken` is a mask of the samples."""
+        broken_by_cluster = None if broken is None else np.bincount(self.labels, broken)
+        return ClusterScores(self.names, self.sizes, self.mean_size, candidate, baseline, broken_by_cluster)
 
 
 class MetricValues:
@@ -69,9 +56,6 @@ class MetricValues:
         self.scores = samples.scores(self._name) if scores is None else scores
         self.is_scored = ~np.isnan(self.scores)
 
-    def count_scored(self) -> int:
-        return int(self.is_scored.sum())
-
     def unanswered(self, *sides: "MetricValues") -> np.ndarray:
         """The samples with no answer whose 0 might flatter them, to judge by the scores that these sides have."""
         row_scorer = self._scorer["of"] if self._scorer.get("name") == "majority" else self._scorer
@@ -83,12 +67,11 @@ class MetricValues:
             return np.zeros(len(self.scores), bool)
         return self._samples.lacks_answer(self._name)
 
-    def stats(self) -> ClusterStats:
+    def by_cluster(self, is_in_scope: np.ndarray | bool = True) -> ClusterScores:
         """For the value itself, not for a difference."""
-        positions = self._samples.positions_where(self.is_scored)
+        positions = self._samples.positions_where(self.is_scored & is_in_scope)
         clusters = self.clusters(positions)
-        shares = self.shares(positions, clusters)
-        return clusters.stats(shares.totals, shares.scale)
+        return clusters.scores(self.shares(positions, clusters))
 
     def clusters(self, positions: np.ndarray) -> Clusters:
         """Of these samples, which are in the order of their ids."""
@@ -97,16 +80,16 @@ class MetricValues:
         if not len(positions):
             raise NotComparable("no sample can be compared")
         # So that the order of the data does not decide the bundles.
-        labels = _numbered_by_first_appearance(self._samples.cluster_labels[positions])
-        mean_size = len(positions) / int(labels.max() + 1)
-        return Clusters(labels if self._aggregation == "mean" else labels % _MOST_JACKKNIVES, mean_size)
+        labels, names = _numbered_by_first_appearance(self._samples.cluster_labels[positions])
+        mean_size = len(positions) / len(names)
+        if self._aggregation == "mean":
+            return Clusters(labels, names, mean_size)
+        return Clusters(labels % _MOST_JACKKNIVES, names[:_MOST_JACKKNIVES], mean_size)
 
     def shares(self, positions: np.ndarray, clusters: Clusters) -> Shares:
         if self._aggregation != "mean":
             return self._jackknife_shares(positions, clusters)
-        scores = self.scores[positions]
-        scale = self._range or Range(min(0.0, scores.min()), max(1.0, scores.max()))
-        return Shares(float(scores.mean()), np.bincount(clusters.labels, scores), scale)
+        return mean_shares(self.scores[positions], clusters.labels, self._range)
 
     def _jackknife_shares(self, positions: np.ndarray, clusters: Clusters) -> Shares:
         """A corpus-level metric is no mean, so a cluster's share comes from how the value moves without it."""
@@ -143,8 +126,8 @@ class MetricValues:
         return totals
 
 
-def _numbered_by_first_appearance(labels: np.ndarray) -> np.ndarray:
-    """[7, 3, 7, 5] becomes [0, 1, 0, 2]."""
-    _, first_positions, numbers_by_value = np.unique(labels, return_index=True, return_inverse=True)
-    rank_of_first_position = np.argsort(np.argsort(first_positions))
-    return rank_of_first_position[numbers_by_value]
+def _numbered_by_first_appearance(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[7, 3, 7, 5] becomes [0, 1, 0, 2], and those numbers stand for [7, 3, 5]."""
+    distinct, first_positions, numbers_by_value = np.unique(labels, return_index=True, return_inverse=True)
+    by_first_position = np.argsort(first_positions)
+    return np.argsort(by_first_position)[numbers_by_value], distinct[by_first_position]

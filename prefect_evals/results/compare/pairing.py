@@ -60,6 +60,8 @@ class Pairing:
     def __init__(self, reader: VersionReader, baseline: Side, candidate: Side, benchmark: str) -> None:
         self.baseline, self.candidate = baseline, candidate
         self.benchmark = benchmark
+        self.group: str | None = None
+        self._is_in_scope: np.ndarray | bool = True
         self.baseline_samples = old = reader.samples(baseline, benchmark)
         self.candidate_samples = new = reader.samples(candidate, benchmark)
         self.spans_versions = baseline.version != candidate.version
@@ -76,8 +78,10 @@ class Pairing:
         self._has_partner = self.partners != _NO_PARTNER
         is_a_partner = np.zeros(len(old), bool)
         is_a_partner[self.partners[self._has_partner]] = True
-        self.only_baseline = sorted(old.ids_at(np.flatnonzero(~is_a_partner)))
-        self.only_candidate = new.ids_at(new.positions_where(~self._has_partner))
+        self.only_baseline = sorted(old.ids_at(np.flatnonzero(~is_a_partner))) if self.spans_versions else []
+        # Within a version, a sample lacks a partner only because one side stopped early.
+        self._is_unmatched = ~self._has_partner & self.spans_versions
+        self.only_candidate = new.ids_at(new.positions_where(self._is_unmatched))
 
         # Between versions, one id may stand for other content. Within a version, these masks stay false.
         self.has_same_answers = np.zeros(len(new), bool)
@@ -87,22 +91,37 @@ class Pairing:
         self._divergences = self._compare_texts() if self.spans_versions else None
         self._leave_out(self._has_other_question | self._has_other_target)
 
+    def within(self, group: str) -> "Pairing":
+        """Of one group's samples alone. Call it before `with_rescored_baseline`."""
+        field = self.candidate.definition(self.benchmark)["group_by"]
+        old, new = self.baseline_samples, self.candidate_samples
+        narrowed = copy.copy(self)
+        narrowed.group = group
+        narrowed._is_in_scope = new.in_group(field, group)
+        narrowed.only_candidate = new.ids_at(new.positions_where(self._is_unmatched & narrowed._is_in_scope))
+        if self.only_baseline:
+            members = set(old.ids_at(np.flatnonzero(old.in_group(field, group))))
+            narrowed.only_baseline = [sample_id for sample_id in self.only_baseline if sample_id in members]
+        narrowed._leave_out(self._has_other_question | self._has_other_target)
+        return narrowed
+
     def with_rescored_baseline(self, reader: VersionReader, baseline: Side) -> "Pairing":
-        """That has this run's samples in their order, and its targets, so another target is no longer a change."""
+        """That has this run's samples and targets, so another target is no longer a change."""
         rescored = copy.copy(self)
         rescored.is_rescored = True
         rescored.spans_versions = False
         rescored.baseline = baseline
         rescored.baseline_samples = reader.samples(baseline, self.benchmark)
-        rescored.partners = np.arange(len(self.candidate_samples), dtype=np.int32)
-        rescored.retargeted = int((self._has_other_target & ~self._has_other_question).sum())
+        old, new = rescored.baseline_samples, self.candidate_samples
+        rescored.partners = np.arange(len(new), dtype=np.int32) if len(old) == len(new) else _find_partners(old, new)
+        rescored.retargeted = int((self._has_other_target & ~self._has_other_question & self._is_in_scope).sum())
         rescored._leave_out(self._has_other_question)
         return rescored
 
     def _leave_out(self, is_changed: np.ndarray) -> None:
         samples = self.candidate_samples
-        self.changed = samples.ids_at(samples.positions_where(is_changed))
-        self.paired = samples.positions_where(self._has_partner & ~is_changed)
+        self.changed = samples.ids_at(samples.positions_where(is_changed & self._is_in_scope))
+        self.paired = samples.positions_where(self._has_partner & ~is_changed & self._is_in_scope)
 
     @property
     def paired_on_baseline(self) -> np.ndarray:

@@ -16,12 +16,15 @@ import pyarrow.parquet as pq
 
 from prefect_evals.dataset.prompts.clusters import Asked, cluster_labels
 from prefect_evals.results.compare.sides import Side
+from prefect_evals.scoring.failures import is_unusable
 from prefect_evals.scoring.metrics import CUT_OFF
 from prefect_evals.store.documents import SpecDump
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import ArrowRecord, download_row_file
+from prefect_evals.utils.json_text import Fields, as_text, loads, storable
 
-HEALTH_WORDS = {"failed": "failed", "cut_off": "were cut off", "truncated": "had a cut prompt"}
+HEALTH_WORDS = {"failed": "are unusable or had an error", "cut_off": "were cut off", "truncated": "had a cut prompt"}
+_DIGEST_LENGTH = 16
 
 ReadColumns = Callable[[Sequence[str]], Iterator[pa.Table]]
 Cells = tuple[Any, ...]
@@ -35,6 +38,7 @@ class SampleTable:
         self._read = read
         self._definition = definition
         self._cluster_file = cluster_file
+        self._groups: dict[str, tuple[dict[str | None, int], np.ndarray]] = {}
         ids, is_first_repeat, failed, cut_off, truncated = [], [], [], [], []
         for table in read(["sample_id", "repeat", "finish_reason", "truncated"]):
             is_first_repeat.append(table["repeat"].to_numpy() == 0)
@@ -52,8 +56,8 @@ class SampleTable:
         return len(self.ids)
 
     def has_positional_ids(self) -> bool:
-        """With no `id` and nothing asked, samples are numbered from 0. No manifest says so, but no digest is "0"."""
-        return "id" not in self._definition and pc.any(pc.equal(self.ids, "0")).as_py()
+        """With no `id` and nothing asked, samples are numbered. No manifest says so, but a digest is longer."""
+        return "id" not in self._definition and pc.any(pc.less(pc.binary_length(self.ids), _DIGEST_LENGTH)).as_py()
 
     def positions_where(self, mask: np.ndarray) -> np.ndarray:
         """Sorted by id, so that the order of the data cannot reach a result."""
@@ -90,15 +94,34 @@ class SampleTable:
         has_no_credit = np.nan_to_num(self._row_scores(metric)) == 0
         return self._in_any_row(has_no_answer & has_no_credit)
 
+    def unusable(self) -> np.ndarray:
+        """Of the samples that failed, those whose record is the cause."""
+        if not self.health["failed"].any():
+            return np.zeros(len(self), bool)
+        errors = (error for table in self._read(["error"]) for error in table["error"].to_pylist())
+        return self._in_any_row(np.fromiter((bool(error and is_unusable(error)) for error in errors), bool))
+
     @functools.cached_property
     def cluster_labels(self) -> np.ndarray:
         if self._cluster_file:
             return np.load(self._cluster_file)
         return cluster_labels(self._definition, (Asked(*rows[0]) for rows in self.rows_by_sample(Asked._fields)))
 
+    def in_group(self, field: str, group: str) -> np.ndarray:
+        """Which samples have this value of the field."""
+        if field not in self._groups:
+            numbers: dict[str | None, int] = {}
+            names = (group_of(loads(rows[0][0]), field) for rows in self.rows_by_sample(["input"]))
+            labels = np.fromiter((numbers.setdefault(name, len(numbers)) for name in names), np.int32, len(self))
+            self._groups[field] = numbers, labels
+        numbers, labels = self._groups[field]
+        return np.equal(labels, numbers.get(group, -1))
+
     def rows(self, columns: Sequence[str]) -> Iterator[Cells]:
         for table in self._read(list(dict.fromkeys(columns))):
-            yield from zip(*(table[name].to_pylist() for name in columns), strict=True)
+            # An older version lacks the newer columns.
+            cells = (table[name].to_pylist() if name in table.column_names else [None] * len(table) for name in columns)
+            yield from zip(*cells, strict=True)
 
     def rows_by_sample(self, columns: Sequence[str]) -> Iterator[list[Cells]]:
         rows = self.rows(columns)
@@ -110,6 +133,11 @@ class SampleTable:
 
     def _in_any_row(self, row_mask: np.ndarray) -> np.ndarray:
         return np.logical_or.reduceat(row_mask, self._row_starts[:-1])
+
+
+def group_of(fields: Fields, field: str) -> str | None:
+    """As a manifest's `groups` name it."""
+    return storable(as_text(fields[field])) if field in fields else None
 
 
 def _mean_of_known(scores: list[float]) -> float:

@@ -3,6 +3,8 @@
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.store.documents import SpecDump
 
+EDITED_SOURCE = "its scorer's file was edited between the versions, so they may be scored differently"
+
 
 def has_other_scorer(baseline: Side, candidate: Side, benchmark: str, metric: str) -> bool:
     """In its options, its judge, its function or its task."""
@@ -18,6 +20,8 @@ def has_edited_source(baseline: Side, candidate: Side, benchmark: str, metric: s
 def _recipe(side: Side, benchmark: str, metric: str) -> list[object]:
     """A default scorer is one with no options."""
     scorer, definition = side.scorer(benchmark, metric), side.definition(benchmark)
+    # They check a judge, and change none of its grades.
+    scorer.pop("labels", None)
     candidates = side.manifest["resolved"]["candidates"]
     judges = [_without_releases(candidates[scorer[key]]) for key in ("candidate", "against") if key in scorer]
     judges_settings = definition["candidates"].get(f"judge of {metric}")

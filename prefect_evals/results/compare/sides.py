@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.scoring.custom import Function
 from prefect_evals.scoring.results import MetricResult, RowCounts
 from prefect_evals.store.documents import Manifest, SpecDump
 from prefect_evals.store.runs import find_version, parse_reference
@@ -39,14 +38,18 @@ class Side:
         start = sum(counts["expected"] for counts in earlier)
         return range(start, start + own["expected"])
 
-    def metrics(self, benchmark: str) -> dict[str, MetricResult]:
-        return {result["metric"]: result for result in self.manifest["metrics"] if self._is_own(result, benchmark)}
+    def metrics(self, benchmark: str, group: str | None = None) -> dict[str, MetricResult]:
+        results = self.manifest["metrics"] if group is None else self.manifest.get("groups", [])
+        own = (result for result in results if self._is_own(result, benchmark) and result.get("group") == group)
+        return {result["metric"]: result for result in own}
 
     def definition(self, benchmark: str) -> SpecDump:
         return dict(self.manifest["resolved"]["benchmarks"][benchmark])
 
     def scorer(self, benchmark: str, metric: str) -> SpecDump:
         """Its keys in the spec. A default one, or one of lm-eval's, has none."""
+        from prefect_evals.scoring.custom import Function  # With pydantic, which `rows` does without.
+
         for scorer in self.definition(benchmark)["scorers"]:
             # Not validated, since a plug-in may be missing here. The rule for a function also fits a built-in's name.
             if Function.model_construct(name=scorer["name"], metric=scorer.get("metric")).metric_name == metric:

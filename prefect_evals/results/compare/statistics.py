@@ -80,7 +80,7 @@ class ClusterStats:
 
     def interval(self) -> tuple[float, float]:
         """The 95% confidence interval: the bounds that neither one-sided test rules out."""
-        return self._low(), 0.0 - self.negated()._low()  # A plain minus could give -0.0.
+        return self.low(), 0.0 - self.negated().low()  # A plain minus could give -0.0.
 
     def samples_to_settle(self, bound: float, alpha: float) -> int | None:
         """About how many samples in all would put the mean on one side of the bound, if they were like these."""
@@ -92,17 +92,32 @@ class ClusterStats:
         most_log_growth = math.log(_MOST_SAMPLES / self.samples)
         if not is_settled(most_log_growth):
             return None
-        log_growth = 0 if is_settled(0) else _first_where(is_settled, 0, most_log_growth)
+        log_growth = 0 if is_settled(0) else first_where(is_settled, 0, most_log_growth)
         needed = self.samples * math.exp(log_growth)
         unit_of_second_digit = 10 ** max(0, int(math.log10(needed)) - 1)
         return math.ceil(needed / unit_of_second_digit) * unit_of_second_digit
 
-    def _low(self) -> float:
-        if self.mean <= self.lowest or self.p_above(self.lowest) >= ALPHA:
+    def low(self, alpha: float = ALPHA, steps: int = _STEPS) -> float:
+        """The highest bound that the mean is shown to be above."""
+        if self.mean <= self.lowest or self.p_above(self.lowest) >= alpha:
             return self.lowest
-        if self.p_above(self.mean) <= ALPHA:  # Only rounding sets the clusters apart.
+        if self.p_above(self.mean) <= alpha:  # Only rounding sets the clusters apart.
             return self.mean
-        return _first_where(lambda bound: self.p_above(bound) >= ALPHA, self.lowest, self.mean)
+        return first_where(lambda bound: self.p_above(bound) >= alpha, self.lowest, self.mean, steps)
+
+
+def pooled(strata: Sequence[ClusterStats]) -> ClusterStats:
+    """Several benchmarks' weighted clusters as one set. The cluster that was not seen is of the heaviest kind."""
+    if len(strata) == 1:
+        return strata[0]
+    return ClusterStats(
+        totals=np.concatenate([stats.totals for stats in strata]),
+        sizes=np.concatenate([stats.sizes for stats in strata]),
+        counts=np.concatenate([stats.counts for stats in strata]),
+        lowest=min(stats.lowest for stats in strata),
+        highest=max(stats.highest for stats in strata),
+        cluster_size=max(stats.cluster_size for stats in strata),
+    )
 
 
 def _distinct_pairs(totals: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,10 +129,10 @@ def _distinct_pairs(totals: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, 
     return np.stack([totals[starts], sizes[starts]], axis=1, dtype=float), np.diff(starts, append=len(totals))
 
 
-def _first_where(holds: Callable[[float], bool], low: float, high: float) -> float:
+def first_where(holds: Callable[[float], bool], low: float, high: float, steps: int = _STEPS) -> float:
     """By bisection, since importing SciPy's solvers would take a tenth of a short run."""
-    step = (high - low) / _STEPS
-    return low + step * bisect.bisect_left(range(_STEPS), True, key=lambda index: holds(low + step * index))
+    step = (high - low) / steps
+    return low + step * bisect.bisect_left(range(steps), True, key=lambda index: holds(low + step * index))
 
 
 def mcnemar(fixed: int, broken: int) -> float:

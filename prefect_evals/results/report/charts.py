@@ -1,6 +1,7 @@
 """Small charts as inline SVG, in the page's own colours, so that they follow its theme and need no script."""
 
 import io
+import itertools
 import re
 import threading
 import warnings
@@ -8,7 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from prefect_evals.results.report.content import Content, MetricWithInterval
-from prefect_evals.results.text.verdicts import is_gated, metric_label
+from prefect_evals.results.report.sections import date_of
+from prefect_evals.results.text.verdicts import benchmark_label, is_gated, metric_label
 from prefect_evals.store.gate_results import MetricEstimate
 
 MOST_CHARTS = 12
@@ -65,7 +67,7 @@ def as_svg(chart: Chart) -> str:
     with _DRAWING, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # The browser's fonts draw the text, whatever glyphs Matplotlib's lack.
         warnings.simplefilter("ignore", UserWarning)
-        figure = Figure((4.8, chart.height), layout="constrained")
+        figure = Figure((4.4, chart.height), layout="constrained")
         chart.draw(figure.add_subplot())
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         text = io.StringIO()
@@ -78,7 +80,7 @@ def as_svg(chart: Chart) -> str:
 
 def scores(content: Content) -> list[Chart]:
     floors = content.gate["floors"] if content.gate else []
-    bounds = {(check["benchmark"], check["metric"]): check["floor"] for check in floors}
+    bounds = {(check["benchmark"], check["metric"]): check["floor"] for check in floors if "group" not in check}
     charts = []
     for title, own in _by_metric(content.scores).items():
         bars = [_Bar(score, score["value"]) for score in own]
@@ -108,10 +110,17 @@ def history(content: Content) -> list[Chart]:
                 points = [_Point(place, step["value"], step["low"], step["high"]) for place, step in enumerate(steps)]
                 charts.append(_lines(f"{title}, by checkpoint", labels, {family: points}))
         pasts = {score["candidate"]: _past(content, score) for score in own}
-        if lines := [(name, points) for name, points in pasts.items() if len(points) > 1]:
-            labels = [run["version"][:6] for run in content.history]
-            charts.append(_lines(f"{title}, by version", labels, dict(lines[-_MOST_LINES:])))
+        lines = [(name, points) for name, points in pasts.items() if len(points) > 1]
+        for start in range(0, len(lines), _MOST_LINES):
+            charts.append(_lines(f"{title}, by run", _dates(content), dict(lines[start : start + _MOST_LINES])))
     return charts
+
+
+def _dates(content: Content) -> list[str]:
+    """With the time in place of the year, if a day has several runs."""
+    moments = [date_of(run) for run in content.history]
+    days = [moment[:10] for moment in moments]
+    return days if len(set(days)) == len(days) else [moment[5:] for moment in moments]
 
 
 def speed(content: Content) -> list[Chart]:
@@ -123,14 +132,16 @@ def _by_metric(estimates: Iterable[Estimate]) -> dict[str, list[Estimate]]:
     found: dict[str, list[Estimate]] = {}
     for estimate in estimates:
         if estimate["low"] is not None:
-            found.setdefault(f"{estimate['benchmark']}: {metric_label(estimate)}", []).append(estimate)
+            found.setdefault(f"{benchmark_label(estimate)}: {metric_label(estimate)}", []).append(estimate)
     return found
 
 
 def _past(content: Content, score: MetricEstimate) -> list[_Point]:
+    """Earlier runs that stopped early are left out, since their scores are biased."""
     return [
         _Point(place, past["value"])
         for place, run in enumerate(content.history)
+        if not run.get("stopped") or run is content.history[-1]
         for past in run["metrics"]
         if past["value"] is not None and all(past[key] == score[key] for key in ("benchmark", "candidate", "metric"))
     ]
@@ -163,18 +174,34 @@ def _bars(title: str, bars: Sequence[_Bar], bound: float | None, bound_name: str
 def _lines(title: str, labels: Sequence[str], lines: dict[str, list[_Point]]) -> Chart:
     def draw(axes: Axes) -> None:
         drawn = []
+        dots, strokes = (_covers(list(lines.values()), in_a_row) for in_a_row in (1, 2))
         for index, points in enumerate(lines.values()):
             colour = _CODES[f"series-{index}"]
             places, values, lows, highs = zip(*points, strict=True)
-            drawn += axes.plot(places, values, "o-", color=colour, markersize=4)
+            sizes = {"markersize": 4 + 3 * dots[index], "linewidth": 1.5 + 2.5 * strokes[index]}
+            drawn += axes.plot(places, values, "o-", color=colour, **sizes)
             if None not in lows:
                 axes.fill_between(places, lows, highs, color=colour, alpha=0.15, linewidth=0)
-        step = len(labels) // 9 + 1
+        step = len(labels) // 7 + 1
         ticks = range((len(labels) - 1) % step, len(labels), step)
         axes.set_xticks(ticks, [_short(labels[tick], 14) for tick in ticks], rotation=30, ha="right")
         axes.figure.legend(drawn, [f" {_short(name, 18)}" for name in lines], loc="outside upper left", ncols=3)
 
     return Chart(title, 2.6, draw)
+
+
+def _covers(lines: Sequence[list[_Point]], in_a_row: int) -> list[int]:
+    """How deep each lies under later lines at this many points. It is drawn that much thicker, to show around them."""
+    values = [{point.place: point.value for point in points if point.value is not None} for points in lines]
+    every = [value for line in values for value in line.values()]
+    near = (max(every, default=0) - min(every, default=0)) / 50
+    covers = [0] * len(lines)
+    for lower, upper in reversed(list(itertools.combinations(range(len(lines)), 2))):
+        shared = sorted(values[lower].keys() & values[upper].keys())
+        meets = [abs(values[lower][place] - values[upper][place]) <= near for place in shared]
+        if any(all(meets[start : start + in_a_row]) for start in range(len(meets) - in_a_row + 1)):
+            covers[lower] = max(covers[lower], covers[upper] + 1)
+    return covers
 
 
 def _scatter(title: str, estimates: Sequence[MetricEstimate], speeds: dict[str, float]) -> Chart:

@@ -19,6 +19,17 @@ def as_plain_text(table: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
+def width_of(table: Table) -> int:
+    return max(map(cell_len, as_plain_text(table).splitlines()))
+
+
+def without_idle_columns(table: Table, optional: Sequence[str]) -> Table:
+    """Of the optional columns, drop those that hold only zeros and dashes."""
+    columns = zip(*table, strict=True)
+    kept = [column for column in columns if column[0] not in optional or set(column[1:]) - {"0", "-"}]
+    return [list(line) for line in zip(*kept, strict=True)]
+
+
 def escape_markdown(text: str) -> str:
     return re.sub(r"[\\`*_{}\[\]<>()#!|&~$:@]", r"\\\g<0>", visible_line(re.sub(r"[ \t\r\n]+", " ", text).strip()))
 

@@ -1,4 +1,4 @@
-"""Differences and verdicts, in words and as tables."""
+"""Differences and verdicts as tables."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeGuard
@@ -6,13 +6,15 @@ from typing import TypeGuard
 from prefect_evals.results.text.tables import Table
 from prefect_evals.scoring.results import DriftResult
 from prefect_evals.store.gate_results import (
+    BrokenResult,
+    CheckResult,
     DifferenceResult,
     FloorResult,
     GateResult,
     MarginResult,
     MetricEstimate,
     MetricId,
-    Verdict,
+    RecoveryResult,
 )
 from prefect_evals.utils.escapes import visible_line
 
@@ -23,9 +25,24 @@ def number(value: float | None, *, signed: bool = False) -> str:
     return f"{value:+.4f}" if signed else f"{value:.4f}"
 
 
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.2%}"
+
+
+def recovery_interval(check: RecoveryResult) -> str:
+    if check["recovery_low"] is None:
+        return "-"
+    high = "or more" if check["recovery_high"] is None else f"to {percent(check['recovery_high'])}"
+    return f"{percent(check['recovery_low'])} {high}"
+
+
 def interval(estimate: MetricEstimate, *, signed: bool = False) -> str:
     ends = (number(end, signed=signed) for end in (estimate["low"], estimate["high"]))
     return "-" if estimate["low"] is None else " to ".join(ends)
+
+
+def benchmark_label(metric: MetricId) -> str:
+    return f"{metric['benchmark']}: {metric['group']}" if "group" in metric else metric["benchmark"]
 
 
 def metric_label(metric: MetricId) -> str:
@@ -38,90 +55,77 @@ def is_gated(difference: DifferenceResult) -> TypeGuard[MarginResult]:
     return "verdict" in difference
 
 
-def floor_reason(check: FloorResult) -> str:
-    words = {"pass": "clears", "fail": "misses", "inconclusive": "may or may not clear"}[check["verdict"]]
-    found = f"The value is {number(check['value'])} ({interval(check)})"
-    return _reason(check, f"{found}, which {words} the floor of {check['floor']:g}", check["floor"])
-
-
-def margin_reason(check: MarginResult) -> str:
-    words = {"pass": "rules out", "fail": "shows", "inconclusive": "neither shows nor rules out"}[check["verdict"]]
-    found = f"The difference is {number(check['difference'], signed=True)} ({interval(check, signed=True)})"
-    margin = check["max_drop"]
-    if check["higher_is_better"]:
-        return _reason(check, f"{found}, which {words} a drop of more than {margin:g}", -margin)
-    return _reason(check, f"{found}, which {words} a rise of more than {margin:g}", margin)
-
-
-def _reason(check: MarginResult | FloorResult, claim: str, bound: float) -> str:
-    if check["problem"]:
-        return f"It cannot be decided, since {check['problem']}."
-    if check["verdict"] != "inconclusive":
-        return f"{claim}."
-    if not check["rows_needed"]:
-        return f"{claim}. It lies on that bound, so more rows would not settle it."
-    assert check["low"] is not None and check["high"] is not None
-    if not check["low"] <= bound <= check["high"]:
-        claim += ", once the number of checks is allowed for"
-    return f"{claim}. If it holds, about {check['rows_needed']:,} rows would settle it; there are {check['n']:,}."
-
-
-def overall_reason(verdict: Verdict, checks: Sequence[MarginResult | FloorResult], limit: int | None) -> str:
-    deciding = [check for check in checks if check["verdict"] == verdict]
-    first = "{candidate} on {benchmark}, {metric}. {reason}".format_map(deciding[0])
-    if len(checks) == 1:
-        reason = first
-    elif verdict == "pass":
-        reason = f"All {len(checks)} checks pass."
-    else:
-        state = "failed" if verdict == "fail" else "stayed open"
-        lead_in = ", the first for" if len(deciding) > 1 else ":"
-        reason = f"{len(deciding)} of {len(checks)} checks {state}{lead_in} {first}"
-    return reason if limit is None else f"{reason} The run was limited to {limit} samples of each benchmark."
-
-
-def changes_since_baseline(comparisons: Sequence[MarginResult]) -> list[str]:
-    remarks = []
-    for check in comparisons:
-        if check["has_other_scoring"]:
-            remarks.append(f"The scoring of {check['benchmark']} has changed, so the baseline was scored again.")
-        changes = {
-            "deleted": check["deleted"],
-            "changed and left out": check["changed"],
-            "given another target": check["retargeted"],
-        }
-        if counts := ", ".join(f"{count} {words}" for words, count in changes.items() if count):
-            remarks.append(f"Samples of {check['benchmark']} since the baseline: {counts}.")
-    return list(dict.fromkeys(remarks))
-
-
 def difference_table(differences: Sequence[DifferenceResult]) -> Table:
     header = ["benchmark", "candidate", "metric", "baseline", "value", "difference", "95% interval", "p", "rows"]
     table = [[*header, "fixed", "broken"]]
     for found in differences:
-        line = [found["benchmark"], found["candidate"], metric_label(found)]
+        line = _names(found)
         line += [number(found["baseline_value"]), number(found["value"]), number(found["difference"], signed=True)]
         is_tiny = found["p_value"] is not None and found["p_value"] < 1e-4
         line += [interval(found, signed=True), "<0.0001" if is_tiny else number(found["p_value"])]
         counts = (found["n"], found["fixed"], found["broken"])
         table.append(line + ["-" if found["difference"] is None else str(count) for count in counts])
-    if any(map(is_gated, differences)):
-        table[0] += ["margin", "verdict"]
-        for line, found in zip(table[1:], differences, strict=True):
-            line += [f"{found['max_drop']:g}", found["verdict"]] if is_gated(found) else ["-", "-"]
-    return table
+    checks = [found if is_gated(found) else None for found in differences]
+    if not any(checks):
+        return table
+    table[0].append("margin")
+    for line, check in zip(table[1:], checks, strict=True):
+        line.append(f"{check['max_drop']:g}" if check else "-")
+    return _with_verdicts(table, checks)
+
+
+def _names(metric: MetricId) -> list[str]:
+    return [benchmark_label(metric), metric["candidate"], metric_label(metric)]
+
+
+def _with_verdicts(table: Table, checks: Sequence[CheckResult | None]) -> Table:
+    """The rules get a column unless all are the default."""
+    rules = [check.get("rule", "confident") if check else "-" for check in checks]
+    columns = [["rule", *rules]] if set(rules) - {"confident", "-"} else []
+    columns.append(["verdict", *(check["verdict"] if check else "-" for check in checks)])
+    return [[*line, *cells] for line, *cells in zip(table, *columns, strict=True)]
 
 
 def floor_table(checks: Sequence[FloorResult]) -> Table:
-    table = [["benchmark", "candidate", "metric", "value", "95% interval", "rows", "floor", "verdict"]]
+    table = [["benchmark", "candidate", "metric", "value", "95% interval", "rows", "floor"]]
     for check in checks:
-        numbers = [number(check["value"]), interval(check), str(check["n"]), f"{check['floor']:g}"]
-        table.append([check["benchmark"], check["candidate"], metric_label(check), *numbers, check["verdict"]])
-    return table
+        table.append([*_names(check), number(check["value"]), interval(check), str(check["n"]), f"{check['floor']:g}"])
+    return _with_verdicts(table, checks)
+
+
+def recovery_table(checks: Sequence[RecoveryResult]) -> Table:
+    table = [["benchmark", "candidate", "metric", "baseline", "value", "recovery", "95% interval", "rows", "minimum"]]
+    for check in checks:
+        values = [number(check["baseline_value"]), number(check["value"]), percent(check["recovery"])]
+        table.append(
+            [*_names(check), *values, recovery_interval(check), str(check["n"]), percent(check["min_recovery"])]
+        )
+    return _with_verdicts(table, checks)
+
+
+def broken_table(checks: Sequence[BrokenResult]) -> Table:
+    table = [["benchmark", "candidate", "metric", "rows", "fixed", "broken", "maximum"]]
+    for check in checks:
+        counts = ["-" if check["difference"] is None else str(check[key]) for key in ("n", "fixed", "broken")]
+        table.append([*_names(check), *counts, str(check["max_broken"])])
+    return _with_verdicts(table, checks)
+
+
+def candidate_table(gate: GateResult) -> Table:
+    """Which may ship. A lone candidate's verdict is the gate's, so it gets no line."""
+    candidates = gate.get("candidates", [])
+    lines = [[found["candidate"], found["verdict"]] for found in candidates] if candidates[1:] else []
+    return [["candidate", "verdict"], *lines]
 
 
 def gate_tables(gate: GateResult) -> list[Table]:
-    tables = difference_table(gate["comparisons"]), floor_table(gate["floors"])
+    tables = [
+        difference_table(gate["comparisons"]),
+        recovery_table(gate.get("recoveries", [])),
+        broken_table(gate.get("broken", [])),
+        floor_table(gate["floors"]),
+        candidate_table(gate),
+    ]
     return [table for table in tables if len(table) > 1]
 
 
@@ -140,4 +144,12 @@ def drift_table(drifts: Sequence[DriftResult], speeds: Mapping[str, float]) -> T
         line.append("-" if drift["diverges_at"] is None else f"char. {drift['diverges_at']:g}")
         line += [number(drift["top_token_agreement"]), number(drift["logprob_change"], signed=True)]
         table.append([*line, str(drift["scored"]), str(speeds.get(name, "-"))])
+    if any("kl" in drift for drift in drifts):
+        for line, cell in zip(table, ["KL", *map(_kl, drifts)], strict=True):
+            line.insert(len(header) - 1, cell)
     return table
+
+
+def _kl(drift: DriftResult) -> str:
+    kl = drift.get("kl")
+    return "-" if kl is None else f"{kl:.3g}{'' if drift['kl_exact'] or not kl else ' (estimated)'}"

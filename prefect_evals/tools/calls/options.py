@@ -3,10 +3,11 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from prefect_evals.sandbox.limits import Limits
 from prefect_evals.tools.calls.schema import read_tool
-from prefect_evals.utils.config_model import ConfigModel, Count, Label, Location, Text, one_or_many
+from prefect_evals.utils.config_model import ConfigModel, Count, Label, Location, Text, on_or_off, one_or_many
 
 
 def _function_or_schema(value: JsonValue) -> JsonValue:
@@ -32,6 +33,7 @@ class Tools(ConfigModel):
     timeout: float = Field(default=30, gt=0)
     max_result: Count = 4000
     concurrency: Annotated[Count, Field(le=256)] = 8
+    sandbox: Annotated[Limits | None, BeforeValidator(on_or_off)] = None
     expected: Text | None = None
     expected_in: Text | None = None
 
@@ -51,6 +53,8 @@ class Tools(ConfigModel):
         if self.protocol == "native" and (self.system_file or self.constrain):
             key = "system_file" if self.system_file else "constrain"
             raise ValueError(f"`{key}` belongs to `protocol: json`. Set that, or remove it")
+        if self.sandbox and not self.python_functions:
+            raise ValueError("`sandbox` is for Python functions, and there is none. Remove it")
         if self.expected_in and not self.expected:
             raise ValueError("`expected_in` says where the `expected` column lies. Name that too")
         return self

@@ -31,9 +31,12 @@ class TranscriptCall(TypedDict):
 class TranscriptStep(TypedDict):
     """One reply of the model. It has a `fault` and an `error` if that could not be read."""
 
+    user: NotRequired[str]  # The scripted turn that it answers.
     output: str
+    answer: NotRequired[str]  # Of a scripted turn, where the output holds reasoning too.
     finish_reason: str
     calls: list[TranscriptCall]
+    reasoning: NotRequired[str]  # Where a server set it apart from the output.
     fault: NotRequired[str]
     error: NotRequired[str]
 
@@ -66,7 +69,15 @@ def all_it_said(output: str | None, transcript: str | None) -> str | None:
     return "\n".join(step["output"] + "".join(map(_spelled, step["calls"])) for step in steps_in(transcript))
 
 
+def as_dialogue(transcript: str | None) -> str:
+    """Scripted turns with their answers, and without reasoning. It is empty for a conversation with tools."""
+    steps = (step for step in steps_in(transcript) if "user" in step)
+    return "\n\n".join(f"user: {step['user']}\n\nassistant: {step.get('answer', step['output'])}" for step in steps)
+
+
 def step_lines(number: int, step: TranscriptStep) -> Iterator[str]:
+    if "user" in step:
+        yield f"User: {step['user']}"
     yield f"Step {number}: {step['output']}"
     if "fault" in step:
         yield f"  Error: {step['error']}"

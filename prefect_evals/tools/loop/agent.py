@@ -2,18 +2,19 @@
 
 import json
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import NamedTuple
 
-from prefect_evals.dataset.prompts.chat_template import ChatTemplate, as_json
-from prefect_evals.dataset.prompts.messages import ChatMessage, turn
+from prefect_evals.dataset.prompts.chat_template import ChatTemplate, Declared, as_json
+from prefect_evals.dataset.prompts.messages import ChatMessage
 from prefect_evals.dataset.prompts.renderer import encode_prompt
 from prefect_evals.engines.worker.protocol import Completion, Request
 from prefect_evals.errors import PromptTooLong, RowError, suggest
 from prefect_evals.planning.request_keys import make_request
 from prefect_evals.planning.resolve import ResolvedModel
-from prefect_evals.planning.sampling_params import with_held_stops
+from prefect_evals.planning.sampling_params import RequestFields, with_held_stops
 from prefect_evals.tools.calls.parsers import CALL_TAGS, ParsedReply, ToolCall
 from prefect_evals.tools.calls.schema import Tool
 from prefect_evals.tools.calls.transcript import TranscriptCall, TranscriptStep, error_kinds_of
@@ -21,8 +22,8 @@ from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.tools.loop.executor import FunctionCall
 from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS
 from prefect_evals.tools.loop.host import capped
-from prefect_evals.tools.loop.protocols import NativeProtocol, protocol_of
-from prefect_evals.utils.json_text import as_text, digest, dumps, storable
+from prefect_evals.tools.loop.protocols import NativeProtocol, models_turn, protocol_of
+from prefect_evals.utils.json_text import JsonObject, as_text, digest, dumps, storable
 
 # A server that takes messages has no code for it.
 _TOO_LONG = re.compile(r"context[ _](length|window|size)|maximum model length|prompt is too long", re.IGNORECASE)
@@ -62,20 +63,60 @@ def resume(talk: Talk, outcome: Completion | RowError | None) -> Request | Funct
         return ConversationResult(*end.value)
 
 
-class _Ending(NamedTuple):
+class Ending(NamedTuple):
     name: str
     output: str = ""
 
 
-class ToolLoop:
-    def __init__(self, config: ToolConfig, resolved: ResolvedModel) -> None:
+def is_too_long(error: RowError) -> bool:
+    return isinstance(error, PromptTooLong) or bool(_TOO_LONG.search(str(error)))
+
+
+class Solver(ABC):
+    """Holds one benchmark's conversations with one model. All kinds render, key and so reuse their steps alike."""
+
+    def __init__(self, config: ToolConfig, resolved: ResolvedModel, sample_tools: Declared = None) -> None:
         self.config = config
         self._resolved = resolved
         tokenizer = resolved.model.tokenizer
         self._template = None
         if config.template and tokenizer:
-            tools = None if config.dialect == "json" else SAMPLE_TOOLS
-            self._template = ChatTemplate(config.template, tokenizer.special_tokens, config, tools)
+            self._template = ChatTemplate(config.template, tokenizer.special_tokens, config, sample_tools)
+
+    @abstractmethod
+    def begin(self, request: Request) -> Talk:
+        """Throw a `RowError` in for what could not be had. One that comes out fails the row."""
+
+    def _whole_request(self, first: Request, opening: JsonObject, *, may_grow: bool) -> Request:
+        """The whole conversation as one request. It has its first step's tokens and settings, for sizing and order."""
+        loop = json.dumps({"setup": self.config.key, "reach": self.config.context if may_grow else None, **opening})
+        return replace(first, key=digest(first.key, loop), loop=loop)
+
+    def _render(self, messages: list[ChatMessage], tools: Declared = None) -> str:
+        if self._template:
+            return storable(self._template.render(messages, tools=tools))
+        if not self._resolved.model.tokenizer:
+            return storable(as_json(messages, fold_system=self.config.fold_system))
+        turns = [f"{message['role'].title()}: {message['content']}" for message in messages]
+        return storable("\n\n".join([*turns, "Assistant:"]))
+
+    def _keyed_step(self, prompt: str, more: RequestFields, draw: tuple[int | str, ...], *, remedy: str) -> Request:
+        config = self.config
+        encoded = encode_prompt(
+            self._resolved.model, prompt, config.max_tokens, is_chat=bool(self._template), truncate=False, remedy=remedy
+        )
+        fields = with_held_stops(config.settings, config.reasoning, prompt) | more
+        request = make_request(self._resolved.fingerprint, encoded, fields, draw)
+        # Apart from an equal request that is no step of a conversation, which is stored elsewhere.
+        return replace(request, key=digest("step", request.key))
+
+
+class ToolLoop(Solver):
+    def __init__(self, config: ToolConfig, resolved: ResolvedModel) -> None:
+        super().__init__(config, resolved, None if config.dialect == "json" else SAMPLE_TOOLS)
+        assert config.tools
+        self._limits = config.tools
+        tokenizer = resolved.model.tokenizer
         special = tokenizer.special_texts().values() if tokenizer else ()
         tags = {*CALL_TAGS, "<tool_response>", "</tool_response>", *(text for text in special if text[:1] in "<[")}
         self._tags = re.compile("|".join(map(re.escape, sorted(tags))))
@@ -85,14 +126,13 @@ class ToolLoop:
         return self._prompt(protocol, protocol.opening(opening.messages))
 
     def request(self, opening: Opening, first_prompt: str) -> Request:
-        """The whole conversation as one request. It has its first step's tokens and settings, for sizing and order."""
         first = self._step_request(self._protocol(opening), first_prompt, opening, 1)
-        reach = self.config.context if self.config.tools.max_steps > 1 else None
-        loop = json.dumps({"setup": self.config.key, "reach": reach, **opening._asdict()})
-        return replace(first, key=digest(first.key, loop), loop=loop)
+        return self._whole_request(first, opening._asdict(), may_grow=self._limits.max_steps > 1)
+
+    def begin(self, request: Request) -> Talk:
+        return self.talk(request.key, Opening.of(request)[1])
 
     def talk(self, key: str, opening: Opening, watch: Callable[[int, TranscriptStep], None] = lambda *_: None) -> Talk:
-        """Throw a `RowError` in for what could not be had. One that comes out fails the row."""
         protocol = self._protocol(opening)
         first_messages = protocol.opening(opening.messages)
         added: list[ChatMessage] = []
@@ -103,93 +143,79 @@ class ToolLoop:
             number = len(steps) + 1
             try:
                 prompt = self._prompt(protocol, first_messages + added)
-                completion = yield self._step_request(protocol, prompt, opening, number)
+                request = self._step_request(protocol, prompt, opening, number)
+                completion = with_prompt_size((yield request), request)
             except RowError as error:
-                is_too_long = isinstance(error, PromptTooLong) or _TOO_LONG.search(str(error))
-                if not (steps and is_too_long):
+                if not (steps and is_too_long(error)):
                     raise RowError(f"step {number}: {error}") from None
-                ending = _Ending("context")
+                ending = Ending("context")
                 break
             step = TranscriptStep(output=completion.text, finish_reason=completion.finish_reason, calls=[])
+            if completion.reasoning:
+                step["reasoning"] = completion.reasoning
             steps.append(step)
             completions.append(completion)
             reply, ending = self._read(protocol, prompt, completion, step)
             if ending:
-                added.append(turn("assistant", reply.text))
+                added.append(models_turn(reply, completion))
             elif "fault" in step:
-                added += [turn("assistant", reply.text), protocol.complaint(step["error"])]
-            elif number < self.config.tools.max_steps:
+                added += [models_turn(reply, completion), protocol.complaint(step["error"])]
+            elif number < self._limits.max_steps:
                 results = yield from self._run_calls(protocol, completion, step)
                 added += protocol.exchange(reply, completion, results, number)
             watch(number, step)
             ending = ending or self._limit_reached(steps)
-        return ConversationResult(_as_one_completion(key, ending, steps, completions), added)
+        return ConversationResult(as_one_completion(key, ending, steps, completions), added)
 
-    def _limit_reached(self, steps: list[TranscriptStep]) -> _Ending | None:
-        limits = self.config.tools
+    def _limit_reached(self, steps: list[TranscriptStep]) -> Ending | None:
+        limits = self._limits
         if sum(1 for step in steps if error_kinds_of(step)) > limits.max_errors:
-            return _Ending("errors")
-        return _Ending("max_steps") if len(steps) == limits.max_steps else None
+            return Ending("errors")
+        return Ending("max_steps") if len(steps) == limits.max_steps else None
 
     def _protocol(self, opening: Opening) -> NativeProtocol:
         return protocol_of(self.config, [*self.config.listed, *opening.tools])
 
     def _prompt(self, protocol: NativeProtocol, messages: list[ChatMessage]) -> str:
-        if self._template:
-            return storable(self._template.render(messages, tools=protocol.declared()))
-        if not self._resolved.model.tokenizer:
-            return storable(as_json(messages, fold_system=self.config.fold_system))
-        turns = [f"{message['role'].title()}: {message['content']}" for message in messages]
-        return storable("\n\n".join([*turns, "Assistant:"]))
+        return self._render(messages, protocol.declared())
 
     def _step_request(self, protocol: NativeProtocol, prompt: str, opening: Opening, number: int) -> Request:
-        config = self.config
-        encoded = encode_prompt(
-            self._resolved.model,
-            prompt,
-            config.max_tokens,
-            is_chat=bool(self._template),
-            truncate=False,
-            remedy="offer fewer tools",
-        )
-        fields = dict(with_held_stops(config.settings, config.reasoning, prompt))
+        fields: RequestFields = {}
         if schema := protocol.constraint():
             fields["json_schema"] = schema
-        if config.dialect == "server" and protocol.tools:
+        if self.config.dialect == "server" and protocol.tools:
             fields["tools"] = dumps(protocol.declared())
-        request = make_request(self._resolved.fingerprint, encoded, fields, (*opening.draw, number))
-        # Apart from an equal request of a benchmark without tools, which is stored elsewhere.
-        return replace(request, key=digest("step", request.key))
+        return self._keyed_step(prompt, fields, (*opening.draw, number), remedy="offer fewer tools")
 
     def _read(
         self, protocol: NativeProtocol, prompt: str, completion: Completion, step: TranscriptStep
-    ) -> tuple[ParsedReply, _Ending | None]:
+    ) -> tuple[ParsedReply, Ending | None]:
         """Enter the calls in the step, each with any error that shows before it runs."""
         reasoning = None if self.config.is_constrained else self.config.reasoning
         text = reasoning.answer_in(completion.text, prompt) if reasoning else completion.text
         try:
-            if text is None:
+            if text is None or completion.only_reasoned:
                 raise ValueError("the reasoning did not end")
             reply = protocol.read(text, completion)
             if not (reply.calls or text.strip()):
                 raise ValueError("the reply is empty")
             if reply.calls and protocol.is_final(reply.calls[0]):
-                return reply, _Ending("answer", _final_response(reply.calls[0], protocol))
+                return reply, Ending("answer", _final_response(reply.calls[0], protocol))
         except ValueError as error:
             step["fault"] = "format"
             step["error"] = f"{error}, and was cut off" if completion.finish_reason == "length" else str(error)
             return ParsedReply(text or "", []), None
         if not reply.calls:
-            return reply, _Ending("answer", text)
+            return reply, Ending("answer", text)
         step["calls"] = [_checked(call, protocol) for call in reply.calls]
         called = [protocol.tools[call.name] for call in reply.calls if call.name in protocol.tools]
-        return reply, _Ending("call") if any(tool.ends_the_conversation for tool in called) else None
+        return reply, Ending("call") if any(tool.ends_the_conversation for tool in called) else None
 
     def _run_calls(
         self, protocol: NativeProtocol, completion: Completion, step: TranscriptStep
     ) -> Generator[FunctionCall, Completion, list[str]]:
         """Enter each result in the step. They run in order, since one may depend on what another did."""
-        limits = self.config.tools
+        limits = self._limits
         for index, call in enumerate(step["calls"]):
             if "fault" in call:
                 continue
@@ -198,7 +224,8 @@ class ToolLoop:
                 call["result"] = capped(tool.result or "", limits.max_result)
                 continue
             settings = (self.config.code, limits.version, limits.timeout, limits.max_result)
-            key = digest(completion.key, index, tool.function, *settings)
+            sandbox = limits.model_dump(include={"sandbox"}, exclude_none=True).values()
+            key = digest(completion.key, index, tool.function, *settings, *sandbox)
             outcome = yield FunctionCall(key, tool.function, call["arguments"])
             if outcome.finish_reason == "result":
                 call["result"] = outcome.text
@@ -230,11 +257,18 @@ def _checked(call: ToolCall, protocol: NativeProtocol) -> TranscriptCall:
     return entry
 
 
-def _as_one_completion(key: str, ending: _Ending, steps: list[TranscriptStep], parts: list[Completion]) -> Completion:
+def with_prompt_size(step: Completion, request: Request) -> Completion:
+    """A server's count comes first, since that is what it charges for."""
+    return step._replace(total_prompt=step.counted_prompt or len(request.token_ids) or None)
+
+
+def as_one_completion(key: str, ending: Ending, steps: list[TranscriptStep], parts: list[Completion]) -> Completion:
     last = parts[-1]
     hit_max_tokens = last.finish_reason == "length" and ending.name != "context"
     ends_as_its_last_step = ending.name in ("answer", "call") or hit_max_tokens
     counts = [part.output_tokens for part in parts]
+    prompt_sizes = [part.total_prompt for part in parts]
+    times = [part.seconds for part in parts]
     return Completion(
         key,
         ending.output,
@@ -244,4 +278,10 @@ def _as_one_completion(key: str, ending: _Ending, steps: list[TranscriptStep], p
         counted_prompt=parts[0].counted_prompt,
         counted_output=None if None in counts else sum(filter(None, counts)),
         transcript=storable(json.dumps({"ending": ending.name, "steps": steps}, ensure_ascii=False)),
+        reasoning="\n\n".join(part.reasoning for part in parts if part.reasoning) or None,
+        gave_reason=last.gave_reason,
+        prompt_cut=any(part.prompt_cut for part in parts),
+        served_model=last.served_model,
+        seconds=None if None in times else round(sum(filter(None, times)), 6),
+        total_prompt=None if None in prompt_sizes else sum(filter(None, prompt_sizes)),
     )

@@ -16,12 +16,13 @@ from prefect_evals.utils.json_text import JsonObject, digest
 class ToolConfig(BaseModel):
     """The names and the order of these fields are in every conversation's key, so even a new one would change it."""
 
-    tools: Tools
+    tools: Tools | None
+    """`None` where the user's turns are scripted."""
     listed: list[Tool]
     code: str | None
     """A digest of the Python functions' modules."""
     dialect: str
-    """`json`, `server`, or one of the native readers."""
+    """`turns`, `json`, `server`, or one of the native readers."""
     system: str | None
     """For `json`, with places for the tools and the schema."""
     is_constrained: bool
@@ -37,7 +38,10 @@ class ToolConfig(BaseModel):
     @functools.cached_property
     def key(self) -> str:
         # As text, since the order of a schema's keys shapes the prompt.
-        shaping = self.tools.model_dump(include={"version", "max_steps", "max_errors", "timeout", "max_result"})
+        limits = {"version", "max_steps", "max_errors", "timeout", "max_result"}
+        if self.tools and self.tools.sandbox:
+            limits.add("sandbox")
+        shaping = self.tools and self.tools.model_dump(include=limits)
         return digest(self.model_dump_json(exclude={"tools"}), shaping)
 
     def for_the_manifest(self) -> RecordedTools:

@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
-from prefect_evals.engines.worker.messages import Message, read_message
+from prefect_evals.engines.worker.messages import Failure, Message, as_line, read_message
 from prefect_evals.errors import EngineError
 from prefect_evals.utils.json_text import Arguments, SchemaObject, digest, storable
 from prefect_evals.utils.user_code import load_function
 
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+_Functions = dict[str, Callable[..., Any]]
 
 
 class DescribedFunction(TypedDict):
@@ -59,12 +60,34 @@ def capped(result: str, most: int) -> str:
 
 
 def host(send: Callable[[Message], None], names: list[str], folder: str | None, max_result: int) -> None:
-    import docstring_parser  # noqa: F401  Before the user's folder could hide it.
-    import pydantic
-
     # A tool that reads its standard input must not get the calls.
     calls = os.fdopen(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    functions, loaded = _load(names, folder)
+    send(loaded)
+    for line in calls:
+        send(_answer(functions, line, max_result))
+
+
+def once(names: list[str], folder: str | None, max_result: int, code: str | None, call: str | None) -> str:
+    """In the sandbox: the reply to one call, or with none, the definitions."""
+    try:
+        functions, loaded = _load(names, folder)
+        require_same_code(loaded, code)
+    except EngineError as error:
+        return as_line(Failure(str(error), is_permanent=True))
+    return as_line(_answer(functions, call, max_result) if call else loaded)
+
+
+def require_same_code(loaded: ToolsLoaded, code: str | None) -> None:
+    if code and loaded.code != code:
+        raise EngineError("the tools' code here is not what the flow read. Install the same, and run it again")
+
+
+def _load(names: list[str], folder: str | None) -> tuple[_Functions, ToolsLoaded]:
+    import docstring_parser  # noqa: F401  Before the user's folder could hide it.
+    import pydantic
+
     sys.dont_write_bytecode = True
     # It stays on the path: a tool may import later, and the digest is of imported modules.
     if folder:
@@ -78,19 +101,23 @@ def host(send: Callable[[Message], None], names: list[str], folder: str | None, 
             raise EngineError(f"the tool {name} cannot be loaded ({_cause(error)}). {advice}") from None
         definitions[name] = _described(name, function)
         functions[name] = pydantic.validate_call(function)
-    send(ToolsLoaded(definitions, _code_digest(names, folder)))
-    for line in calls:
-        call = read_message(line)
-        assert isinstance(call, CallTool)
-        function = functions[call.function]
-        try:
-            send(ToolReturned(capped(_result_of(function, call.arguments), max_result), "result"))
-        except (Exception, SystemExit) as error:
-            failure = ToolReturned(_cause(error), "tool")
-            if isinstance(error, pydantic.ValidationError) and not _came_from(function, error):
-                problems = (": ".join([*map(str, detail["loc"]), detail["msg"]]) for detail in error.errors())
-                failure = ToolReturned(f"the arguments are wrong: {'; '.join(problems)}", "arguments")
-            send(ToolReturned(storable(failure.text[:max_result]), failure.reason))
+    return functions, ToolsLoaded(definitions, _code_digest(names, folder))
+
+
+def _answer(functions: _Functions, line: str, max_result: int) -> ToolReturned:
+    import pydantic
+
+    call = read_message(line)
+    assert isinstance(call, CallTool)
+    function = functions[call.function]
+    try:
+        return ToolReturned(capped(_result_of(function, call.arguments), max_result), "result")
+    except (Exception, SystemExit) as error:
+        failure = ToolReturned(_cause(error), "tool")
+        if isinstance(error, pydantic.ValidationError) and not _came_from(function, error):
+            problems = (": ".join([*map(str, detail["loc"]), detail["msg"]]) for detail in error.errors())
+            failure = ToolReturned(f"the arguments are wrong: {'; '.join(problems)}", "arguments")
+        return ToolReturned(storable(failure.text[:max_result]), failure.reason)
 
 
 def _came_from(function: Callable[..., Any], error: BaseException) -> bool:

@@ -1,12 +1,11 @@
 """Turn the samples of a benchmark with tools into conversations, and settle how each candidate holds them."""
 
-import contextlib
 import json
 import logging
 from collections.abc import Mapping
 
 from prefect_evals.dataset.prompts.chat_template import ChatTemplate
-from prefect_evals.dataset.prompts.messages import turn, with_description
+from prefect_evals.dataset.prompts.messages import with_description
 from prefect_evals.dataset.prompts.renderer import require_whole_characters
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.errors import InputError, RowError
@@ -25,7 +24,7 @@ from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.tools.loop.definitions import ToolDefinitions
 from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS, dialect_of
 from prefect_evals.tools.loop.protocols import served_name
-from prefect_evals.utils.json_text import dumps
+from prefect_evals.utils.json_text import digest, dumps
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +63,7 @@ class ToolPlanner(RowPlanner):
             system=self._definitions.system if dialect == "json" else None,
             is_constrained=dialect == "json" and self._constrains(resolved, template),
             template=template,
-            fold_system=candidate.fold_system or (dialect == "json" and not self._takes_a_system_prompt()),
+            fold_system=candidate.fold_system or (dialect == "json" and not self._renderer.takes_a_system_prompt),
             **candidate.model_dump(include={"template_args", "date", "reasoning"}),
             max_tokens=self._settings.max_tokens,
             context=resolved.model.context,
@@ -73,6 +72,10 @@ class ToolPlanner(RowPlanner):
         self.loop = ToolLoop(config, resolved)
         template = template or without_tools.chat_template
         return PromptSetup(self._settings, template, config.for_the_manifest())
+
+    @property
+    def prompting(self) -> str:
+        return digest(super().prompting, self.loop.config.key)
 
     def _native(self, resolved: ResolvedModel, template: str | None) -> tuple[str, str | None] | None:
         """The dialect and its template, unless the protocol is `json`."""
@@ -108,13 +111,6 @@ class ToolPlanner(RowPlanner):
         reasons = reasoning and reasoning.start in (template or "")
         is_safe = capabilities.takes_open_schemas and not (obstacle or reasons)
         return is_safe if asked is None else asked
-
-    def _takes_a_system_prompt(self) -> bool:
-        with contextlib.suppress(InputError):
-            if self._renderer.apply_chat:
-                self._renderer.apply_chat([turn("system", ""), turn("user", "")])
-            return True
-        return False
 
     def _own_tools(self, sample: Sample) -> list[Tool]:
         """Read once for a sample, since checking a schema is slow."""

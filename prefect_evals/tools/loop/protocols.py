@@ -94,7 +94,7 @@ class ServerProtocol(NativeProtocol):
                 function["arguments"] = "{}"
         pairs = zip(asked, results, strict=True)
         responses = [turn("tool", result) | {"tool_call_id": call.get("id")} for call, result in pairs]
-        return [turn("assistant", reply.text) | {"tool_calls": asked}, *responses]
+        return [models_turn(reply, completion) | {"tool_calls": asked}, *responses]
 
 
 class JsonProtocol(NativeProtocol):
@@ -139,6 +139,11 @@ class JsonProtocol(NativeProtocol):
         }
         closed = {"required": list(properties), "additionalProperties": False}
         return dumps({"type": "object", "properties": properties} | closed)
+
+
+def models_turn(reply: ParsedReply, completion: Completion) -> ChatMessage:
+    """With any reasoning that a server set apart, without which some refuse the next step."""
+    return {**turn("assistant", reply.text), **json.loads(completion.reasoning_fields or "{}")}
 
 
 def protocol_of(config: ToolConfig, tools: Sequence[Tool]) -> NativeProtocol:

@@ -1,7 +1,8 @@
-"""A lane's conversations with tools. Each moves on as soon as what it waits for is there."""
+"""A lane's conversations, with tools or with scripted turns. Each moves on as soon as what it waits for is there."""
 
 import contextlib
 import functools
+import json
 from collections.abc import Callable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple
@@ -10,10 +11,11 @@ from prefect_evals.engines.worker.protocol import Completion, Request
 from prefect_evals.errors import EngineError, RowError
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.store.store import Store
-from prefect_evals.tools.loop.agent import ConversationResult, Opening, Talk, ToolLoop, resume
+from prefect_evals.tools.loop.agent import ConversationResult, Solver, Talk, ToolLoop, resume
 from prefect_evals.tools.loop.config import ToolConfig
 from prefect_evals.tools.loop.executor import FunctionCall, ToolExecutor
 from prefect_evals.tools.loop.step_cache import StepCache
+from prefect_evals.tools.loop.turns import ScriptedTurns
 
 
 class _Conversation(NamedTuple):
@@ -40,7 +42,7 @@ class Conversations:
         self._on_failure = on_failure
         self._resources = contextlib.ExitStack()
         self._cache = self._resources.enter_context(contextlib.closing(StepCache(store, is_fresh=is_fresh)))
-        self._loops: dict[tuple[str, str], ToolLoop] = {}
+        self._solvers: dict[tuple[str, str], Solver] = {}
         self._executor = functools.cache(self._open_executor)
         # The rest are by the key of a step or of a call.
         self._waiting: dict[str, list[_Conversation]] = {}
@@ -56,11 +58,13 @@ class Conversations:
         return sum(map(len, self._waiting.values()))
 
     def begin(self, model: ResolvedModel, request: Request) -> None:
-        config_key, opening = Opening.of(request)
+        config_key = json.loads(request.loop or "")["setup"]
         self._cache.load(model.fingerprint)
-        if (config_key, model.fingerprint) not in self._loops:
-            self._loops[config_key, model.fingerprint] = ToolLoop(self._configs[config_key], model)
-        talk = self._loops[config_key, model.fingerprint].talk(request.key, opening)
+        if (config_key, model.fingerprint) not in self._solvers:
+            config = self._configs[config_key]
+            kind = ToolLoop if config.tools else ScriptedTurns
+            self._solvers[config_key, model.fingerprint] = kind(config, model)
+        talk = self._solvers[config_key, model.fingerprint].begin(request)
         self._advance(_Conversation(request.key, model.fingerprint, config_key, talk), None)
 
     def next_steps(self) -> list[Request]:
@@ -134,6 +138,7 @@ class Conversations:
     def _open_executor(self, config_key: str) -> ToolExecutor | EngineError:
         """The error is returned, so that it is cached too."""
         config = self._configs[config_key]
+        assert config.tools
         try:
             return self._resources.enter_context(ToolExecutor(config.tools, config.code))
         except EngineError as error:

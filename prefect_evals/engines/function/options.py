@@ -1,0 +1,23 @@
+"""How a function is called. A spec gives these as keys of the candidate."""
+
+from typing import Literal
+
+from prefect_evals.engines.base import Capabilities, EngineOptions
+from prefect_evals.utils.json_text import JsonObject
+
+
+class FunctionOptions(EngineOptions):
+    worker_module = "prefect_evals.engines.function.engine"
+
+    name: Literal["function"] = "function"
+    folder: str | None = None
+    concurrency: int = 8
+    timeout: float = 600
+    retries: int = 2
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return Capabilities(is_server=True, takes_messages=True, gives_text=True)
+
+    def for_worker(self, served_model: str | None = None) -> JsonObject:
+        return self.model_dump() | {"function": served_model}
