@@ -18,7 +18,7 @@ from prefect_evals.flows.server import PrefectArguments
 from prefect_evals.results.text.tables import Table
 from prefect_evals.spec import Spec, load_spec, typed_spec
 from prefect_evals.store.store import slug
-from prefect_evals.tasks.pool_launcher import read_deployment, read_pool, read_queue, require_lane_deployment
+from prefect_evals.tasks.pools import read_deployment, read_pool, read_queue, require_lane_deployment
 from prefect_evals.utils.paths import absolute, redact
 
 logger = logging.getLogger(__name__)

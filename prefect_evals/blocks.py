@@ -16,8 +16,6 @@ from prefect_evals.errors import InputError
 
 __all__ = ["EvalsStore"]
 
-FsspecOptions = dict[str, Any]
-
 
 class EvalsStore(Block):
     """A bucket or a folder for prefect-evals, with its credentials. `block://NAME/PATH` names a place in it."""
@@ -55,11 +53,6 @@ def store_block(name: str) -> EvalsStore:
     """Kept, so that a run goes on while the server is away."""
     block: EvalsStore = _load(EvalsStore, name)
     return block
-
-
-def read_block(name: str) -> tuple[str, FsspecOptions]:
-    block = store_block(name)
-    return block.url, block.options.get_secret_value()
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shlex
 import time
 from pathlib import PurePath
 from typing import Any
@@ -11,72 +10,32 @@ from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.objects import WorkerStatus, WorkPool, WorkQueue, WorkQueueStatus
-from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.objects import WorkQueueStatus
 from prefect.context import FlowRunContext
 from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelling, Crashed, State
 
-from prefect_evals.errors import InputError, suggest
+from prefect_evals.errors import InputError
 from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.launchers import LaneStatus
 from prefect_evals.spec import Candidate
-from prefect_evals.store.store import slug
 from prefect_evals.tasks.client import ask
 from prefect_evals.tasks.pool_lanes import PoolLanes
+from prefect_evals.tasks.pools import (
+    count_live_workers,
+    lane_deployment,
+    needs_workers,
+    read_deployment,
+    read_pool,
+    read_queue,
+    require_lane_deployment,
+)
 from prefect_evals.tasks.temporary_server import configured_url
 from prefect_evals.utils.json_text import digest
 from prefect_evals.utils.paths import is_url, plain_location
 
 LANE_TAG = "prefect-evals-lane"
-
-
-def read_pool(name: str) -> WorkPool:
-    pools = {pool.name: pool for pool in ask(lambda client: client.read_work_pools())}
-    with contextlib.suppress(ObjectNotFound):
-        return pools.get(name) or ask(lambda client: client.read_work_pool(name))
-    command = shlex.join(["prefect", "work-pool", "create", name, "--type", "process"])
-    raise InputError(f"There is no work pool {name!r}. {suggest(name, pools)} `{command}` would make it.")
-
-
-def read_queue(pool: WorkPool, name: str | None) -> WorkQueue:
-    """Prefect would create a misspelt one, and the lanes would wait in it."""
-    queues = ask(lambda client: client.read_work_queues(work_pool_name=pool.name))
-    for queue in queues:
-        if queue.name == name or (not name and queue.id == pool.default_queue_id):
-            return queue
-    hint = suggest(str(name), [queue.name for queue in queues])
-    raise InputError(f"the pool {pool.name!r} has no queue {name!r}. {hint}")
-
-
-def count_live_workers(pool: WorkPool) -> int:
-    workers = ask(lambda client: client.read_workers_for_work_pool(pool.name))
-    return sum(worker.status == WorkerStatus.ONLINE for worker in workers)
-
-
-def needs_workers(pool: WorkPool) -> bool:
-    return not (pool.is_push_pool or pool.is_managed_pool)
-
-
-def read_deployment(name: str) -> DeploymentResponse | None:
-    try:
-        return ask(lambda client: client.read_deployment_by_name(name))
-    except ObjectNotFound:
-        return None
-
-
-def _lane_deployment(pool: str) -> str:
-    return f"lane/{slug(pool)}"
-
-
-def require_lane_deployment(pool: str) -> DeploymentResponse:
-    name = _lane_deployment(pool)
-    deployment = read_deployment(name)
-    if not deployment or deployment.work_pool_name != pool:
-        flag = shlex.join(["--lane-pool", pool])
-        raise InputError(f"the pool {pool!r} has no deployment {name}. Run `prefect-evals deploy` with `{flag}`")
-    return deployment
 
 
 class PoolLauncher:
@@ -92,7 +51,7 @@ class PoolLauncher:
         self.job_dirs_root = store
         self.wait_seconds = wait_seconds
         self._pool = read_pool(candidate.pool)
-        found = read_deployment(_lane_deployment(candidate.pool))
+        found = read_deployment(lane_deployment(candidate.pool))
         self._queue = read_queue(self._pool, candidate.queue or (found.work_queue_name if found else None))
         live = count_live_workers(self._pool)
         self._refuse_starving(live)

@@ -8,13 +8,7 @@ from prefect.client.orchestration import get_client
 from prefect_evals.errors import InputError
 from prefect_evals.pipeline.preview import PoolStatus, unasked_pools
 from prefect_evals.spec import Spec
-from prefect_evals.tasks.pool_launcher import (
-    count_live_workers,
-    needs_workers,
-    read_pool,
-    read_queue,
-    require_lane_deployment,
-)
+from prefect_evals.tasks.pools import count_live_workers, needs_workers, read_pool, read_queue, require_lane_deployment
 from prefect_evals.tasks.temporary_server import configured_url
 from prefect_evals.utils.paths import redact
 

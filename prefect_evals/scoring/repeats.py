@@ -9,7 +9,7 @@ from pydantic import Field, SerializeAsAny, TypeAdapter, field_validator
 
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.scoring.aggregate import Mean
-from prefect_evals.scoring.base import Case, Expected, Range, RowScore, Scorer
+from prefect_evals.scoring.base import Case, Expected, RowScore, Scorer
 from prefect_evals.scoring.custom import Function, given_function, users_scorer
 from prefect_evals.scoring.row_scorers import ROW_SCORERS
 from prefect_evals.scoring.similarity import Similarity
@@ -17,8 +17,23 @@ from prefect_evals.utils.config_model import Count, chosen_by_name
 from prefect_evals.utils.json_text import Fields
 
 
+def _forwarded(name: str) -> Any:
+    """A property with the value that the scorer in `of` has."""
+    return property(lambda self: getattr(self.of, name))
+
+
 class _OverRepeats(Scorer):
     of: SerializeAsAny[Scorer] = Field(default="exact", validate_default=True)
+
+    needs_target = _forwarded("needs_target")
+    needs_key = _forwarded("needs_key")
+    code = _forwarded("code")
+    source = _forwarded("source")
+    reads_record = _forwarded("reads_record")
+    is_portable = _forwarded("is_portable")
+    is_repeatable = _forwarded("is_repeatable")
+    rows_at_once = _forwarded("rows_at_once")
+    programs_key = _forwarded("programs_key")
 
     @field_validator("of", mode="before")
     @classmethod
@@ -31,42 +46,6 @@ class _OverRepeats(Scorer):
         if isinstance(scorer, Similarity) or (isinstance(scorer, Function) and len(scorer.returns or ()) > 1):
             raise ValueError(f"{scorer.name!r} gives no single pass or fail. Name such as exact or number")
         return scorer
-
-    @property
-    def needs_target(self) -> bool:
-        return self.of.needs_target
-
-    @property
-    def needs_key(self) -> str | None:
-        return self.of.needs_key
-
-    @property
-    def code(self) -> str | None:
-        return self.of.code
-
-    @property
-    def source(self) -> str | None:
-        return self.of.source
-
-    @property
-    def reads_record(self) -> bool:
-        return self.of.reads_record
-
-    @property
-    def is_portable(self) -> bool:
-        return self.of.is_portable
-
-    @property
-    def is_repeatable(self) -> bool:
-        return self.of.is_repeatable
-
-    @property
-    def rows_at_once(self) -> int:
-        return self.of.rows_at_once
-
-    @property
-    def programs_key(self) -> str | None:
-        return self.of.programs_key
 
     @property
     def fewest_repeats(self) -> int:
@@ -114,20 +93,15 @@ class PassAtK(_OverRepeats):
 class Majority(_OverRepeats):
     name: Literal["majority"] = "majority"
 
+    declared_range = _forwarded("declared_range")
+    has_unknown_range = _forwarded("has_unknown_range")
+
     @field_validator("of")
     @classmethod
     def _gives_an_answer_to_vote_on(cls, scorer: Scorer) -> Scorer:
         if scorer.programs_key:
             raise ValueError("programs give no answer to vote on. Use pass_at_k")
         return scorer
-
-    @property
-    def declared_range(self) -> Range | None:
-        return self.of.declared_range
-
-    @property
-    def has_unknown_range(self) -> bool:
-        return self.of.has_unknown_range
 
     def score_failed_row(self, case: Case) -> RowScore | None:
         return self.of.score_failed_row(case)

@@ -67,12 +67,12 @@ def plain_location(location: str) -> tuple[str, FsspecOptions]:
     """The path or URL that a location stands for, and fsspec's options for it."""
     if not location.startswith(BLOCK):
         return location, {}
-    # The library's one use of Prefect, so that a block's name can travel wherever a URL can, and its secrets need not.
-    from prefect_evals.blocks import read_block
+    # A block's name can travel wherever a URL can, and its secrets need not. Only a block needs Prefect.
+    from prefect_evals.blocks import store_block
 
     name, _, path = location.removeprefix(BLOCK).partition("/")
-    url, options = read_block(name)
-    return f"{url.rstrip('/')}/{path}".rstrip("/"), options
+    block = store_block(name)
+    return f"{block.url.rstrip('/')}/{path}".rstrip("/"), block.options.get_secret_value()
 
 
 def filesystem(location: str) -> tuple[AbstractFileSystem, str]:

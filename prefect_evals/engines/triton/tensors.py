@@ -13,7 +13,7 @@ from prefect_evals.engines.worker.protocol import Completion, LoadConfig, Reques
 from prefect_evals.errors import RowError
 
 
-def logprobs_of(token_ids: list[int], logits: Any, vocab_size: int | None) -> list[float]:
+def _logprobs_of(token_ids: list[int], logits: Any, vocab_size: int | None) -> list[float]:
     """`logits` has a row for each token, and perhaps padding in both directions."""
     rows = logits[: len(token_ids), :vocab_size].astype(np.float64)
     if not rows.any():
@@ -108,7 +108,7 @@ class IdTensors(Tensors):
             token_ids = token_ids[len(request.token_ids) :]
         logprobs = []
         if "generation_logits" in arrays:
-            logprobs = logprobs_of(token_ids, best_beam(arrays["generation_logits"], 2), self._load_config.vocab_size)
+            logprobs = _logprobs_of(token_ids, best_beam(arrays["generation_logits"], 2), self._load_config.vocab_size)
         elif "output_log_probs" in arrays:
             logprobs = _unless_all_zero(best_beam(arrays["output_log_probs"], 1)[: len(token_ids)])
         return Update(request.key, token_ids, None, logprobs)
@@ -126,7 +126,7 @@ class IdTensors(Tensors):
         # Where the server reuses its cache, it leaves the first positions out.
         if len(logits) != len(prompt) + len(generated) - 1:
             return []
-        return logprobs_of(generated, logits[len(prompt) - 1 :], self._load_config.vocab_size)
+        return _logprobs_of(generated, logits[len(prompt) - 1 :], self._load_config.vocab_size)
 
 
 class TextTensors(Tensors):

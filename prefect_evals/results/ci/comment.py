@@ -10,7 +10,7 @@ from prefect_evals.results.rows.text import row_as_text
 from prefect_evals.results.text.scores import notices
 from prefect_evals.results.text.tables import as_markdown, escape_markdown
 from prefect_evals.results.text.terminal import check_tables, result_tables
-from prefect_evals.results.text.verdicts import verdict_line
+from prefect_evals.results.text.verdicts import is_overall, verdict_line
 from prefect_evals.store.documents import Summary
 from prefect_evals.store.gate_results import GateResult, checks_in
 from prefect_evals.store.store import Store
@@ -56,7 +56,7 @@ def _broken_samples(store: Store, summary: Summary, gate: GateResult) -> list[st
         return []
     worst = max(breaking, key=lambda check: (check["verdict"] != "pass", check.get("broken")))
     reference = f"{summary['name']}@{summary['version']}:{worst['candidate']}"
-    benchmark = None if worst["benchmark"] == worst["metric"] == "overall" else worst["benchmark"]
+    benchmark = None if is_overall(worst) else worst["benchmark"]
     try:
         found = find_rows(store, reference, RowQuery(broken=True, benchmark=benchmark, baseline=gate["baseline"]))
         rows = [row_as_text(row) for row in found.read(_MOST_SAMPLES)]

@@ -3,6 +3,7 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from prefect_evals.results.compare.checks import Scope
 from prefect_evals.results.text.verdicts import number
 from prefect_evals.scoring.failures import failures_by_kind
 from prefect_evals.scoring.results import RowCounts
@@ -64,9 +65,8 @@ def _checks(gate: GateResult) -> list[tuple[str, CheckResult]]:
 
 
 def _add_check(suite: Element, key: str, check: CheckResult) -> None:
-    scope = [check["benchmark"], check["metric"], *([check["group"]] if "group" in check else [])]
-    name = "overall" if scope == ["overall", "overall"] else ".".join(scope)
-    case = _element(suite, "testcase", classname=suite.attrib["name"], name=f"{name} {key}")
+    scope = Scope(check["benchmark"], check["metric"], check.get("group"))
+    case = _element(suite, "testcase", classname=suite.attrib["name"], name=f"{scope} {key}")
     if check["verdict"] == "pass":
         _element(case, "system-out", check["reason"])
     else:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import open_run_db
@@ -11,6 +13,7 @@ from prefect_evals.results.compare.reader import group_of
 from prefect_evals.results.compare.suite import samples_in, scorers_of
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.scoring.labels import MacroF1
+from prefect_evals.spec import Spec
 from prefect_evals.spec.gate import Gate, Rule
 
 T = TypeVar("T")
@@ -29,7 +32,7 @@ class Gated(NamedTuple):
 
 
 def checks_of(plan: Plan, gate: Gate, gated: list[Gated], of_drift: list[Check]) -> list[Check]:
-    """Those of scores. `rule` may name the others too."""
+    """The checks of scores. Those of drift are needed only because `rule` may name them too."""
     if not gated and (gate.baseline or not of_drift):
         raise InputError("no candidate but the baseline has a score. Add a candidate, or `scorers`")
     for kind in KINDS:
@@ -92,14 +95,18 @@ def _named(gate: Gate, kind: Kind) -> list[str]:
     return list(bounds) if isinstance(bounds, Mapping) else []
 
 
+def gated_pairs(spec: Spec, gate: Gate) -> list[tuple[str, str]]:
+    """Each benchmark with each of its candidates that the gate checks."""
+    names = set(gate.candidates or spec.candidates) - {gate.baseline}
+    return [(benchmark, candidate) for benchmark, candidate in spec.pairs() if candidate in names]
+
+
 def gated_in(plan: Plan, gate: Gate, suite: Suite) -> list[Gated]:
     scorers = scorers_of(plan)
     named = [key for kind in KINDS for key in _named(gate, kind)]
     groups = {scope: _groups_named(plan, scope, named) for scope in scorers}
     gated = []
-    for benchmark, candidate in plan.spec.pairs():
-        if candidate == gate.baseline or (gate.candidates and candidate not in gate.candidates):
-            continue
+    for benchmark, candidate in gated_pairs(plan.spec, gate):
         for scorer in plan.benchmarks[benchmark].scorers:
             if not (isinstance(scorer, Judge) and scorer.against == candidate):
                 whole = Scope(benchmark, scorer.metric_name)
@@ -128,11 +135,11 @@ def _groups_named(plan: Plan, whole: Scope, keys: list[str]) -> list[str]:
     return sorted(group for group in groups if group is not None)
 
 
-def groups_of(plan: Plan, benchmark: str) -> Iterator[str | None]:
-    """For each sample."""
+def groups_of(plan: Plan, benchmark: str) -> np.ndarray:
+    """For each sample, its group's name or `None`."""
     field = str(plan.spec.benchmarks[benchmark].group_by)
     with open_run_db(plan.run_db) as run_db:
-        yield from (group_of(record.fields, field) for record in run_db.records(benchmark))
+        return np.fromiter((group_of(record.fields, field) for record in run_db.records(benchmark)), object)
 
 
 def _refuse_unknown_keys(gate: Gate, kind: Kind, gated: list[Gated]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from prefect_evals.results.compare.bounds import gated_pairs
 from prefect_evals.results.compare.checks import OVERALL
 from prefect_evals.spec import Spec
 from prefect_evals.store.costs import CandidateCost
@@ -14,10 +15,8 @@ _NO_TIME = "its time is unknown. Too many requests failed, or some answers have 
 def check_budgets(spec: Spec, costs: Sequence[CandidateCost]) -> list[FloorResult]:
     gate = spec.gate
     assert gate
-    evaluated = dict.fromkeys(candidate for _, candidate in spec.pairs())
-    gated = [name for name in evaluated if name != gate.baseline and name in (gate.candidates or evaluated)]
     checks = []
-    for name in gated:
+    for name in dict.fromkeys(candidate for _, candidate in gated_pairs(spec, gate)):
         own = next((own for own in costs if own["candidate"] == name and "second_pass" not in own), None)
         cost, seconds, answers = (own["cost"], own["p95_seconds"], own["answers"]) if own else (None, None, 0)
         if gate.max_cost is not None:

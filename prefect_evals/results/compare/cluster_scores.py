@@ -101,7 +101,7 @@ class ClusterScores:
 
 
 class ScoreTable(Protocol):
-    """Scores, of a version or of a run that is under way."""
+    """The scores of a run that may lack some of its samples."""
 
     def scores(self, scope: Scope, candidate: str, baseline: str | None) -> ClusterScores:
         """Over the samples that have run on both. Raise `NotComparable` if they can settle nothing."""

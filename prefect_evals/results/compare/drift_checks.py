@@ -3,7 +3,7 @@
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.planning.drift import kl_obstacle, reference_on
 from prefect_evals.planning.plan import Plan
-from prefect_evals.results.compare.bounds import rule_for
+from prefect_evals.results.compare.bounds import gated_pairs, rule_for
 from prefect_evals.results.compare.checks import Check, Scope
 from prefect_evals.spec.gate import Gate
 
@@ -26,9 +26,8 @@ def drift_checks_of(plan: Plan, gate: Gate) -> list[Check]:
             raise InputError(f"`drift.benchmarks`: no drift is measured on {name!r}. {suggest(name, measured)}")
     pairs = [
         (benchmark, candidate)
-        for benchmark, candidate in spec.pairs()
-        if benchmark in (bounds.benchmarks or measured) and candidate in (gate.candidates or spec.candidates)
-        if candidate not in (spec.drift.reference, gate.baseline)
+        for benchmark, candidate in gated_pairs(spec, gate)
+        if benchmark in (bounds.benchmarks or measured) and candidate != spec.drift.reference
     ]
     if not pairs:
         raise InputError("`drift` has no candidate to bound but the reference and the baseline. Gate another")

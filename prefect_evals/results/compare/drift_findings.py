@@ -5,7 +5,7 @@ import numpy as np
 from prefect_evals.results.compare.checks import Check
 from prefect_evals.results.compare.claims import Claim
 from prefect_evals.results.compare.drift_checks import EQUAL_OUTPUTS, KL
-from prefect_evals.results.compare.findings import Finding
+from prefect_evals.results.compare.findings import Finding, undecided
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.results.compare.statistics import ClusterStats
 from prefect_evals.results.compare.version_scores import VersionScores
@@ -36,10 +36,7 @@ def find_drift(version: VersionScores, check: Check) -> Finding[FloorResult]:
         n=measured,
         floor=check.bound,
         problem=None,
-        verdict="inconclusive",
-        rule=check.rule,
-        rows_needed=None,
-        reason="",
+        **undecided(check),
     )
     if (lacking := len(samples) - measured) > version.rules.gate.max_uneven * len(samples):
         result["problem"] = (

@@ -54,12 +54,12 @@ class _Evidence:
 
 def find_margin(version: VersionScores, check: Check) -> Finding[MarginResult]:
     compared, evidence = _compare(version, check)
-    return evidence.finding(check, MarginResult(**compared, max_drop=check.bound, **_undecided(check)))
+    return evidence.finding(check, MarginResult(**compared, max_drop=check.bound, **undecided(check)))
 
 
 def find_broken(version: VersionScores, check: Check) -> Finding[BrokenResult]:
     compared, evidence = _compare(version, check)
-    return evidence.finding(check, BrokenResult(**compared, max_broken=int(check.bound), **_undecided(check)))
+    return evidence.finding(check, BrokenResult(**compared, max_broken=int(check.bound), **undecided(check)))
 
 
 def find_recovery(version: VersionScores, check: Check) -> Finding[RecoveryResult]:
@@ -74,7 +74,7 @@ def find_recovery(version: VersionScores, check: Check) -> Finding[RecoveryResul
         recovery=recovery.value if recovery else None,
         recovery_low=recovery.low if recovery else None,
         recovery_high=recovery.high if recovery else None,
-        **_undecided(check),
+        **undecided(check),
     )
     alpha = version.rules.alpha
     may_stay_open = evidence.claim and evidence.claim.p_values(check.rule).better > alpha
@@ -86,11 +86,11 @@ def find_floor(version: VersionScores, check: Check) -> Finding[FloorResult]:
     found = [version.alone(scope, check.candidate) for scope in check.scopes]
     evidence = _weigh(version, check, found)
     estimate = overall_estimate([part.result for part in found], evidence.strata) if check.suite else found[0].result
-    result = FloorResult(**estimate, floor=check.bound, problem=evidence.problem, **_undecided(check))
+    result = FloorResult(**estimate, floor=check.bound, problem=evidence.problem, **undecided(check))
     return evidence.finding(check, result)
 
 
-def _undecided(check: Check) -> Decision:
+def undecided(check: Check) -> Decision:
     return Decision(verdict="inconclusive", rule=check.rule, rows_needed=None, reason="")
 
 

@@ -12,9 +12,8 @@ whatever does not fail passes. Under `observed`, the value itself passes or fail
 `problem` is inconclusive. A candidate, and the run, fail if any of their checks fails, pass if all pass, and are
 otherwise inconclusive.
 
-`gate_checks.py` lists the checks, `findings.py` measures them, `inconclusive.py` looks for problems, and `claims.py`
-gives the p-values. Only this module gives a verdict. For a run that stopped early, it takes the full run's from
-`stopping/curtailment.py`.
+The rule is applied only here. Bounds on cost and latency need no statistics, and come decided from `budgets.py`. A run
+that stopped early gets the full run's verdicts, as `stopping/curtailment.py` foretells them.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -44,7 +43,6 @@ T = TypeVar("T")
 
 
 def apply_gate(version: VersionScores, budgets: Sequence[FloorResult] = ()) -> GateResult:
-    """`budgets` are the checks of cost and latency, which need no statistics."""
     rules = version.rules
 
     def find(kind: Kind, finder: Callable[[VersionScores, Check], T]) -> list[T]:

@@ -1,7 +1,7 @@
 """What a run's gate will check, settled before anything is generated."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from prefect_evals.errors import DamagedVersion, InputError, suggest, within
 from prefect_evals.planning.plan import Plan
@@ -34,7 +34,7 @@ class GateRules:
     """The stored baseline's metrics that would be compared if this run had them."""
     idle_ignores: list[str]
     """The names in `ignore` that match nothing."""
-    drift: list[Check] = field(default_factory=list)
+    drift: list[Check]
 
     @property
     def alpha(self) -> float:

@@ -51,7 +51,7 @@ class _Sizes:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._of_benchmark = functools.cache(self._measure)
-        self._groups = functools.lru_cache(maxsize=1)(lambda name: np.array(list(groups_of(plan, name)), object))
+        self._groups = functools.lru_cache(maxsize=1)(functools.partial(groups_of, plan))
         self._candidates = dict(plan.spec.pairs())
 
     def of(self, check: Check) -> _Size:

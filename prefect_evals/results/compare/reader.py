@@ -119,9 +119,7 @@ class SampleTable:
 
     def rows(self, columns: Sequence[str]) -> Iterator[Cells]:
         for table in self._read(list(dict.fromkeys(columns))):
-            # An older version lacks the newer columns.
-            cells = (table[name].to_pylist() if name in table.column_names else [None] * len(table) for name in columns)
-            yield from zip(*cells, strict=True)
+            yield from zip(*(table[name].to_pylist() for name in columns), strict=True)
 
     def rows_by_sample(self, columns: Sequence[str]) -> Iterator[list[Cells]]:
         rows = self.rows(columns)
@@ -170,7 +168,7 @@ class VersionReader:
         return SampleTable(read, side.definition(benchmark), self.cluster_files.get((side, benchmark)))
 
     def _tables(self, side: Side, benchmark: str, columns: Sequence[str]) -> Iterator[pa.Table]:
-        """A column that the version lacks is null."""
+        """A column that an older version lacks is null."""
         wanted = side.row_numbers(benchmark)
         start = 0
         for copy in self._files(side):

@@ -69,6 +69,13 @@ def split_reference(store: Store, text: str) -> tuple[str, str]:
     return reference.without_candidate, reference.candidate
 
 
+def require_candidate(manifest: Manifest, version: str, candidate: str) -> None:
+    """`version` is as the user wrote it, and `candidate` is empty if they named none."""
+    names = candidates_in(manifest)
+    if candidate and candidate not in names:
+        raise InputError(f"{version} has no candidate {candidate!r}. {suggest(candidate, names)}")
+
+
 def find_side(store: Store, reference: str) -> Side:
     version, candidate = split_reference(store, reference)
     manifest = find_version(store, version)
@@ -77,6 +84,5 @@ def find_side(store: Store, reference: str) -> Side:
         raise InputError(
             f"{version} has several candidates. Name one, as in {version}:{names[0]}. {suggest('', names)}"
         )
-    if candidate and candidate not in names:
-        raise InputError(f"{version} has no candidate {candidate!r}. {suggest(candidate, names)}")
+    require_candidate(manifest, version, candidate)
     return Side(manifest, candidate or names[0])

@@ -64,7 +64,7 @@ class Curtailed(NamedTuple):
 
 @dataclass
 class VersionScores:
-    """A `ScoreTable`. A baseline is a candidate's name, or the gate's `baseline` as the spec gives it."""
+    """A baseline is a candidate's name, or the gate's `baseline` as the spec gives it."""
 
     reader: VersionReader
     manifest: Manifest
@@ -78,9 +78,6 @@ class VersionScores:
         if found.problem or not found.scores:
             raise NotComparable(found.problem)
         return found.scores
-
-    def share_done(self, scope: Scope, candidate: str) -> float:
-        return 1
 
     def side_of(self, baseline: str) -> Side | None:
         is_stored = baseline == self.rules.gate.baseline and (self.rules.stored or self.rules.no_baseline)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prefect_evals.errors import InputError, suggest
-from prefect_evals.results.compare.sides import Side, candidates_in, find_side, split_reference
+from prefect_evals.results.compare.sides import Side, candidates_in, find_side, require_candidate, split_reference
 from prefect_evals.results.rows.changes import changes_between
 from prefect_evals.results.rows.files import RowFiles
 from prefect_evals.results.rows.masks import Section
@@ -78,8 +78,7 @@ class FoundRows:
 def find_rows(store: Store, reference: str, query: RowQuery) -> FoundRows:
     version, candidate = split_reference(store, reference)
     manifest = find_version(store, version)
-    if candidate and candidate not in candidates_in(manifest):
-        raise InputError(f"{version} has no candidate {candidate!r}. {suggest(candidate, candidates_in(manifest))}")
+    require_candidate(manifest, version, candidate)
     if query.baseline and not (query.broken or query.fixed):
         raise InputError("A baseline serves only to find the rows that are broken or fixed. Ask for those too.")
     counts = [pair for pair in manifest["rows"] if candidate in ("", pair["candidate"])]

@@ -56,9 +56,11 @@ class Referee:
         self._would_promote = False
         self._ids = functools.cache(self._sample_ids)
         self._gated = self._pairs_read(rules.checks if rules else [])
-        self._raced = self._pairs_read([race.check(name, name) for name in race.candidates] if race else [])
         self._curtails = bool(rules and rules.gate.early_stop)
-        stoppable = {candidate for _, candidate in self._raced | (self._gated if self._curtails else set())}
+        raced = self._pairs_read([race.check(name, name) for name in race.candidates] if race else [])
+        self._deciding = raced | (self._gated if self._curtails else set())
+        """The pairs whose scores can stop their candidate."""
+        stoppable = {candidate for _, candidate in self._deciding}
         self._stoppable = {pair for pair in plan.spec.pairs() if pair[1] in stoppable}
         if not self._curtails:
             self._stoppable -= self._gated
@@ -113,8 +115,7 @@ class Referee:
                 work |= self._gates_work(version, extent)
         # A candidate's other benchmarks keep pace with those that decide about it.
         candidates = {candidate for _, candidate in work}
-        deciding = self._raced | (self._gated if self._curtails else set())
-        return (work | {pair for pair in unfinished - deciding if pair[1] in candidates}) & unfinished
+        return (work | {pair for pair in unfinished - self._deciding if pair[1] in candidates}) & unfinished
 
     def _gates_work(self, version: VersionScores, extent: Extent) -> set[Pair]:
         checks = version.rules.checks

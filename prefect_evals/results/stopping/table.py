@@ -24,7 +24,7 @@ _RISK = 0.001
 
 class SharesDone:
     def __init__(self, plan: Plan) -> None:
-        self._groups = functools.cache(lambda benchmark: np.array(list(groups_of(plan, benchmark)), object))
+        self._groups = functools.cache(functools.partial(groups_of, plan))
 
     def of(self, extent: Extent, scope: Scope, candidate: str) -> float:
         has_run = extent.get((scope.benchmark, candidate))

@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from prefect_evals.results.text.verdicts import benchmark_label, interval, number, percent, recovery_interval
+from prefect_evals.results.text.verdicts import (
+    benchmark_label,
+    interval,
+    is_overall,
+    number,
+    percent,
+    recovery_interval,
+)
 from prefect_evals.store.gate_results import (
     BaselineResult,
     BrokenResult,
@@ -121,8 +128,7 @@ def _conclusion(check: CheckResult, harm: str) -> str:
 
 
 def _topic(check: CheckResult) -> str:
-    is_suite = check["benchmark"] == check["metric"] == "overall"
-    return "overall" if is_suite else f"{benchmark_label(check)}, {check['metric']}"
+    return "overall" if is_overall(check) else f"{benchmark_label(check)}, {check['metric']}"
 
 
 def gate_reason(verdict: Verdict, checks: Sequence[CheckResult], limit: int | None) -> str:

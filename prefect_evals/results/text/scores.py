@@ -12,7 +12,7 @@ from prefect_evals.results.text.selection import left_out_notices
 from prefect_evals.results.text.stopping import stopping_notices
 from prefect_evals.results.text.suite import suite_notices, suite_table
 from prefect_evals.results.text.tables import Table, as_markdown, escape_markdown
-from prefect_evals.results.text.verdicts import number
+from prefect_evals.results.text.verdicts import benchmark_label, number, score_label
 from prefect_evals.scoring.failures import failures_by_kind
 from prefect_evals.scoring.results import MetricResult, RowCounts
 from prefect_evals.store.documents import AdapterReport, Manifest, RequestTotals, VersionResults
@@ -36,11 +36,9 @@ def score_table(results: VersionResults) -> Table:
 
 
 def _score_line(metric: MetricResult) -> list[str]:
-    benchmark = f"{metric['benchmark']}: {metric['group']}" if "group" in metric else metric["benchmark"]
-    name = f"{metric['metric']} (model-labelled)" if metric.get("model_labelled") else metric["metric"]
     rows = str(metric["expected"]) if "group" in metric else rows_of(metric)
     numbers = [number(metric["value"]), number(metric["stderr"])]
-    return [benchmark, metric["candidate"], name, *numbers, rows, *_health_cells(metric)]
+    return [benchmark_label(metric), metric["candidate"], score_label(metric), *numbers, rows, *_health_cells(metric)]
 
 
 def _health_cells(counts: RowCounts | MetricResult) -> list[str]:

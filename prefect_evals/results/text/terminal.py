@@ -8,7 +8,14 @@ from prefect_evals.results.text.labels import agreement_table, judge_confusions,
 from prefect_evals.results.text.scores import notices, rows_of
 from prefect_evals.results.text.suite import suite_table
 from prefect_evals.results.text.tables import Table, as_plain_text, width_of, without_idle_columns
-from prefect_evals.results.text.verdicts import drift_table, gate_tables, number, verdict_line
+from prefect_evals.results.text.verdicts import (
+    benchmark_label,
+    drift_table,
+    gate_tables,
+    number,
+    score_label,
+    verdict_line,
+)
 from prefect_evals.scoring.failures import failures_by_kind
 from prefect_evals.scoring.results import MetricResult, RowCounts
 from prefect_evals.store.costs import CandidateCost
@@ -39,11 +46,11 @@ def version_as_text(
     lines = [f"{as_plain_text(table)}\n" for table in tables if len(table) > 1]
     if groups:
         lines += map(visible_line, unlisted_groups(version["groups"]))
-    elif left_out or version["groups"] or label_table(version["metrics"])[1:]:
+    else:
         hidden = ["the scores by group"] if version["groups"] else []
         hidden += ["the scores by label"] if label_table(version["metrics"])[1:] else []
         hidden += [f"{left_out} more checks"] if left_out else []
-        lines.append(f"Add --groups for {' and '.join(hidden)}.")
+        lines += [f"Add --groups for {' and '.join(hidden)}."] if hidden else []
     lines += notices(version)
     if gate:
         lines += [f"Baseline: {gate['baseline']}"] if gate["baseline"] else []
@@ -80,7 +87,7 @@ def _score_tables(results: VersionResults, groups: bool) -> list[Table]:
     for benchmark in dict.fromkeys(counts["benchmark"] for counts in results["rows"]):
         own = [metric for metric in metrics if metric["benchmark"] == benchmark]
         for metric in own:
-            lines.setdefault(_names(metric), {})[metric["candidate"]] = metric
+            lines.setdefault((benchmark_label(metric), score_label(metric)), {})[metric["candidate"]] = metric
         if not own:
             pairs = (counts for counts in results["rows"] if counts["benchmark"] == benchmark)
             lines[benchmark, "-"] = {counts["candidate"]: counts for counts in pairs}
@@ -104,11 +111,6 @@ def _score_tables(results: VersionResults, groups: bool) -> list[Table]:
         listed = [[*names, _rows(result), name, _cell(result, _rows(result))] for name, result in by_candidate.items()]
         return [[["benchmark", "metric", "rows", "candidate", "value"], *listed]]
     return [side_by_side(batch) for batch in batches]
-
-
-def _names(metric: MetricResult) -> tuple[str, str]:
-    benchmark = f"{metric['benchmark']}: {metric['group']}" if "group" in metric else metric["benchmark"]
-    return benchmark, f"{metric['metric']} (model-labelled)" if metric.get("model_labelled") else metric["metric"]
 
 
 def _rows(result: MetricResult | RowCounts) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeGuard
 
 from prefect_evals.results.text.tables import Table
-from prefect_evals.scoring.results import DriftResult
+from prefect_evals.scoring.results import DriftResult, MetricResult
 from prefect_evals.store.gate_results import (
     BrokenResult,
     CheckResult,
@@ -41,7 +41,11 @@ def interval(estimate: MetricEstimate, *, signed: bool = False) -> str:
     return "-" if estimate["low"] is None else " to ".join(ends)
 
 
-def benchmark_label(metric: MetricId) -> str:
+def is_overall(metric: MetricId | MetricResult) -> bool:
+    return metric["benchmark"] == metric["metric"] == "overall"
+
+
+def benchmark_label(metric: MetricId | MetricResult) -> str:
     return f"{metric['benchmark']}: {metric['group']}" if "group" in metric else metric["benchmark"]
 
 
@@ -49,6 +53,11 @@ def metric_label(metric: MetricId) -> str:
     applies = {"lower is better": not metric["higher_is_better"], "model-labelled": metric["model_labelled"]}
     notes = ", ".join(note for note in applies if applies[note])
     return f"{metric['metric']} ({notes})" if notes else metric["metric"]
+
+
+def score_label(metric: MetricResult) -> str:
+    """Beside a bare score, which needs no word on its direction."""
+    return f"{metric['metric']} (model-labelled)" if metric.get("model_labelled") else metric["metric"]
 
 
 def is_gated(difference: DifferenceResult) -> TypeGuard[MarginResult]:

@@ -10,6 +10,7 @@ from prefect_evals.results.history import labels_of
 from prefect_evals.results.rows.query import RowQuery, find_rows
 from prefect_evals.results.rows.records import score_columns
 from prefect_evals.results.text.groups import listed_groups
+from prefect_evals.results.text.verdicts import is_overall
 from prefect_evals.results.trackers.base import MOST_ROWS, ROW_COLUMNS, TrackedRun
 from prefect_evals.scoring.results import MetricResult
 from prefect_evals.store.documents import Manifest, RunRecord, SpecDump
@@ -70,7 +71,7 @@ def safe_name(name: str) -> str:
 
 
 def _key(metric: MetricId | MetricResult) -> str:
-    if metric["benchmark"] == metric["metric"] == "overall":
+    if is_overall(metric):
         return "overall"
     key = f"{safe_name(metric['benchmark'])}/{safe_name(metric['metric'])}"
     return f"{key}/by group/{safe_name(metric['group'])}" if "group" in metric else key
