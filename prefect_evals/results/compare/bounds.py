@@ -33,7 +33,8 @@ class Gated(NamedTuple):
 
 def checks_of(plan: Plan, gate: Gate, gated: list[Gated], of_drift: list[Check]) -> list[Check]:
     """The checks of scores. Those of drift are needed only because `rule` may name them too."""
-    if not gated and (gate.baseline or not of_drift):
+    has_other_checks = of_drift or (gate.has_budget and gated_pairs(plan.spec, gate))
+    if not gated and (gate.baseline or not has_other_checks):
         raise InputError("no candidate but the baseline has a score. Add a candidate, or `scorers`")
     for kind in KINDS:
         _refuse_unknown_keys(gate, kind, gated)
