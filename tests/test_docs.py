@@ -32,7 +32,7 @@ from prefect_evals.tasks.temporary_server import on_a_server
 ROOT = Path(__file__).parent.parent
 TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = list(dict.fromkeys([TUTORIAL, ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]))
-MAX_WORDS = 30_000
+MAX_WORDS = 31_000
 
 # Their figures can differ between CPUs, so only the words around them are compared.
 _PAGES_WITH_LOOSE_FIGURES = {"check-a-judge.md", "quantised-build.md", "pick-a-checkpoint.md"}

@@ -4,18 +4,18 @@ import posixpath
 from collections.abc import Iterator
 
 from prefect_evals.dataset.headers import Named
-from prefect_evals.dataset.sources import Record, find_files, read_records, source_of
+from prefect_evals.dataset.sources import NoteOrigin, Record, find_files, read_records, source_of
 from prefect_evals.spec import Benchmark
 from prefect_evals.utils.json_text import as_text
 from prefect_evals.utils.paths import without_query
 
 
-def records_of(benchmark: Benchmark, named: Named) -> Iterator[Record]:
+def records_of(benchmark: Benchmark, named: Named, note: NoteOrigin) -> Iterator[Record]:
     tools = benchmark.tools
     if tools and tools.expected_in:
         keys = benchmark.encoding, benchmark.sheet
         return with_expected(str(benchmark.data), tools.expected_in, str(benchmark.id), str(tools.expected), *keys)
-    return read_records(*source_of(benchmark), named)
+    return read_records(*source_of(benchmark), named, note)
 
 
 def with_expected(

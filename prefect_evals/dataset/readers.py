@@ -15,6 +15,8 @@ from prefect_evals.utils import json_text
 FormatReader = Callable[[File], Records]
 
 _LARGEST_LIST = 1_000_000_000
+ROWS_AT_ONCE = 64
+"""Of Arrow's, each of which may hold images."""
 
 
 def _too_deep(place: str) -> InputError:
@@ -84,7 +86,9 @@ def read_parquet(file: File) -> Records:
     import pyarrow.parquet as pq
 
     with file.open() as opened:
-        yield from read_batches(pq.ParquetFile(opened).iter_batches(batch_size=1024), file.name)
+        # Without a buffer, Arrow reads a whole row group at once.
+        parquet = pq.ParquetFile(opened, buffer_size=2**20, pre_buffer=False)
+        yield from read_batches(parquet.iter_batches(ROWS_AT_ONCE, use_threads=False), file.name)
 
 
 def read_batches(batches: Iterable[Any], name: str) -> Records:

@@ -2,9 +2,10 @@
 
 import io
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
+from urllib.parse import quote
 
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
@@ -14,7 +15,7 @@ from prefect_evals.dataset.excel import read_workbook
 from prefect_evals.dataset.files import Fields, File, Records
 from prefect_evals.dataset.headers import Named, Respeller
 from prefect_evals.dataset.needle import needle_records
-from prefect_evals.dataset.readers import READERS, FormatReader, read_batches, read_parquet
+from prefect_evals.dataset.readers import READERS, ROWS_AT_ONCE, FormatReader, read_batches, read_parquet
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.spec import Benchmark, Data, HubData, NeedleData
 from prefect_evals.utils.paths import filesystem, is_http, matching_files, plain_location, redact, without_query
@@ -38,6 +39,11 @@ class Record(NamedTuple):
     place: str
     """The file's name and the line. It has no folder, so a version is the same wherever its data lay."""
     fields: Fields
+
+
+NoteOrigin = Callable[[Fields, str | None], None]
+"""Gets a record's fields, and the file that holds it or else a folder with a slash at its end."""
+_Parts = Iterator[tuple[str | None, Records]]
 
 
 class Source(NamedTuple):
@@ -86,24 +92,31 @@ def _explaining_errors(source: Data) -> Iterator[None]:
 
 
 def read_records(
-    source: Data, encoding: str | None = None, sheet: str | None = None, named: Named | None = None
+    source: Data,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    named: Named | None = None,
+    note: NoteOrigin = lambda fields, data: None,
 ) -> Iterator[Record]:
     """Yield every record in order. A source with none is rejected."""
     named = named or Named()
     respeller = Respeller(named)
     empty = True
     with _explaining_errors(source):
-        for place, fields in _read(source, encoding, sheet, named):
-            empty = False
-            yield Record(place, respeller.respelled(place, fields))
+        for data, records in _read(source, encoding, sheet, named):
+            for place, fields in records:
+                empty = False
+                record = Record(place, respeller.respelled(place, fields))
+                note(record.fields, data)
+                yield record
     if empty:
         raise InputError(f"{describe_source(source)} holds no records. Check the file, or name another.")
 
 
-def _read(source: Data, encoding: str | None, sheet: str | None, named: Named) -> Records:
+def _read(source: Data, encoding: str | None, sheet: str | None, named: Named) -> _Parts:
     if isinstance(source, NeedleData):
         _refuse_keys(describe_source(source), encoding=encoding, sheet=sheet)
-        return needle_records(source)
+        return iter([(None, needle_records(source))])
     if isinstance(source, HubData):
         return _read_hub(source, encoding, sheet, named)
     return _read_files(source, encoding, sheet, named)
@@ -128,11 +141,11 @@ def _refuse_keys(name: str, *, encoding: str | None = None, sheet: str | None = 
         raise InputError(f"`sheet` has no use for {redact(name)}, which is no workbook. Remove it.")
 
 
-def _read_files(pattern: str, encoding: str | None, sheet: str | None, named: Named) -> Records:
+def _read_files(pattern: str, encoding: str | None, sheet: str | None, named: Named) -> _Parts:
     for location in find_files(pattern):
         fs, path = filesystem(location)
         if _reader_for(location) and (is_http(location) or not fs.isdir(path)):
-            yield from _read_file(location, encoding, sheet, named)
+            yield location, _read_file(location, encoding, sheet, named)
         elif without_query(location).lower().endswith(_OTHER_WORKBOOKS):
             raise InputError(f"Cannot read {redact(location)}, a workbook of another kind. Save it as .xlsx or .csv.")
         elif fs.exists(f"{path}/state.json"):
@@ -141,7 +154,7 @@ def _read_files(pattern: str, encoding: str | None, sheet: str | None, named: Na
             _refuse_keys(location, encoding=encoding, sheet=sheet)
             plain, options = plain_location(location)
             saved = datasets.load_from_disk(plain, storage_options=options or None).with_format("arrow")
-            yield from read_batches(saved.iter(1024), posixpath.basename(path))
+            yield f"{location.rstrip('/')}/", read_batches(saved.iter(ROWS_AT_ONCE), posixpath.basename(path))
         elif fs.exists(f"{path}/dataset_dict.json"):
             raise InputError(
                 f"{redact(location)} holds several splits. Name one's folder, such as {redact(path)}/test."
@@ -179,7 +192,7 @@ def _read_file(location: str, encoding: str | None, sheet: str | None, named: Na
     return reader(File(name, opener, encoding, sheet, named))
 
 
-def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: Named) -> Records:
+def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: Named) -> _Parts:
     import datasets
 
     builder = datasets.load_dataset_builder(source.hub, source.config, revision=source.revision)
@@ -197,7 +210,7 @@ def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: N
     )
     if builder.name in ("csv", "json") and not (has_own_layout or has_own_dialect) and all(map(_reader_for, files)):
         for location in files:
-            yield from _read_file(location, encoding or card.encoding, sheet, named)
+            yield location, _read_file(location, encoding or card.encoding, sheet, named)
         return
     _refuse_keys(source.hub, encoding=encoding, sheet=sheet)
     if has_own_dialect and not (has_own_layout or card.features or card.converters):
@@ -205,4 +218,6 @@ def _read_hub(source: HubData, encoding: str | None, sheet: str | None, named: N
         card.converters = dict.fromkeys(range(_MOST_COLUMNS), str)
         card.keep_default_na = False
     rows = builder.as_streaming_dataset(split).with_format("arrow")
-    yield from read_batches(rows.iter(1024), f"{posixpath.basename(source.hub)} {split}")
+    is_a_folder = posixpath.isabs(source.hub)
+    root = source.hub if is_a_folder else f"hf://datasets/{source.hub}@{quote(source.revision or 'main', safe='')}"
+    yield f"{root}/", read_batches(rows.iter(ROWS_AT_ONCE), f"{posixpath.basename(source.hub)} {split}")

@@ -27,10 +27,13 @@ class Capabilities:
     loglikelihoods: bool = False
     gives_distributions: bool = False
     """Whether it gives each next token's whole distribution, which the KL divergence needs."""
+    images: bool = False
+    settings_without_images: Collection[str] = ()
+    """Those that it honours only for a prompt that has none."""
     adapters: bool = False
     """Whether it applies LoRA adapters. Any local engine can load a merged one."""
     remedies: Mapping[str, str] = field(default_factory=dict)
-    """What would give it a setting, `likelihoods` or `adapter` that it lacks, worded to follow "or"."""
+    """What would give it a setting, `likelihoods`, `images` or `adapter` that it lacks, worded to follow "or"."""
     warnings: Mapping[str, str] = field(default_factory=dict)
     """By setting, how it differs from other engines."""
     max_lora_rank: float = math.inf

@@ -35,6 +35,7 @@ class ServerOptions(EngineOptions):
             at_most,
             settings=set(at_most.settings) - facts.lacks.keys(),
             loglikelihoods=at_most.loglikelihoods and "likelihoods" not in facts.lacks,
+            images=at_most.images and "images" not in facts.lacks,
             adapters=at_most.adapters and "adapter" not in facts.lacks,
             remedies={**at_most.remedies, **facts.lacks},
             warnings=facts.warnings,

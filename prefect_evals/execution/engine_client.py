@@ -116,4 +116,7 @@ def _load_config(build: Build, resolved: ResolvedModel, workload: WorkloadSize, 
         vocab_size=model.vocab_size,
         scores=workload.scores,
         generates=workload.generates,
+        images=workload.images,
+        original_folder=str(model.folder) if model.folder else None,
+        seeing_folder=str(build.seeing_folder) if build.seeing_folder else None,
     )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 
+from prefect_evals.engines.worker.protocol import WorkloadSize
 from prefect_evals.execution.job import Job, LaneReport, Posting, Shard
 from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.execution.shards import post_shards
@@ -13,7 +14,7 @@ from prefect_evals.store.store import Store
 
 POSTED_A_LANE = 20_000
 """At once, for each model. So requests run about in the order of the data, and early samples can be scored early."""
-_SIZES = ("prompt_tokens", "new_tokens", "total_tokens", "has_schemas", "beams", "has_logprobs", "scores", "generates")
+_SIZES = [name for name in WorkloadSize._fields if name not in ("rank", "modules")]
 
 
 class Feed:

@@ -3,10 +3,12 @@
 import itertools
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Self
 
 from prefect_evals.engines.worker.messages import AdapterChecked, EnteredPhase, Message, Progress
 from prefect_evals.engines.worker.protocol import Completion, Request
+from prefect_evals.errors import RowError
 from prefect_evals.execution.crash_isolation import CrashIsolation
 from prefect_evals.execution.engine_client import EngineClient, LoadedModel
 from prefect_evals.execution.job import Job, LaneReport
@@ -14,6 +16,7 @@ from prefect_evals.execution.timing import IDLE, TOOLS, Stopwatch
 from prefect_evals.execution.work_queue import Batch, WorkQueue
 from prefect_evals.models.model import require_unchanged
 from prefect_evals.store.generations import store_adapter_check
+from prefect_evals.store.media import local_copies
 from prefect_evals.store.store import Store
 from prefect_evals.tools.loop.scheduler import Conversations
 from prefect_evals.utils.threads import pause
@@ -141,8 +144,27 @@ class Feeder:
 
     def _submit(self, model: LoadedModel, requests: list[Request], *, drain: bool = False) -> None:
         self._crash_isolation.start(model, requests)
-        self._engine.submit(model, requests, drain=drain)
+        self._engine.submit(model, self._with_local_media(requests), drain=drain)
         self._wait_for_engine()
+
+    def _with_local_media(self, requests: list[Request]) -> list[Request]:
+        """Less those whose images the store cannot give, which fail."""
+        if not any(request.media for request in requests):
+            return requests
+        copies = local_copies(
+            self._store, {file for request in requests if request.media for file in request.media["files"]}
+        )
+        usable = []
+        for request in requests:
+            files = [copies[file] for file in request.media["files"]] if request.media else []
+            if errors := [file for file in files if isinstance(file, RowError)]:
+                self._crash_isolation.settle([request.key])
+                self.fail(request.key, str(errors[0]))
+            else:
+                usable.append(
+                    replace(request, media=request.media and request.media | {"files": list(map(str, files))})
+                )
+        return usable
 
     def _wait_for_engine(self) -> None:
         for message in self._engine.poll():

@@ -16,7 +16,7 @@ from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.timeouts import Timeouts, current_timeouts
 
 # Raise it with any change to these classes or to the job directory. A worker refuses a job of another format.
-_JOB_FORMAT = 6
+_JOB_FORMAT = 7
 RELEASE = f"{version('prefect-evals')} (job format {_JOB_FORMAT})"
 
 JobKind = Literal["describe", "build", "compile", "generate"]

@@ -3,17 +3,27 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from prefect_evals.engines.base import HfConfig, PrebuiltFormat
 from prefect_evals.engines.registry import PREBUILT_FORMATS
 from prefect_evals.engines.worker.adapter_check import CHECK_TEXT
 from prefect_evals.errors import EngineError, InputError
+from prefect_evals.media.processor import SETTINGS_FILES, ProcessorSettings, has_processor
 from prefect_evals.models.files import CODE_FILES, Folder, files_like, read_config, read_json, weight_files
 from prefect_evals.models.tokenizer import Tokenizer, adapted_tokenizer, load_tokenizer
 from prefect_evals.utils.cache import file_digest
 from prefect_evals.utils.json_text import digest
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
+
+
+class ProcessorFiles(NamedTuple):
+    """Of a model that sees."""
+
+    settings: ProcessorSettings
+    chat_template: str | None
+    """If it is not the tokenizer's."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,11 @@ class Model:
     """Set if the folder was converted for one engine."""
     has_trusted_code: bool = False
     """Whether its Python files may run. They are then part of its digest."""
+    processor: ProcessorFiles | None = None
+
+    def chat_template(self, *, for_images: bool) -> str | None:
+        processors = self.processor.chat_template if self.processor and for_images else None
+        return processors or (self.tokenizer.chat_template if self.tokenizer else None)
 
     @property
     def check_prompt(self) -> list[int]:
@@ -83,7 +98,21 @@ def resolve_model(
         _require_code_in_folder(config)
     identity = weights_digest(folder, fetched.unused, with_code=trusts_code)
     model = Model(folder, fetched.commit, identity, unused=fetched.unused, has_trusted_code=trusts_code)
-    return _with_tokens(model, folder, context, tokenizer_folder, adapter)
+    model = _with_tokens(model, folder, context, tokenizer_folder, adapter)
+    if not has_processor(config, [path.name for path in folder.iterdir()]):
+        return model
+    settings = {name: read_json(folder / name) for name in SETTINGS_FILES if (folder / name).exists()}
+    # A template that comes with an adapter, or with another tokenizer, wins over the model's.
+    own = tokenizer_folder or (
+        adapter and model.chat_template(for_images=False) != load_tokenizer(folder).chat_template
+    )
+    return replace(model, processor=ProcessorFiles(settings, None if own else _processors_template(folder)))
+
+
+def _processors_template(folder: Path) -> str | None:
+    """Older checkpoints keep it where their tokenizer does not look."""
+    found = (read_json(folder / name).get("chat_template") for name in ("chat_template.json", "processor_config.json"))
+    return next((template for template in found if isinstance(template, str)), None)
 
 
 def _require_code_in_folder(config: HfConfig) -> None:

@@ -38,6 +38,9 @@ class Tokenizer:
     def decode(self, ids: list[int]) -> str:
         return str(_backend(self.file).decode(ids, skip_special_tokens=False))
 
+    def added_texts(self) -> list[str]:
+        return [token.content for token in _backend(self.file).get_added_tokens_decoder().values()]
+
     def special_texts(self) -> dict[int, str]:
         added = _backend(self.file).get_added_tokens_decoder()
         return {token_id: token.content for token_id, token in added.items() if token.special}

@@ -7,12 +7,12 @@ from typing import NamedTuple, TypedDict
 from prefect_evals.dataset.headers import Named
 from prefect_evals.dataset.prompts.fields import fields_named
 from prefect_evals.dataset.readers import Fields
-from prefect_evals.dataset.sources import Source, find_files, read_records, source_of
+from prefect_evals.dataset.sources import Record, Source, find_files, read_records, source_of
 from prefect_evals.dataset.writers import TEXT_SUFFIXES, check_output, write_records
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.pipeline.stages import Run, generate_first_pass, planned
-from prefect_evals.planning.run_db import RunDB, open_run_db
-from prefect_evals.planning.run_records import RequestCounts
+from prefect_evals.planning.run_db import open_run_db
+from prefect_evals.planning.run_records import RequestCounts, UnscoredRow
 from prefect_evals.results.manifest import adapter_reports
 from prefect_evals.scoring.metrics import Tally
 from prefect_evals.scoring.results import RowCounts, Subject
@@ -69,7 +69,9 @@ def answer_records(spec: Spec, output: str, names: FieldNames, *, fresh: bool) -
                     tally.add(unscored.row, answer=None if unscored.only_reasoned else "", row_scores=[], cluster=0)
             added = {names.answer: "output"} | {extra: extra for extra in extras}
             columns += [*added, names.error] if counts["failed"] else added
-            write_records(output, _answered(run_db, name, added, names.error), columns)
+            # A row's copy of its record holds references in place of any images.
+            records = read_records(*source_of(benchmark), fields_named(spec, benchmark)) if plan.has_media else None
+            write_records(output, _answered(records, run_db.rows(name), added, names.error), columns)
         plan.finish(is_complete=not counts["failed"])
     return BatchResult(requests=counts, health=tally.counts(), timing=timing, adapters=adapter_reports(plan))
 
@@ -96,10 +98,12 @@ def _columns(
     return list(columns)
 
 
-def _answered(run_db: RunDB, benchmark: str, added: dict[str, str], error_field: str) -> Iterator[Fields]:
-    for _, group in itertools.groupby(run_db.rows(benchmark), key=lambda unscored: unscored.position):
+def _answered(
+    records: Iterator[Record] | None, rows: Iterator[UnscoredRow], added: dict[str, str], error_field: str
+) -> Iterator[Fields]:
+    for _, group in itertools.groupby(rows, key=lambda unscored: unscored.position):
         repeats = [unscored.row for unscored in group]
-        record = loads(repeats[0].input)
+        record = next(records).fields if records else loads(repeats[0].input)
         for field, column in added.items():
             values = [_value_of(row, column) for row in repeats]
             record[field] = values if len(repeats) > 1 else values[0]

@@ -3,6 +3,7 @@
 import functools
 from typing import NotRequired, TypedDict
 
+from prefect_evals.pipeline.image_forecast import ImageTokenCounter
 from prefect_evals.pipeline.judge_forecast import JudgeForecast, evaluated_judges, forecast_judge, judge_as_text
 from prefect_evals.planning.engine_cache import last_known
 from prefect_evals.planning.make_plan import make_plan
@@ -41,7 +42,7 @@ class RequestForecast(TypedDict):
 
 
 class PairForecast(RequestForecast):
-    """One candidate on one benchmark. The last three are of its first row that does not fail."""
+    """One candidate on one benchmark. Its prompt, target and choices are of its first row that does not fail."""
 
     benchmark: str
     candidate: str
@@ -53,6 +54,10 @@ class PairForecast(RequestForecast):
     prompt: str | None
     target: str | None
     choices: str | None
+    images: NotRequired[list[str]]
+    """Those of that row."""
+    image_tokens: NotRequired[list[int]]
+    """The fewest and the most that one of the benchmark's images takes."""
 
 
 class Forecast(TypedDict):
@@ -94,6 +99,14 @@ def preview(spec: Spec, store: str, limit: int | None, pools: list[PoolStatus]) 
             counts = run_db.request_counts()
             judge_calls = [forecast_judge(plan, run_db, judge) for judge in plan.judges]
             costs = forecast_costs(plan, run_db)
+    counter = ImageTokenCounter(plan)
+    for pair in rows:
+        if tokens := counter.fewest_and_most(pair["benchmark"], pair["candidate"]):
+            pair["image_tokens"] = tokens
+            if tokens[1] >= (context := plan.models[pair["candidate"]].model.context or 0):
+                warnings.append(
+                    f"{pair['benchmark']}: an image alone fills {pair['candidate']}'s context of {context}."
+                )
     failing = sum(pair["fail"] for pair in rows)
     forecast = Forecast(
         name=spec.name,
@@ -129,7 +142,7 @@ def _pair(plan: Plan, run_db: RunDB, benchmark: str, candidate: str) -> PairFore
     resolved = plan.models.get(candidate)
     counts = run_db.request_counts(benchmark, candidate)
     choices = "\n".join(example.expected.choices) if example else None
-    return PairForecast(
+    forecast = PairForecast(
         benchmark=benchmark,
         candidate=candidate,
         engine=resolved.engine.options.name if resolved else None,
@@ -144,6 +157,9 @@ def _pair(plan: Plan, run_db: RunDB, benchmark: str, candidate: str) -> PairFore
         target=example.row.target if example else None,
         choices=choices or None,
     )
+    if example and example.row.media:
+        forecast["images"] = example.row.media
+    return forecast
 
 
 def preview_as_text(forecast: Forecast) -> str:
@@ -181,10 +197,22 @@ def preview_as_text(forecast: Forecast) -> str:
     total = "\n".join(
         [total, *left_out_notices(forecast.get("left_out", [])), *forecast_lines(forecast.get("cost", []))]
     )
-    total = "\n".join([total, *map(judge_as_text, judges)])
+    total = "\n".join([total, *_image_lines(forecast["rows"]), *map(judge_as_text, judges)])
     pools = map(_pool_as_text, forecast.get("pools", ()))
     table = without_idle_columns(table, ["unusable"])
     return "\n".join([*lines, "", as_plain_text(table), "", total, *pools, *forecast.get("warnings", ())])
+
+
+def _image_lines(pairs: list[PairForecast]) -> list[str]:
+    candidates: dict[tuple[str, str], list[str]] = {}
+    for pair in pairs:
+        if tokens := pair.get("image_tokens"):
+            amount = " to ".join(f"{count:,}" for count in dict.fromkeys(tokens))
+            candidates.setdefault((pair["benchmark"], amount), []).append(pair["candidate"])
+    return [
+        f"In {benchmark}, an image takes {amount} tokens on {', '.join(names)}."
+        for (benchmark, amount), names in candidates.items()
+    ]
 
 
 def _pool_as_text(status: PoolStatus) -> str:

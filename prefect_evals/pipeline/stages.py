@@ -100,7 +100,7 @@ def planned(run: Run, route: Route | None = None, *, overlaps: bool = False, reu
         plan, _, _, unchanged = found[0]
         uses = unchanged.manifest["uses"] if unchanged else keys_used(plan)
         baselines = [run.spec.gate.baseline] if run.spec.gate and run.spec.gate.baseline else []
-        narrow_lease(Uses(references=[run.spec.name, *baselines], **uses))
+        narrow_lease(Uses(references=[run.spec.name, *baselines], has_media=plan.has_media, **uses))
         yield found[0]
 
 

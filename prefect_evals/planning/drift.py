@@ -9,7 +9,7 @@ from typing import Literal
 
 from prefect_evals.dataset.prompts.continuations import Continuations, Scorable
 from prefect_evals.errors import InputError, RowError, suggest
-from prefect_evals.planning.request_keys import scoring_request
+from prefect_evals.planning.request_keys import scoring_request, with_media
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.rows import PromptSetup, scoring_window
 from prefect_evals.planning.run_db import RunDB
@@ -57,7 +57,9 @@ def beside_reference(
 class DriftRequests:
     """For one candidate on one benchmark."""
 
-    def __init__(self, benchmark: str, reference: str, candidate: str, model: ResolvedModel, *, is_chat: bool) -> None:
+    def __init__(
+        self, benchmark: str, reference: str, candidate: str, model: ResolvedModel, setup: PromptSetup
+    ) -> None:
         self.benchmark = benchmark
         self.candidate = candidate
         self.keeps: bool | Literal["exact"] = False
@@ -67,12 +69,16 @@ class DriftRequests:
         self._reference = reference
         self._fingerprint = model.fingerprint
         self._vocab_size = model.model.vocab_size or 0
+        self._model = model.model
+        self._placeholder = setup.placeholder
+        is_chat = bool(setup.chat_template)
         self._continuations = Continuations(model.model, scoring_window(model), is_chat=is_chat, truncate=False)
 
     def add_to(self, run_db: RunDB) -> None:
         precision = self._precision(run_db) if self.keeps else None
         for reference, own, text in self._texts(run_db):
             request = scoring_request(self._fingerprint, [text])
+            request = with_media(request, self._model, own.row.media, own.row.prompt, self._placeholder)
             if precision:
                 request = replace(request, key=digest(request.key, "distributions", precision), kl=precision)
             elif kept := self._kept_for(run_db, reference, text):
@@ -124,8 +130,7 @@ def plan_drift(spec: Spec, models: Mapping[str, ResolvedModel], setups: Setups) 
         }
         if plain_generations and _gives_loglikelihoods(candidate, model):
             for benchmark, setup in plain_generations.items():
-                is_chat = bool(setup.chat_template)
-                planned[benchmark, candidate] = DriftRequests(benchmark, reference, candidate, model, is_chat=is_chat)
+                planned[benchmark, candidate] = DriftRequests(benchmark, reference, candidate, model, setup)
     for (benchmark, candidate), requests in planned.items():
         if spec.drift.kl and candidate != reference and not kl_obstacle(spec, models, setups, benchmark, candidate):
             requests.source = planned[benchmark, reference]

@@ -126,7 +126,7 @@ class _UnknownEngine(EngineOptions):
 
     @property
     def capabilities(self) -> Capabilities:
-        return Capabilities(settings=ALL_SETTINGS, loglikelihoods=True, adapters=True)
+        return Capabilities(settings=ALL_SETTINGS, loglikelihoods=True, images=True, adapters=True)
 
 
 def last_known(store: Store, candidate: Candidate, query: EngineQuery) -> DescribedEngine:

@@ -1,14 +1,18 @@
 """The rows of a candidate that is a function. Its request holds the arguments that it takes, and nothing else."""
 
+from dataclasses import replace
 from typing import cast
 
 from prefect_evals.dataset.prompts.renderer import PromptRenderer, require_whole_characters
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.errors import InputError, RowError
+from prefect_evals.media.references import FIELD as MEDIA
+from prefect_evals.media.references import media_of
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.rows import Planned, PromptSetup, RowPlanner
 from prefect_evals.planning.run_records import PlannedRow
+from prefect_evals.planning.sight import require_sight
 from prefect_evals.spec import Benchmark, Candidate, Generation
 from prefect_evals.utils.json_text import Fields, digest, dumps, loads
 
@@ -36,8 +40,13 @@ class FunctionPlanner(RowPlanner):
         is_known = "takes" in resolved.engine.description.identity
         if is_known and self._candidate.system and "messages" not in self._takes:
             raise InputError("the function takes no `messages`, so it would never see its `system`. Remove that")
-        if is_known and self._candidate.prompt and self._takes == ["record"]:
-            raise InputError("the function takes only `record`, so it would never see its `prompt`. Remove that")
+        if is_known and self._candidate.prompt and not {"prompt", "messages"} & set(self._takes):
+            raise InputError(
+                f"the function takes only `{self._takes[0] if self._takes else 'images'}`, so it would never see its "
+                "`prompt`. Remove that"
+            )
+        if self._benchmark.has_images:
+            require_sight(resolved, Generation())
         self._renderer = PromptRenderer(self._benchmark, self._candidate, resolved.model)
         return PromptSetup(Generation(repeats=self._repeats), None)
 
@@ -49,6 +58,8 @@ class FunctionPlanner(RowPlanner):
         """The fullest form that the function sees."""
         if "messages" in self._takes:
             return self._renderer.render(sample)
+        if self._benchmark.has_images:
+            media_of(sample.record.fields)
         if "prompt" not in self._takes:
             return ""
         _, turns = self._conversation.of(sample.record.fields)
@@ -56,16 +67,23 @@ class FunctionPlanner(RowPlanner):
             raise RowError("the record has several turns, and `prompt` is only the last. Have it take `messages`")
         return turns[0]["content"]
 
+    def _media(self, sample: Sample) -> list[str]:
+        """Only `messages` holds the shots."""
+        return super()._media(sample if "messages" in self._takes else replace(sample, shots=[]))
+
     def _past_reasoning(self, prompt: str) -> str:
         return prompt
 
     def _to_generate(self, row: PlannedRow, sample: Sample, resolved: ResolvedModel) -> Planned:
         require_whole_characters(row.prompt or "")
-        arguments: Fields = {"prompt": row.prompt, "record": sample.record.fields}
+        record = {name: value for name, value in sample.record.fields.items() if name != MEDIA}
+        arguments: Fields = {"prompt": row.prompt, "record": record}
         if "messages" in self._takes:
             messages = loads(str(row.prompt))
-            arguments |= {"messages": messages, "prompt": messages[-1]["content"]}
+            last = messages[-1]["content"]
+            prompt = last if isinstance(last, str) else "".join(part.get("text", "") for part in last)
+            arguments |= {"messages": messages, "prompt": prompt}
         text = dumps({name: arguments[name] for name in self._takes})
         keys = [digest(resolved.fingerprint, text, repeat) for repeat in range(self._repeats)]
         row = row._replace(prompt=row.prompt or None)
-        return [(row._replace(key=key), Request(key, [], max_tokens=1, messages=text)) for key in keys]
+        return [self._planned(row, Request(key, [], max_tokens=1, messages=text)) for key in keys]

@@ -17,6 +17,7 @@ from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.rows import Planned, PromptSetup, RowPlanner
 from prefect_evals.planning.run_db import RunDB
 from prefect_evals.planning.run_records import Pair, PlannedRow
+from prefect_evals.planning.sight import blindness
 from prefect_evals.scoring.base import Case, Expected
 from prefect_evals.scoring.judge import Judge
 from prefect_evals.spec import Benchmark, Candidate, Spec
@@ -60,8 +61,21 @@ class JudgeTemplate:
             logger.warning("Benchmark %r: the judge will see no question. %s", benchmark, advice)
         own = spec.candidates[judge.candidate]
         generation = own.generation.overridden_by(judge.generation).model_copy(update={"repeats": None})
-        asking = Benchmark(data="-", prompt=f"{{{{ record[{_FIELD!r}] }}}}")
-        self.planner = RowPlanner(asking, own.model_copy(update={"prompt": None, "generation": generation}), spec.seed)
+        self._candidate = own.model_copy(update={"prompt": None, "generation": generation})
+        self._seed = spec.seed
+        self._has_images = definition.has_images
+        if judge.images and not self._has_images:
+            raise InputError("its judge has `images`, but its records have none. Remove that")
+
+    def bind(self, model: ResolvedModel) -> PromptSetup:
+        shows_images = self._has_images and self.judge.images is not False
+        if shows_images and not self.judge.images and blindness(model, self._candidate.generation):
+            advice = "Name a judge that can see, or set its `images: false`."
+            logger.warning("Benchmark %r: the judge will grade without the images. %s", self.benchmark, advice)
+            shows_images = False
+        asking = Benchmark(data="-", prompt=f"{{{{ record[{_FIELD!r}] }}}}", images=[] if shows_images else None)
+        self._planner = RowPlanner(asking, self._candidate, self._seed)
+        return self._planner.bind(model)
 
     def plan(self, answered: AnsweredRow, rival_answer: str | None) -> Planned:
         """A call for each order in which the answers are shown."""
@@ -73,7 +87,7 @@ class JudgeTemplate:
         except RowError as error:
             return [(PlannedRow(error=str(error)), None)]
         records = (Record("its question", answered.case.fields | {_FIELD: prompt}) for prompt in prompts)
-        return [self.planner.plan(Sample(answered.row.sample_id, record, []))[0] for record in records]
+        return [self._planner.plan(Sample(answered.row.sample_id, record, []))[0] for record in records]
 
     def _own_wording(self, fields: Fields) -> tuple[str, str]:
         """The benchmark's own system message and question, so that a judge cannot tell the candidates apart."""
@@ -127,7 +141,7 @@ class JudgeRequests:
     def of(cls, spec: Spec, template: JudgeTemplate, models: Mapping[str, ResolvedModel]) -> Self:
         model = models[template.judge.candidate]
         with within(f"benchmark {template.benchmark!r}, judge {template.judge.candidate!r}"):
-            return cls(spec, template, template.planner.bind(model), model.fingerprint)
+            return cls(spec, template, template.bind(model), model.fingerprint)
 
     def add_to(self, run_db: RunDB, positions: Mapping[Pair, list[int]] | None) -> None:
         judge = self.template.judge

@@ -8,6 +8,7 @@ from prefect_evals.dataset.commits import noting_commits
 from prefect_evals.dataset.prompts.lint import template_warnings
 from prefect_evals.dataset.readers import Fields
 from prefect_evals.errors import InputError, within
+from prefect_evals.media.spool import Spool
 from prefect_evals.planning.adapter_globs import expand_adapter_globs
 from prefect_evals.planning.cache_scope import find_cache_scope
 from prefect_evals.planning.delimiters import warn_of_other_delimiters, with_delimiters
@@ -24,6 +25,7 @@ from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.planning.run_records import Route
 from prefect_evals.planning.samples import LoadedBenchmark, load_samples, make_samplers
 from prefect_evals.planning.scorers import resolve_scorers
+from prefect_evals.planning.sight import sight_wanted
 from prefect_evals.planning.waves import Planners, Waves
 from prefect_evals.spec import Spec
 from prefect_evals.store.store import Store
@@ -70,14 +72,15 @@ def start_plan(
     with open_run_db(run_db_path) as run_db:
         # These need no model, so that a mistake in the data or a template shows before any download.
         with noting_commits() as data_commits:
-            samplers = make_samplers(spec)
+            spool = Spool(scratch, Store(store).has)
+            samplers = make_samplers(spec, spool)
             benchmarks = load_samples(spec, samplers, limit, run_db)
         spec = spec.model_copy(update={"benchmarks": {name: loaded.definition for name, loaded in benchmarks.items()}})
         judge_templates = _check_judges(spec, run_db)
         planners = _check_templates(spec, benchmarks, run_db)
 
         scope_name = cache_scope.name if cache_scope else None
-        models = resolve_models(spec.candidates, describe, Store(store), scope_name)
+        models = resolve_models(spec.candidates, describe, Store(store), scope_name, sight_wanted(spec))
         spec = _with_models_delimiters(spec, models)
         setups = _bind_models(spec, planners, models, run_db)
         judges = [JudgeRequests.of(spec, template, models) for template in judge_templates]
@@ -88,6 +91,7 @@ def start_plan(
         limit=limit,
         is_fresh=fresh,
         run_db=run_db_path,
+        new_media=spool.folder,
         cache_scope=cache_scope,
         benchmarks=benchmarks,
         data_commits=data_commits,

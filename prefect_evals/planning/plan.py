@@ -21,6 +21,7 @@ from prefect_evals.planning.samples import LoadedBenchmark
 from prefect_evals.planning.server_warnings import warn_of_servers
 from prefect_evals.spec import Spec
 from prefect_evals.store.generations import remove_damaged
+from prefect_evals.store.media import store_media
 from prefect_evals.store.store import Store
 from prefect_evals.tools.loop.config import ToolConfig
 
@@ -35,6 +36,8 @@ class Plan:
     limit: int | None
     is_fresh: bool
     run_db: Path
+    new_media: Path
+    """A folder of the images that the store lacks."""
     cache_scope: CacheScope | None
     benchmarks: Mapping[str, LoadedBenchmark]
     data_commits: Commits
@@ -46,6 +49,10 @@ class Plan:
     """By their keys."""
     judges: list[JudgeRequests]
     drift: list[DriftRequests]
+
+    @property
+    def has_media(self) -> bool:
+        return any(benchmark.has_images for benchmark in self.spec.benchmarks.values())
 
     @property
     def has_second_pass(self) -> bool:
@@ -81,8 +88,9 @@ class Plan:
             lookup_cache(Store(self.store), models, run_db, fresh=self.is_fresh)
 
     def begin(self) -> None:
-        """Leave in the store what a later run must know of this one's servers."""
+        """Leave in the store the images, and what a later run must know of this one's servers."""
         store = Store(self.store)
+        store_media(store, self.new_media)
         if self.cache_scope:
             self.cache_scope.open(store)
         for name, resolved in self.models.items():

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from prefect_evals.engines.info import EngineInfo
 from prefect_evals.engines.select import options_for
@@ -25,6 +26,12 @@ from prefect_evals.utils.json_text import JsonObject, digest
 from prefect_evals.utils.paths import redact
 
 logger = logging.getLogger(__name__)
+
+Sight = Literal["needed", "if able"]
+BLIND_MODEL = (
+    "the model cannot see, or its folder lacks its processor's files. Name one that can, or leave the candidate out "
+    "of the `candidates` of benchmarks with images"
+)
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,7 @@ def resolve_models(
     describe: Describe | None = None,
     store: Store | None = None,
     cache_scope: str | None = None,
+    sight: Mapping[str, Sight] | None = None,
 ) -> dict[str, ResolvedModel]:
     """Without `describe`, each runs on this host. `store` may have the record of a server that is down."""
     adapted_models = {candidate.model for candidate in candidates.values() if candidate.adapter}
@@ -89,7 +97,7 @@ def resolve_models(
     for name, candidate in candidates.items():
         if not candidate.column:
             with within(f"candidate {name!r}"):
-                models[name] = resolver.resolve(candidate.as_a_model()).in_scope(cache_scope)
+                models[name] = resolver.resolve(candidate.as_a_model(), (sight or {}).get(name)).in_scope(cache_scope)
     return models
 
 
@@ -119,11 +127,11 @@ class Resolver:
         self._warn = functools.cache(logger.warning)
         self._inform = functools.cache(logger.info)
 
-    def resolve(self, candidate: Candidate) -> ResolvedModel:
+    def resolve(self, candidate: Candidate, sight: Sight | None = None) -> ResolvedModel:
         adapter_place = f"adapter {redact(candidate.adapter.path)}" if candidate.adapter else ""
         with within(adapter_place):
             files = fetch_adapter(candidate.adapter) if candidate.adapter else None
-        find_model = self._served_model if candidate.is_served else self._local_model
+        find_model = self._served_model if candidate.is_served else functools.partial(self._local_model, sight=sight)
         model, described = find_model(candidate, files.folder if files else None)
         slots = described.engine.description.slots
         if not candidate.place and slots and (candidate.lanes or 1) > len(slots):
@@ -149,15 +157,19 @@ class Resolver:
         tokenizer = self._tokenizer(candidate)
         return served_model(candidate.model, candidate.revision, candidate.context, tokenizer, adapter), described
 
-    def _local_model(self, candidate: Candidate, adapter: Path | None) -> tuple[Model, DescribedEngine]:
+    def _local_model(
+        self, candidate: Candidate, adapter: Path | None, sight: Sight | None
+    ) -> tuple[Model, DescribedEngine]:
         trusts_code = bool(candidate.engine and candidate.engine.runs_remote_code)
-        folder = self._fetch_model(candidate, with_code=trusts_code)
+        folder = self._fetch_model(candidate, sight, with_code=trusts_code)
         model = resolve_model(folder, candidate.context, self._tokenizer(candidate), adapter, trusts_code=trusts_code)
         candidate = candidate.model_copy(update={"engine": options_for(model, candidate.engine)})
         query = EngineQuery(is_export=True)
         if not model.prebuilt or model.prebuilt.keeps_hf_files:
             names = [path.name for path in folder.path.iterdir()]
-            query = self._query(candidate, read_json(folder.path / "config.json"), names, bool(model.prebuilt))
+            query = self._query(
+                candidate, read_json(folder.path / "config.json"), names, sight, is_export=bool(model.prebuilt)
+            )
         described = self._describe(candidate, query)
         options = described.engine.options
         options.check_model(model, described.engine.description)
@@ -167,12 +179,12 @@ class Resolver:
             model = replace(model, context=most)
         return model, described
 
-    def _fetch_model(self, candidate: Candidate, *, with_code: bool) -> Folder:
+    def _fetch_model(self, candidate: Candidate, sight: Sight | None, *, with_code: bool) -> Folder:
         assert candidate.model
 
         def refuse_before_the_weights(config: HfConfig, names: Collection[str]) -> None:
             if not has_prebuilt_weights(names):
-                self._describe(candidate, self._query(candidate, config, names, is_export=False))
+                self._describe(candidate, self._query(candidate, config, names, sight, is_export=False))
 
         key = (candidate.model, candidate.revision, with_code)
         if key not in self._models:
@@ -180,10 +192,16 @@ class Resolver:
             self._models[key] = fetch(candidate.model, candidate.revision, wanted)
         return self._models[key]
 
-    def _query(self, candidate: Candidate, config: HfConfig, names: Collection[str], is_export: bool) -> EngineQuery:
+    def _query(
+        self, candidate: Candidate, config: HfConfig, names: Collection[str], sight: Sight | None, *, is_export: bool
+    ) -> EngineQuery:
         wants_layers = self._runs_elsewhere(candidate) and candidate.model in self._adapted_models
         use: AdapterUse = "merged" if candidate.merge else "applied"
-        traits = traits_of(config, names, candidate.context, use if candidate.adapter else None)
+        traits = traits_of(
+            config, names, candidate.context, use if candidate.adapter else None, is_shown_images=bool(sight)
+        )
+        if sight == "needed" and not traits.must_see:
+            raise InputError(f"{BLIND_MODEL}.")
         return EngineQuery(is_export=is_export, config=config if wants_layers else None, traits=traits)
 
     def _adapter(self, candidate: Candidate, files: AdapterFiles, model: Model, described: DescribedEngine) -> Adapter:

@@ -15,8 +15,11 @@ from prefect_evals.dataset.readers import Fields
 from prefect_evals.dataset.sources import Record
 from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.errors import InputError, RowError, within
+from prefect_evals.media.processor import ProcessorSettings
+from prefect_evals.media.references import media_of, usable_media_of
+from prefect_evals.models.model import Model
 from prefect_evals.planning.delimiters import refuse_open_reasoning, with_delimiters
-from prefect_evals.planning.request_keys import make_request, scoring_request
+from prefect_evals.planning.request_keys import make_request, scoring_request, with_media
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.run_records import PlannedRow
 from prefect_evals.planning.sampling_params import (
@@ -27,6 +30,7 @@ from prefect_evals.planning.sampling_params import (
     resolve_settings,
     with_held_stops,
 )
+from prefect_evals.planning.sight import require_sight
 from prefect_evals.scoring.base import BenchmarkKind, Expected
 from prefect_evals.spec import PLACEMENT_KEYS, Benchmark, Candidate, Generation
 from prefect_evals.utils.json_text import JsonObject, as_text, digest, storable
@@ -61,6 +65,9 @@ class PromptSetup:
     """Unless texts are scored, and none is generated."""
     chat_template: str | None
     tools: RecordedTools | None = None
+    placeholder: str | None = None
+    """What stands for an image in its prompts."""
+    processor: ProcessorSettings | None = None
 
     @property
     def has_schemas(self) -> bool:
@@ -69,7 +76,8 @@ class PromptSetup:
     def for_the_manifest(self) -> JsonObject:
         generation = recorded_settings(self.settings) if self.settings else {}
         tools = {"tools": self.tools} if self.tools else {}
-        return {"generation": generation, "chat_template": self.chat_template, **tools}
+        processor = {"processor": self.processor} if self.processor else {}
+        return {"generation": generation, "chat_template": self.chat_template, **tools, **processor}
 
 
 def scoring_window(resolved: ResolvedModel) -> int:
@@ -116,7 +124,9 @@ class RowPlanner:
         model, tokenizer = self._resolved.model, self._resolved.model.tokenizer
         spelling = tokenizer and (tokenizer.digest, tokenizer.chat_template, tokenizer.special_tokens, tokenizer.bos_id)
         limits = model.context, model.vocab_size, scoring_window(self._resolved)
-        return digest(candidate, spelling, tokenizer and tokenizer.eos_id, limits, bool(self._settings.json_schema))
+        template = model.chat_template(for_images=self._benchmark.has_images)
+        has_schema = bool(self._settings.json_schema)
+        return digest(candidate, spelling, template, tokenizer and tokenizer.eos_id, limits, has_schema)
 
     @property
     def may_refuse_later(self) -> bool:
@@ -134,12 +144,14 @@ class RowPlanner:
     def bind(self, resolved: ResolvedModel) -> PromptSetup:
         self._resolved, model = resolved, resolved.model
         self._candidate = with_delimiters(self._candidate, model.tokenizer)
+        if self._benchmark.has_images:
+            require_sight(resolved, self._settings)
         if self._kind != "generation":
             resolved.engine.require_loglikelihoods(model)
             self._renderer = PromptRenderer(self._benchmark, self._candidate, model)
             is_chat, truncate = bool(self._renderer.apply_chat), bool(self._benchmark.truncate)
             self._continuations = Continuations(model, scoring_window(resolved), is_chat=is_chat, truncate=truncate)
-            return PromptSetup(None, self._renderer.chat_template)
+            return self._setup(None, model)
         max_tokens = self._settings.max_tokens or 1
         if model.context and max_tokens >= model.context:
             raise InputError(
@@ -149,7 +161,12 @@ class RowPlanner:
         self._fields = request_fields(self._settings, resolved)
         if kept_ids := reasoning_token_ids(self._candidate.reasoning, resolved):
             self._fields["kept_ids"] = kept_ids
-        return PromptSetup(self._settings, self._renderer.chat_template)
+        return self._setup(self._settings, model)
+
+    def _setup(self, settings: Generation | None, model: Model) -> PromptSetup:
+        placeholder = self._renderer.placeholder
+        processor = model.processor.settings if placeholder and model.processor else None
+        return PromptSetup(settings, self._renderer.chat_template, placeholder=placeholder, processor=processor)
 
     def refuse_if_none_works(self, records: Iterable[Record]) -> None:
         """An error that every record has is the spec's, not a row's."""
@@ -172,6 +189,8 @@ class RowPlanner:
             is_plain = len(expected.targets) < 2 and not (expected.choices or expected.calls) and expected.text is None
             row = PlannedRow(target=expected.target, expected=None if is_plain else _as_json(expected))
             self._check_targets(expected)
+            if self._benchmark.has_images:
+                row = row._replace(media=" ".join(self._media(sample)) or None)
             if not self._resolved:
                 return Draft(row._replace(output=self._stored_answer(sample.record.fields)))
             if self._kind == "generation":
@@ -203,6 +222,11 @@ class RowPlanner:
         """`None` if the reasoning has not ended."""
         return self._candidate.reasoning.answer_in(output, prompt) if self._candidate.reasoning else output
 
+    def _media(self, sample: Sample) -> list[str]:
+        """A column's answer needs no image, and its row has them only to be shown."""
+        records = [*sample.shots, sample.record] if self._resolved else [sample.record]
+        return [reference for record in records for reference in usable_media_of(record.fields)]
+
     def _past_reasoning(self, prompt: str) -> str:
         """Where a chat template opens the reasoning, what follows would be taken for the start of a thought."""
         reasoning = self._candidate.reasoning
@@ -219,12 +243,20 @@ class RowPlanner:
         fields = with_held_stops(self._fields, self._candidate.reasoning, row.prompt)
         draws = [(self._seed, sample.id, repeat) for repeat in range(self._repeats)]
         requests = [make_request(resolved.fingerprint, encoded, fields, draw) for draw in draws]
-        return [(row._replace(key=request.key), request) for request in requests]
+        return [self._planned(row, request) for request in requests]
+
+    def _planned(self, row: PlannedRow, request: Request) -> tuple[PlannedRow, Request]:
+        if row.media and self._resolved:
+            files, placeholder = row.media.split(), self._renderer.placeholder
+            request = with_media(request, self._resolved.model, files, row.prompt, placeholder)
+            # Only the engine learns how many tokens the images take.
+            row = row._replace(prompt_tokens=None)
+        return row._replace(key=request.key), request
 
     def _to_score(self, row: PlannedRow, texts: list[Scorable], resolved: ResolvedModel) -> Planned:
         request, truncated = scoring_request(resolved.fingerprint, texts), any(text.truncated for text in texts)
         tokens = len(texts[0].ids) - texts[0].scored
-        return [(row._replace(key=request.key, prompt_tokens=tokens, truncated=truncated), request)]
+        return [self._planned(row._replace(prompt_tokens=tokens, truncated=truncated), request)]
 
     def _try(self, sample: Sample) -> None:
         self._check_targets(self._expected(sample))
@@ -239,6 +271,8 @@ class RowPlanner:
             self._prompt(sample)
         else:
             self._conversation.of(sample.record.fields)
+            if self._benchmark.has_images:
+                media_of(sample.record.fields)
 
     def _expected(self, sample: Sample) -> Expected:
         return self._expectations.of(sample.record.fields)

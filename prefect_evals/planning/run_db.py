@@ -66,6 +66,7 @@ _IS_MISSING = "NOT EXISTS (SELECT 1 FROM outcomes WHERE outcomes.key = requests.
 _ENQUEUE = f"""INSERT OR IGNORE INTO queue SELECT requests.rowid, fingerprint, 0
                FROM rows CROSS JOIN requests USING (key) WHERE {_IS_MISSING}"""
 _QUEUED = "FROM queue CROSS JOIN requests ON requests.rowid = request WHERE queue.fingerprint = ? AND is_posted = ?"
+_IMAGES = """iif(instr(settings, '"media"'), json_extract(settings, '$.media.files'), NULL)"""
 # In the order of `FoundRow`.
 _FOUND_ROWS = """
     SELECT benchmark, candidate, id, position, repeat, input, prompt, target, expected, truncated,
@@ -77,7 +78,7 @@ _FOUND_ROWS = """
            coalesce(rows.likelihoods, outcomes.likelihoods),
            coalesce(rows.transcript, outcomes.transcript),
            coalesce(rows.extras, outcomes.extras),
-           seconds
+           seconds, media
     FROM rows CROSS JOIN samples USING (benchmark, position) LEFT JOIN outcomes USING (key)"""
 
 
@@ -268,10 +269,11 @@ class RunDB:
         """Over all their requests, whether or not they have an outcome."""
         select = f"""SELECT max(max(prompt_tokens, context)), max(new_tokens),
                             max(max(prompt_tokens + new_tokens, context)), max(has_schema), max(beams),
-                            max(has_logprobs), max(is_scoring), min(is_scoring)
+                            max(has_logprobs), max(is_scoring), min(is_scoring), max(images), min(images)
                      FROM sizes WHERE fingerprint IN {_LISTED}"""
         most = self._read(select, (json.dumps(fingerprints),)).fetchone()
-        prompt_tokens, new_tokens, total_tokens, has_schemas, beams, has_logprobs, any_scores, all_score = most
+        prompt_tokens, new_tokens, total_tokens, has_schemas, beams, has_logprobs, any_scores, all_score = most[:-2]
+        most_images, fewest_images = most[-2:]
         return WorkloadSize(
             prompt_tokens=prompt_tokens or 0,
             new_tokens=new_tokens or 0,
@@ -281,6 +283,8 @@ class RunDB:
             has_logprobs=bool(has_logprobs),
             scores=bool(any_scores),
             generates=not all_score,
+            images=most_images or 0,
+            has_plain_texts=not fewest_images,
         )
 
     def count_missing(self, fingerprint: str) -> int:
@@ -316,9 +320,9 @@ class RunDB:
         return count, int(weight)
 
     def take_to_post(self, fingerprint: str, most: int) -> Iterator[PackedRequest]:
-        """The oldest that are not posted, sorted by their tokens. They count as posted once all have been read."""
+        """The oldest that are not posted, by their images and tokens. They count as posted once all have been read."""
         chosen = f"SELECT key, tokens, settings, weight {_QUEUED} ORDER BY request LIMIT ?"
-        select = f"SELECT *, key IN (SELECT key FROM stored) FROM ({chosen}) ORDER BY tokens"
+        select = f"SELECT *, key IN (SELECT key FROM stored) FROM ({chosen}) ORDER BY {_IMAGES}, tokens"
         yield from map(PackedRequest._make, self._read(select, (fingerprint, 0, most)))
         oldest = "SELECT request FROM queue WHERE fingerprint = ? AND is_posted = 0 ORDER BY request LIMIT ?"
         self._write(f"UPDATE queue SET is_posted = 1 WHERE request IN ({oldest})", (fingerprint, most))

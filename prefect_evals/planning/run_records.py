@@ -20,6 +20,9 @@ Pair = tuple[str, str]
 Cells = tuple[Any, ...]
 """A line of a table, as SQLite takes and gives it. Between processes it costs far less than a named tuple."""
 
+_USUAL_IMAGE_TOKENS = 1000
+# Qwen's processors go this far.
+_MOST_IMAGE_TOKENS = 16_400
 _DEFAULTS = {name: value for name, value in vars(Request("", [], 0)).items() if name not in ("key", "token_ids")}
 
 
@@ -60,6 +63,8 @@ class PlannedRow(NamedTuple):
     likelihoods: str | None = None
     transcript: str | None = None
     extras: str | None = None
+    media: str | None = None
+    """The references of its images, with spaces between them."""
 
 
 class UnscoredRow(NamedTuple):
@@ -126,11 +131,12 @@ class SizeColumns(NamedTuple):
     prompt_tokens: int
     new_tokens: int
     context: int
-    """A conversation with tools may grow to this."""
+    """A conversation with tools, or a prompt with images, may grow to this."""
     beams: int
     has_schema: bool
     has_logprobs: bool
     is_scoring: bool
+    images: int
 
 
 class OutcomeColumns(NamedTuple):
@@ -186,6 +192,7 @@ class FoundRow(NamedTuple):
     transcript: str | None
     extras: str | None
     seconds: float | None
+    media: str | None
 
 
 class RawReply(NamedTuple):
@@ -209,7 +216,8 @@ class PlannedBatch:
 
     def add_request(self, fingerprint: str, request: Request) -> None:
         to_score = sum(len(token_ids) for token_ids, _ in request.continuations)
-        weight = len(request.token_ids) + (to_score or request.max_tokens)
+        images = len(request.media["files"]) if request.media else 0
+        weight = len(request.token_ids) + (to_score or request.max_tokens) + images * _USUAL_IMAGE_TOKENS
         columns = RequestColumns(
             request.key, fingerprint, _pack_tokens(request.token_ids), self._settings_of(request), weight
         )
@@ -218,11 +226,12 @@ class PlannedBatch:
             fingerprint=fingerprint,
             prompt_tokens=len(request.token_ids),
             new_tokens=request.max_tokens,
-            context=(json.loads(request.loop)["reach"] or 0) if request.loop else 0,
+            context=_reach(request),
             beams=request.beams,
             has_schema=bool(request.json_schema),
             has_logprobs=request.logprobs,
             is_scoring=bool(request.continuations),
+            images=images,
         )
         self.sizes.add(size)
 
@@ -233,6 +242,13 @@ class PlannedBatch:
             changed = {name: value for name, value in settings.items() if value != _DEFAULTS.get(name, value)}
             self._latest_settings = settings, json.dumps(changed)
         return self._latest_settings[1]
+
+
+def _reach(request: Request) -> int:
+    if request.media:
+        most = len(request.token_ids) + request.max_tokens + len(request.media["files"]) * _MOST_IMAGE_TOKENS
+        return min(most, request.media.get("context", 0))
+    return (json.loads(request.loop)["reach"] or 0) if request.loop else 0
 
 
 def outcome_columns(completion: Completion, fresh: bool) -> OutcomeColumns:
@@ -290,6 +306,7 @@ def unscored_row(cells: Cells) -> UnscoredRow:
         served_model=found.served_model,
         extras=found.extras,
         seconds=found.seconds,
+        media=found.media.split() if found.media else None,
     )
     targets = [] if row.target is None else [row.target]
     expected = Expected(*json.loads(found.expected)) if found.expected else Expected(targets)

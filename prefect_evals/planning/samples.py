@@ -5,12 +5,15 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from prefect_evals.dataset.images import ImageReader, Size
 from prefect_evals.dataset.joins import records_of
 from prefect_evals.dataset.prompts.fields import fields_named
 from prefect_evals.dataset.prompts.samples import Sampler
 from prefect_evals.dataset.selection import Numbered, Selection
 from prefect_evals.dataset.sources import Record
 from prefect_evals.errors import InputError, within
+from prefect_evals.media.references import FIELD as MEDIA
+from prefect_evals.media.spool import Spool
 from prefect_evals.planning.lm_eval.tasks import Tasks
 from prefect_evals.planning.run_db import RunDB
 from prefect_evals.planning.run_records import StoredSample
@@ -39,14 +42,16 @@ class LoadedBenchmark:
     scorers: list[Scorer]
     lm_eval: Tasks | None
     left_out: LeftOut | None
+    image_sizes: list[Size]
+    """Of the smallest, the largest and a few others."""
 
 
-def make_samplers(spec: Spec) -> dict[str, Sampler]:
+def make_samplers(spec: Spec, spool: Spool) -> dict[str, Sampler]:
     """By benchmark. They hold its few-shot examples, so a plan does not keep them."""
     samplers = {}
     for name, benchmark in spec.benchmarks.items():
         with within(f"benchmark {name!r}"):
-            samplers[name] = Sampler(benchmark, spec.seed)
+            samplers[name] = Sampler(benchmark, spec.seed, ImageReader(benchmark, spool))
     return samplers
 
 
@@ -65,14 +70,18 @@ def _load(spec: Spec, name: str, sampler: Sampler, limit: int | None, run_db: Ru
     tasks = Tasks(benchmark) if benchmark.lm_eval_task else None
     identity = _identity(spec, benchmark, sampler)
     selection = Selection(benchmark, spec.seed, identity)
+    images = sampler.images
+    assert images
     if tasks:
         records = selection.of(tasks.records())
     else:
         named = fields_named(spec, benchmark)
-        records = selection.of(records_of(benchmark, named._replace(fields=named.fields | selection.field_names)))
+        named = named._replace(fields=named.fields | selection.field_names)
+        records = selection.of(records_of(benchmark, named, images.note_sources))
     benchmark = tasks.benchmark if tasks else benchmark
     wanted = min((count for count in (benchmark.limit, limit) if count), default=None)
-    samples = _identified(benchmark, itertools.islice(records, wanted), identity)
+    within_limit = images.read(itertools.islice(records, wanted), lambda numbered: numbered.record.fields)
+    samples = _identified(benchmark, within_limit, identity)
     count, content = 0, hashlib.sha256()
     while batch := list(itertools.islice(samples, _WRITTEN_AT_ONCE)):
         _add_samples(name, benchmark, batch, run_db)
@@ -81,14 +90,23 @@ def _load(spec: Spec, name: str, sampler: Sampler, limit: int | None, run_db: Ru
     available = count + sum(1 for _ in records)
     left_out = LeftOut(benchmark=name, kept=available, where=selection.unmatched, sample=selection.undrawn)
     return LoadedBenchmark(
-        definition=benchmark,
+        definition=_with_images_in_messages(benchmark) if images.has_met_any else benchmark,
         available=available,
         samples=count,
         digest=digest(content.hexdigest(), sampler.shots_digest),
         scorers=tasks.scorers if tasks else benchmark.all_scorers,
         lm_eval=tasks,
         left_out=left_out if benchmark.where or benchmark.sample else None,
+        image_sizes=images.sizes,
     )
+
+
+def _with_images_in_messages(benchmark: Benchmark) -> Benchmark:
+    try:
+        benchmark.require_room_for_images()
+    except ValueError as error:
+        raise InputError(f"{error}.") from None
+    return benchmark if benchmark.has_images else benchmark.model_copy(update={"images": []})
 
 
 def _identity(spec: Spec, benchmark: Benchmark, sampler: Sampler) -> Identity:
@@ -100,7 +118,9 @@ def _identity(spec: Spec, benchmark: Benchmark, sampler: Sampler) -> Identity:
     prompt = Template("prompt", text)
 
     def identity(record: Record, position: int) -> str:
-        asked = None if sampler.asked(record.fields) else prompt.fields_read(record.fields)
+        asked = None if sampler.asked_in_words(record.fields) else prompt.fields_read(record.fields)
+        if asked and MEDIA in record.fields:
+            asked = asked | {MEDIA: record.fields[MEDIA]}
         return digest(dumps(asked))[:16] if asked else sampler.identity(record, position)
 
     return identity

@@ -41,7 +41,7 @@ class CostForecast(TypedDict):
     prompt_tokens: int | None
     output_tokens: int | None
     cost: float | None
-    """Like the tokens, `None` for a function or a conversation, whose calls only a run shows."""
+    """Like the tokens, `None` for a function, a conversation or images, whose tokens only a run shows."""
 
 
 def forecast_costs(plan: Plan, run_db: RunDB) -> list[CostForecast]:
@@ -58,7 +58,7 @@ def forecast_costs(plan: Plan, run_db: RunDB) -> list[CostForecast]:
             if key not in counted:
                 counted.add(key)
                 settings = json.loads(text)
-                is_known &= not (candidate.function or "loop" in settings)
+                is_known &= not (candidate.function or "loop" in settings or "media" in settings)
                 prompt_tokens += tokens or math.ceil(len(settings.get("messages", "")) / _CHARACTERS_A_TOKEN)
                 output_tokens += settings["max_tokens"]
         forecasts.append(

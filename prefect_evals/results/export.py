@@ -1,6 +1,8 @@
 """Copy a version's rows to one file, or the whole version to the Hub or a tracker."""
 
 import logging
+import posixpath
+import shutil
 from collections.abc import Iterator
 
 import pyarrow.parquet as pq
@@ -12,6 +14,7 @@ from prefect_evals.results.trackers.send import send_version
 from prefect_evals.spec.export import Export, export_to
 from prefect_evals.store.documents import Manifest
 from prefect_evals.store.hub import push_version
+from prefect_evals.store.media import media_used, whole_copies
 from prefect_evals.store.runs import find_version, run_of
 from prefect_evals.store.store import Store, open_store
 from prefect_evals.store.versions import read_rows, row_groups, row_schema
@@ -53,6 +56,10 @@ def _export_rows(store: Store, manifest: Manifest, location: str) -> None:
     check_output(location, (*TEXT_SUFFIXES, ".parquet"))
     if location in _inputs(manifest):
         raise InputError("--output is this evaluation's data, which it would replace. Name another file.")
+    # Beside the file, so that the rows' references are paths from its folder.
+    for reference, copy in whole_copies(store, media_used(store, manifest)):
+        with whole_file(posixpath.join(posixpath.dirname(location), reference)) as scratch:
+            shutil.copyfile(copy, scratch)
     metrics = metrics_in(manifest)
     schema = row_schema(metrics)
     rows = read_rows(store, manifest)

@@ -26,6 +26,7 @@ _CANDIDATE_CIRCUMSTANCES = {
 _SCORER_CIRCUMSTANCES = dict.fromkeys(("folder", "function", "concurrency", "model", "revision"), True)
 _BENCHMARK_CIRCUMSTANCES: SpecDump = {
     **dict.fromkeys(("data", "encoding", "sheet", "limit", "generation", "include_path"), True),
+    **dict.fromkeys(("image_folder", "image_hosts"), True),
     "shots": {"data", "encoding", "sheet"},
     "tools": {"folder", "system_file", "concurrency", "expected_in"},
     "scorers": {"__all__": {**_SCORER_CIRCUMSTANCES, "of": _SCORER_CIRCUMSTANCES}},
@@ -92,6 +93,8 @@ def manifest_of(plan: Plan, draft: Draft, extent: Extent, uses: KeysUsed) -> Man
         data_commits=plan.data_commits,
         prefect_evals=installed_version("prefect-evals"),
     )
+    if plan.has_media:
+        manifest["has_media"] = True
     if stopped:
         manifest["stopped"] = stopped
     if judges := [agreement.result() for scored in draft.tallies for agreement in scored.agreements]:

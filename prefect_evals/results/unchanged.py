@@ -65,8 +65,11 @@ def inputs_digest(plan: Plan) -> str | None:
 
 
 def _is_repeatable(plan: Plan) -> bool:
-    """A server's replies call for warnings in every run, and a verdict that came early rests on the looks before it."""
-    if plan.is_fresh or plan.spec.may_stop_early:
+    """A server's replies call for warnings in every run, and a verdict that came early rests on the looks before it.
+
+    Only a full run puts back the images that the store has lost.
+    """
+    if plan.is_fresh or plan.spec.may_stop_early or plan.has_media:
         return False
     rows = sum(plan.benchmarks[name].samples * plan.repeats(name, candidate) for name, candidate in plan.spec.pairs())
     if rows < _FEWEST_ROWS or any(own.is_served or own.data for own in plan.spec.candidates.values()):

@@ -28,6 +28,7 @@ class Judge(Scorer):
     grades: dict[str, float] | None = None
     against: Text | None = None
     labels: Annotated[dict[str, Text], Field(min_length=1)] | None = None
+    images: bool | None = None
     generation: Generation = Generation()
 
     is_model_labelled = True

@@ -41,6 +41,8 @@ class Row:
     extras: str | None = None
     """JSON: the further fields that came with the output."""
     seconds: float | None = None
+    media: list[str] | None = None
+    """The paths in the store of the prompt's images, in order."""
     # Scoring fills in the rest. The first three are by metric.
     scores: dict[str, float | None] | None = None
     extracted: dict[str, str | None] | None = None

@@ -9,6 +9,7 @@ from prefect_evals.scoring.loglikelihood import Acc, AccNorm, Perplexity, Probab
 from prefect_evals.scoring.match import Choice, Contains, Exact, Number, Regex
 from prefect_evals.scoring.math import Math
 from prefect_evals.scoring.overlap import Bleu, Chrf, Rouge, TokenF1
+from prefect_evals.scoring.relaxed import Relaxed
 from prefect_evals.scoring.similarity import Similarity
 from prefect_evals.scoring.value import Value
 from prefect_evals.tools.calls.scorers import ToolArguments, ToolFormat, ToolName, ToolSteps
@@ -16,7 +17,7 @@ from prefect_evals.tools.calls.scorers import ToolArguments, ToolFormat, ToolNam
 OF_DOCUMENTS = ("word_perplexity", "byte_perplexity", "bits_per_byte")
 _NAMED: list[type[Scorer]] = [
     *(Exact, Contains, Regex, Number, Choice, Math, TokenF1, MacroF1, Rouge, Bleu, Chrf, Json, Code, Value, Similarity),
-    *(Judge, Acc, AccNorm, Probability, ToolName, ToolArguments, ToolFormat, ToolSteps),
+    *(Relaxed, Judge, Acc, AccNorm, Probability, ToolName, ToolArguments, ToolFormat, ToolSteps),
 ]
 ROW_SCORERS = {kind.model_fields["name"].default: kind for kind in _NAMED}
 ROW_SCORERS |= dict.fromkeys(("perplexity", *OF_DOCUMENTS), Perplexity)

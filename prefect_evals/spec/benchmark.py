@@ -1,6 +1,7 @@
 """A benchmark's keys, and which of them go together."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +22,7 @@ _KEYS_OF_TASKS = (
     "description",
     "prefill",
     "turns",
+    "images",
     "target",
     "target_index",
     "choices",
@@ -54,6 +56,12 @@ def _text_encoding(name: str) -> str:
     except (LookupError, ValueError):
         raise ValueError(f"{name!r} is no text encoding. Name one such as cp1252, utf-16 or shift_jis") from None
     return name
+
+
+def _host(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]+(:[0-9]+)?|[0-9A-Fa-f:]+", name):
+        raise ValueError(f"{name!r} is no host's name. Write it like images.example.com, with no scheme, path or *")
+    return name.lower()
 
 
 def condition_template(expression: str) -> str:
@@ -119,6 +127,9 @@ class Benchmark(ConfigModel):
     description: TemplateText | None = None
     prefill: TemplateText | None = None
     turns: Text | None = None
+    images: TemplateText | list[TemplateText] | None = None
+    image_folder: Location | None = None
+    image_hosts: Annotated[list[Annotated[Label, AfterValidator(_host)]], one_or_many] | None = None
     chat: bool | None = None
     shots: Shots | None = None
     target: Templates | None = None
@@ -146,6 +157,11 @@ class Benchmark(ConfigModel):
         """An lm-eval task's is known only once it is loaded."""
         kinds: tuple[BenchmarkKind, ...] = ("document", "choices", "continuation")
         return next((kind for kind in kinds if getattr(self, kind) is not None), "generation")
+
+    @property
+    def has_images(self) -> bool:
+        """Planning gives `images` an empty list where only the records' messages hold any."""
+        return self.images is not None
 
     @property
     def has_answer(self) -> bool:
@@ -209,6 +225,19 @@ class Benchmark(ConfigModel):
         if self.turns and (unused := [key for key, value in given.items() if value]):
             raise ValueError(f"`{unused[0]}` has no use beside `turns`. Remove it")
         return self
+
+    @model_validator(mode="after")
+    def _suits_its_images(self) -> Self:
+        if self.has_images:
+            self.require_room_for_images()
+        return self
+
+    def require_room_for_images(self) -> None:
+        given = {key: getattr(self, key) for key in ("tools", "turns", "truncate")} | {
+            "chat: false": self.chat is False
+        }
+        if rivals := [key for key, value in given.items() if value]:
+            raise ValueError(f"`{rivals[0]}` cannot be combined with images. Remove it")
 
     @model_validator(mode="after")
     def _suits_its_tools(self) -> Self:

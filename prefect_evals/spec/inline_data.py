@@ -40,6 +40,10 @@ def _records_in(data: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
+    if hasattr(value, "getexif"):  # An image of Pillow's.
+        from prefect_evals.media.images import as_png
+
+        return {"bytes": as_png(value)}
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
         return {name: _plain(item) for name, item in value.items()}

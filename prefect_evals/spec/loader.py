@@ -26,7 +26,7 @@ from prefect_evals.utils.paths import absolute, filesystem, is_url, redact
 from prefect_evals.utils.secrets import masked
 
 Keys = Sequence[str | int]
-_DATA_KEYS = ("data", "hub", "include_path", "system_file")
+_DATA_KEYS = ("data", "hub", "include_path", "system_file", "image_folder")
 _LOCATION_KEYS = ("spec", "store", "model", "tokenizer", "adapter", "path", *_DATA_KEYS)
 _QUOTING_HINT = 'Put text in quotes, above all a template: "{{ field }}".'
 _LARGEST_FILE = 20_000_000
@@ -273,6 +273,7 @@ def _with_absolute_paths(spec: Spec, base: str | None) -> Spec:
     for benchmark in content["benchmarks"].values():
         for section in filter(None, (benchmark, benchmark["shots"])):
             section["data"] = section["data"] and source(section["data"])
+        benchmark["image_folder"] = benchmark["image_folder"] and absolute(benchmark["image_folder"], base)
         _anchor_code(benchmark, base)
     return Spec.model_validate(content)
 

@@ -115,6 +115,8 @@ class Manifest(VersionResults):
     prefect_evals: str
     files: NotRequired[dict[str, str]]
     """The SHA-256 of each file of rows."""
+    has_media: NotRequired[bool]
+    """Whether its rows may refer to images."""
     lists_requests: NotRequired[bool]
     seal: NotRequired[str]
 

@@ -5,7 +5,9 @@ import tempfile
 from pathlib import Path
 
 from prefect_evals.errors import InputError
+from prefect_evals.media.references import FOLDER as MEDIA
 from prefect_evals.store.documents import Manifest
+from prefect_evals.store.media import media_used, whole_copies
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import download_row_file, version_folder
 from prefect_evals.utils.paths import redact
@@ -22,6 +24,7 @@ def push_version(store: Store, manifest: Manifest, repository: str) -> None:
         for path in ("README.md", "manifest.json"):
             files[path] = Path(scratch, path)
             store.download(f"{folder}/{path}", files[path])
+        files.update(whole_copies(store, media_used(store, manifest)))
         try:
             _commit(repository, manifest, files)
         except InputError:
@@ -42,7 +45,7 @@ def _commit(repository: str, manifest: Manifest, files: dict[str, Path]) -> None
     present = set(api.list_repo_files(repository, repo_type="dataset"))
     if "manifest.json" not in present and present - {".gitattributes", "README.md"}:
         raise InputError(f"The dataset {repository} holds other data, which a version would hide. Name a new one.")
-    outdated = sorted(path for path in present - files.keys() if path.startswith("rows/part-"))
+    outdated = sorted(path for path in present - files.keys() if path.startswith(("rows/part-", f"{MEDIA}/")))
     operations: list[CommitOperationAdd | CommitOperationDelete] = [
         *(CommitOperationAdd(path, copy) for path, copy in files.items()),
         *map(CommitOperationDelete, outdated),

@@ -21,6 +21,7 @@ class Uses(BaseModel):
     """Its evaluation's name, and its baseline."""
     generators: list[str]
     builds: list[str]
+    has_media: bool = False
 
 
 class Lease(BaseModel):

@@ -2,17 +2,22 @@
 
 import datetime
 import logging
+import math
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
+from prefect_evals.media.references import FOLDER as MEDIA
+from prefect_evals.media.references import REFERENCE
 from prefect_evals.store.aliases import aliased_in, aliases_of
 from prefect_evals.store.builds import build_files, has_build
 from prefect_evals.store.documents import Manifest, RunRecord
 from prefect_evals.store.leases import FOLDER as LEASES
 from prefect_evals.store.leases import live_leases
+from prefect_evals.store.media import media_used
 from prefect_evals.store.runs import default_run, read_runs, records_in
 from prefect_evals.store.store import Store, slug
 from prefect_evals.store.versions import manifest_in
@@ -89,17 +94,19 @@ class _Survey:
         self._retention = retention
         self._now = datetime.datetime.now(datetime.UTC)
         self._files: Sizes = {}
-        for top in ("runs", "versions", "reports", "generations", "probes", "builds", "work", "aliases", LEASES):
+        for top in ("runs", "versions", "reports", "generations", "probes", "builds", "work", "aliases", MEDIA, LEASES):
             self._files |= store.sizes_under(top)
         self._leases = live_leases(store)
         self._manifests: dict[str, Manifest] = {}
-        self._uses: dict[str, set[str]] = {"generations": set(), "build": set()}
+        self._uses: dict[str, set[str]] = {"generations": set(), "build": set(), "image": set()}
         """By kind of item, the keys that the remaining versions use."""
+        self._new_runs: set[str] = set()
+        self._runs_listed = -math.inf
         self.spared = 0
 
     def items(self) -> list[Item]:
         # Versions come first: those that stay say which of the rest is in use.
-        items = [*self._versions(), *self._generations(), *self._builds()]
+        items = [*self._versions(), *self._generations(), *self._builds(), *self._images()]
         items += self._old(Item("unfinished", folder, files) for folder, files in self._grouped(_JOB_DIR).items())
         taken = {path for item in items for path in item.files} | self._leases.keys()
         loose = {
@@ -125,6 +132,8 @@ class _Survey:
             return "a live run uses it"
         if item.name in self._uses.get(item.kind, ()):
             return "a version that stays uses it"
+        if item.kind == "image" and self._has_new_runs():
+            return "a run has ended meanwhile, which may use it"
         if item.kind == "version":
             name, version, _ = Reference.parse(item.name)
             if version in aliases_of(self._store, name).values():
@@ -134,10 +143,19 @@ class _Survey:
                 return "its spec has just run again"
         return None
 
+    def _has_new_runs(self) -> bool:
+        """Listed once a second at most, since a store may have very many images."""
+        if time.monotonic() - self._runs_listed >= 1:
+            self._new_runs = self._store.sizes_under("runs").keys() - self._files.keys()
+            self._runs_listed = time.monotonic()
+        return bool(self._new_runs)
+
     def _is_leased(self, item: Item) -> bool:
         name = Reference.parse(item.name).name
         for uses in (lease.uses for lease in self._leases.values()):
             if not uses or item.kind == "unfinished" or item.name in (*uses.generators, *uses.builds):
+                return True
+            if item.kind == "image" and uses.has_media:
                 return True
             used_names = (Reference.parse(text, is_name=lambda start: start == name).name for text in uses.references)
             if item.kind == "version" and name in used_names:
@@ -148,6 +166,7 @@ class _Survey:
         if manifest:
             self._uses["generations"].update(manifest["uses"]["generators"])
             self._uses["build"].update(manifest["uses"]["builds"])
+            self._uses["image"].update(media_used(self._store, manifest))
 
     def _versions(self) -> Iterator[Item]:
         folders, reports = self._grouped(_VERSION), self._grouped(_REPORT)
@@ -205,6 +224,10 @@ class _Survey:
             needed = {f"builds/{key}/build.json", *build_files(self._store, key)}
             if rivals := {path: size for path, size in files.items() if path not in needed}:
                 yield from self._old([Item("unfinished", f"builds/{key}", rivals)])
+
+    def _images(self) -> list[Item]:
+        unused = (path for path in self._files if REFERENCE.fullmatch(path) and path not in self._uses["image"])
+        return self._old(Item("image", path, {path: self._files[path]}) for path in unused)
 
     def _grouped(self, pattern: re.Pattern[str]) -> dict[str, Sizes]:
         groups: dict[str, Sizes] = defaultdict(dict)

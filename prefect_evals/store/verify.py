@@ -1,5 +1,6 @@
 """Check everything in a store against its digest, and follow what refers to what."""
 
+import contextlib
 import functools
 import itertools
 import posixpath
@@ -9,11 +10,14 @@ from typing import Any, NamedTuple, TypedDict
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prefect_evals.errors import InputError
+from prefect_evals.errors import DamagedVersion, InputError
+from prefect_evals.media.references import FOLDER as MEDIA
+from prefect_evals.media.references import REFERENCE, sha256_in
 from prefect_evals.store.aliases import Promotion
 from prefect_evals.store.builds import build_files, has_build
 from prefect_evals.store.documents import Manifest, RunRecord, VersionResults
 from prefect_evals.store.generations import batches_of, is_named_for, read_contents
+from prefect_evals.store.media import media_used
 from prefect_evals.store.store import Store, slug
 from prefect_evals.store.versions import REPUBLISH, REQUEST_FILE, has_version, read_requests, seal_of, version_folder
 
@@ -21,6 +25,7 @@ _REGENERATED = "A run that needs it generates its answers again, and removes it.
 _ASKED_AGAIN = "The version is whole. Restore the batches, or its spec's next run generates them again."
 _PROMOTE = "Run that version's spec again, or promote another."
 _REBUILT = "A host that needs this build, and has no copy, makes it again."
+_STORED_AGAIN = "Remove it. A run that uses it then stores it again."
 _STRAY = "Remove it, since other programs would read it as rows."
 _RESTORE = "Restore or remove it."
 _UNREADABLE = "cannot be read"
@@ -47,7 +52,7 @@ class VerifyReport(TypedDict):
 def verify_store(store: Store) -> VerifyReport:
     """What was never finished is no damage: no command reads it."""
     report = VerifyReport(store=str(store), checked=0, damaged=[])
-    for check in (_generations, _builds, _versions, _runs, _aliases, _adapter_checks):
+    for check in (_generations, _builds, _images, _versions, _runs, _aliases, _adapter_checks):
         for path, problem, remedy in check(store):
             report["checked"] += 1
             if problem:
@@ -67,6 +72,22 @@ def _builds(store: Store) -> Iterator[_FileCheck]:
             yield listing
             if not listing.problem:
                 yield from (_hashed(store, path, sha256, _REBUILT) for path, sha256 in build_files(store, key).items())
+
+
+def _images(store: Store) -> Iterator[_FileCheck]:
+    for path in filter(REFERENCE.fullmatch, store.sizes_under(MEDIA)):
+        yield _FileCheck(path, None if store.sha256(path) == sha256_in(path) else "has changed", _STORED_AGAIN)
+
+
+def _images_of(store: Store, manifest: Manifest) -> Iterator[_FileCheck]:
+    stored = set(store.names_in(MEDIA))
+    # Damage to its rows has been reported.
+    with contextlib.suppress(DamagedVersion):
+        for path in media_used(store, manifest):
+            if posixpath.basename(path) not in stored:
+                yield _FileCheck(
+                    path, f"is missing, though {manifest['name']}@{manifest['version']} uses it", REPUBLISH
+                )
 
 
 def _versions(store: Store) -> Iterator[_FileCheck]:
@@ -91,6 +112,8 @@ def _versions(store: Store) -> Iterator[_FileCheck]:
             for name in store.names_in(f"{folder}/rows"):
                 if f"rows/{name}" not in manifest["files"]:
                     yield _FileCheck(f"{folder}/rows/{name}", "is no part of its version", _STRAY)
+            if manifest.get("has_media"):
+                yield from _images_of(store, manifest)
             if manifest.get("lists_requests"):
                 yield from _answers_of(store, folder, manifest, stored_keys)
 

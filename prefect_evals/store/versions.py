@@ -60,6 +60,7 @@ def row_schema(metrics: Sequence[str]) -> pa.Schema:
             ),
             **dict.fromkeys(("transcript", "reasoning", "served_model", "extras"), pa.string()),
             "seconds": pa.float64(),
+            "media": pa.list_(pa.string()),
         }
     )
 
@@ -223,12 +224,12 @@ def summarise(store: Store, manifest: Manifest) -> VersionSummary:
     return summary
 
 
-def read_rows(store: Store, manifest: Manifest) -> Iterator[ArrowRecord]:
+def read_rows(store: Store, manifest: Manifest, columns: Sequence[str] | None = None) -> Iterator[ArrowRecord]:
     for path in manifest["files"]:
         with tempfile.NamedTemporaryFile() as copy:
             download_row_file(store, manifest, path, Path(copy.name))
             with open(copy.name, "rb") as file:
-                for batch in pq.ParquetFile(file).iter_batches(_ROWS_PER_GROUP):
+                for batch in pq.ParquetFile(file).iter_batches(_ROWS_PER_GROUP, columns=columns):
                     yield from batch.to_pylist()
 
 

@@ -147,14 +147,21 @@ class Template:
     def fields_missing(self, fields: Fields) -> list[str]:
         return sorted(self.field_names - fields.keys())
 
-    def values(self, fields: Fields) -> str | list[str]:
-        """With `one_value`: its text, or the items of a list that is all it prints."""
+    def value(self, fields: Fields, kinds: tuple[type, ...] = (list, dict)) -> Any:
+        """With `one_value`: its text, or the list or the object that is all it prints."""
         try:
             return self.render(fields)
         except RowError as error:
-            listed = getattr(error.__context__, "values", None)
-            if not isinstance(listed, list) or self.plain_text.strip() or self._source.count("{{") > 1:
+            printed = getattr(error.__context__, "values", None)
+            if not isinstance(printed, kinds) or self.plain_text.strip() or self._source.count("{{") > 1:
                 raise
+            return printed
+
+    def values(self, fields: Fields) -> str | list[str]:
+        """With `one_value`: its text, or the items of a list that is all it prints."""
+        listed = self.value(fields, (list,))
+        if isinstance(listed, str):
+            return listed
         if any(item is None or isinstance(item, list | dict | Undefined) for item in listed):
             raise RowError(f"`{self._key}`: its list holds a null, a list or an object. Make each item text")
         return [as_text(item) for item in listed]

@@ -8,7 +8,9 @@ from typing import Any
 from prefect_evals.dataset.prompts.messages import PROMPT_FIELDS, own_messages
 from prefect_evals.dataset.readers import Fields
 from prefect_evals.errors import InputError, RowError, suggest
+from prefect_evals.media.sources import is_embedded, looks_like_an_image, sources_in
 from prefect_evals.utils.json_text import as_text, from_cell
+from prefect_evals.utils.paths import is_http
 
 _QUESTIONS = ("question", "query", "problem", "prompt", "instruction", "q")
 _TEXTS = ("input", "text", "sentence", "message", "content", "body")
@@ -20,6 +22,7 @@ _TARGET = re.compile(
     r"|expected(_output|_response)?|gold|references?|ground_?truth"
 )
 _OPTION = re.compile(r"((option|choice|answer)_?)?[a-j]|(option|choice|ending)_?\d")
+_IMAGE = re.compile(r"image|img|picture|photo")
 _ID = re.compile(r"(.*_)?(id|uid|uuid)|qid|idx")
 
 
@@ -38,6 +41,12 @@ def as_list(value: Any) -> list[str] | None:
 
 def is_blank(value: Any) -> bool:
     return value in (None, []) or not as_text(value).strip()
+
+
+def _is_image(column: str, source: str) -> bool:
+    """A sentence may end with a file's name too."""
+    is_named_so = bool(_IMAGE.search(plain(column)))
+    return (looks_like_an_image(source) and (is_named_so or " " not in source)) or (is_named_so and is_http(source))
 
 
 def _is_usual(name: str) -> bool:
@@ -83,6 +92,18 @@ class Columns:
         """One column of lists, or a column for each choice."""
         apart = [name for name in self.names if _OPTION.fullmatch(plain(name)) and name not in taken]
         return self._named(_CHOICES, taken)[:1] or (sorted(apart, key=plain) if len(apart) > 1 else [])
+
+    def images(self) -> list[str]:
+        """Those that hold images, or their paths or URLs. The images themselves win over a column of their names."""
+        found = {name: [source for value in self.values(name) for source in sources_in(value)] for name in self.names}
+        named = [
+            name
+            for name, sources in found.items()
+            if name not in PROMPT_FIELDS and 2 * sum(_is_image(name, source) for source in sources) > len(sources)
+        ]
+        embedded = [name for name in named if is_embedded(found[name][0])]
+        worded = [name for name in embedded or named if _IMAGE.search(plain(name))]
+        return worded or embedded or named
 
     def unique_id(self) -> str | None:
         for name in sorted(self.names, key=lambda name: plain(name) != "id"):

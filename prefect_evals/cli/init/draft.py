@@ -7,6 +7,7 @@ import posixpath
 import re
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from prefect_evals.cli.init.columns import Columns, as_list, is_blank
 from prefect_evals.cli.init.comments import Commented, as_read, as_yaml
@@ -16,10 +17,11 @@ from prefect_evals.dataset.prompts.messages import Conversation
 from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.dataset.sources import read_records
 from prefect_evals.errors import InputError, RowError
+from prefect_evals.media.sources import sources_in
 from prefect_evals.spec import Spec, validate
 from prefect_evals.spec.json_schema import SCHEMA_FILE
 from prefect_evals.utils.json_text import RawConfig, as_text
-from prefect_evals.utils.paths import absolute, is_url, redact, require_writable, whole_file, without_query
+from prefect_evals.utils.paths import absolute, is_http, is_url, redact, require_writable, whole_file, without_query
 from prefect_evals.utils.templates import literal, reading
 
 MOST_RECORDS = 2000
@@ -52,7 +54,10 @@ def write_spec(flags: InitFlags, output: str, *, force: bool) -> list[str]:
     read = itertools.islice(read_records(data, flags.encoding, flags.sheet, named), MOST_RECORDS + 1)
     records = [record.fields for record in read]
     columns = Columns(records[:MOST_RECORDS])
-    keys = _id(columns, is_whole=len(records) <= MOST_RECORDS) | _task(columns, flags)
+    images = [name for name in columns.images() if name not in (*flags.prompt_columns, flags.target_column)]
+    keys = (
+        _id(columns, is_whole=len(records) <= MOST_RECORDS) | _images(columns, images) | _task(columns, flags, images)
+    )
     benchmark |= {"data": _seen_from(path, data), **keys}
     tolerance = _tolerance(validate(as_read(content), path), columns)
     text = as_yaml({"name": content["name"]} | tolerance | content)
@@ -109,7 +114,21 @@ def _id(columns: Columns, *, is_whole: bool) -> RawConfig:
     return {"id": Commented(None, f"If {name!r} is unique in all the data, name it as the `id`.")}
 
 
-def _task(columns: Columns, flags: InitFlags) -> RawConfig:
+def _images(columns: Columns, names: list[str]) -> RawConfig:
+    if not names:
+        return {}
+    comment = f"The images are in {' and '.join(map(repr, names))}, and come before the prompt."
+    keys = {"images": Commented(names if names[1:] else names[0], comment)}
+    urls = (source for name in names for source in sources_in(columns.values(name)) if is_http(source))
+    if hosts := sorted({str(urlsplit(url).hostname) for url in urls}):
+        # Records are data, so only the user may allow what they name.
+        keys["image_hosts"] = Commented(
+            None, f"To let their URLs be fetched, add image_hosts: [{', '.join(hosts[:10])}]"
+        )
+    return keys
+
+
+def _task(columns: Columns, flags: InitFlags, images: list[str]) -> RawConfig:
     """The keys that say what is asked, and how it is scored."""
     asked = flags.prompt_columns
     named = flags.target_column
@@ -121,10 +140,10 @@ def _task(columns: Columns, flags: InitFlags) -> RawConfig:
         columns.require("--target-column", named)
         if named in asked:
             raise InputError(f"The prompt would give the target {named!r} away. Name another column for one of them.")
-    targets = columns.targets(asked) if named is None else [named]
-    options = columns.choices([*asked, *targets])
+    targets = columns.targets([*asked, *images]) if named is None else [named]
+    options = columns.choices([*asked, *targets, *images])
     own = None if asked else columns.own_prompt(targets)
-    asked = asked or ([own] if own else columns.prompt([*targets, *options]))
+    asked = asked or ([own] if own else columns.prompt([*targets, *options, *images]))
     choices = _choices(columns, options)
     try:
         scoring = _scoring(columns, targets, asked, options, choices, is_named=named is not None)
@@ -141,7 +160,7 @@ def _task(columns: Columns, flags: InitFlags) -> RawConfig:
         listed = [reading(name) for name in options]
         comment = f"The choices are in {', '.join(map(repr, options))}. The likeliest is the model's answer."
         keys = {"choices": Commented(listed if len(listed) > 1 else listed[0], comment)} | keys
-        keys = keys if own else {"chat": False} | keys
+        keys = keys if own or images else {"chat": False} | keys
     elif request := scoring.request:
         template += "\n\n" + (literal(request) if "{" in request else request)
     if own:

@@ -15,19 +15,34 @@ from jinja2.parser import Parser
 from jinja2.runtime import Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from prefect_evals.dataset.prompts.messages import ChatMessage
+from prefect_evals.dataset.prompts.messages import ChatMessage, with_parts
 
 # Its space shows whether the template trims a message.
 _OPEN_END = "END_OF_THE_OPEN_MESSAGE "
 
 
-def render_chat(source: str, messages: list[ChatMessage], *, is_open: bool, variables: Mapping[str, object]) -> str:
+def render_chat(
+    source: str,
+    messages: list[ChatMessage],
+    *,
+    is_open: bool,
+    variables: Mapping[str, object],
+    all_in_parts: bool = False,
+) -> str:
     """An open chat ends with its last message's text, and any other with the start of the model's turn."""
+
+    def rendered(messages: list[ChatMessage]) -> str:
+        shown = [
+            with_parts(message, lambda: {"type": "image"}) if all_in_parts or "image_offsets" in message else message
+            for message in messages
+        ]
+        return _compiled(source).render(messages=shown, **variables)
+
     variables = {"tools": None, "documents": None, "add_generation_prompt": not is_open, **variables}
     if not is_open:
-        return _compiled(source).render(messages=messages, **variables)
+        return rendered(messages)
     *earlier, last = messages
-    text = _compiled(source).render(messages=[*earlier, last | {"content": last["content"] + _OPEN_END}], **variables)
+    text = rendered([*earlier, last | {"content": last["content"] + _OPEN_END}])
     before, sentinel, after = text.rpartition(_OPEN_END.rstrip())
     if not sentinel or last["content"].strip() not in text:
         raise TemplateError("it changes or drops the last message, which the model is to continue")

@@ -2,13 +2,14 @@
 
 import datetime
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from prefect_evals.dataset.prompts.chat_jinja import render_chat
-from prefect_evals.dataset.prompts.messages import ChatMessage, turn
+from prefect_evals.dataset.prompts.messages import ChatMessage, turn, with_parts
 from prefect_evals.errors import InputError, RowError
 from prefect_evals.tools.calls.schema import DeclaredTool
+from prefect_evals.utils.json_text import JsonObject
 
 Declared = list[DeclaredTool] | None
 
@@ -31,12 +32,22 @@ def folded(messages: list[ChatMessage]) -> list[ChatMessage]:
     if messages[0]["role"] != "system":
         return messages
     system, first, *rest = messages
-    return [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+    opening = f"{system['content']}\n\n"
+    if "image_offsets" in first:
+        first = first | {"image_offsets": [len(opening) + offset for offset in first["image_offsets"]]}
+    return [first | {"content": opening + first["content"]}, *rest]
 
 
-def as_json(messages: list[ChatMessage], *, fold_system: bool) -> str:
-    """For a server that applies its own template."""
-    return json.dumps(folded(messages) if fold_system else messages, ensure_ascii=False, default=float)
+def as_json(messages: list[ChatMessage], *, fold_system: bool, media: Sequence[str] = ()) -> str:
+    """For a server that applies its own template. An image's reference stands where its URL will."""
+    remaining = iter(media)
+
+    def image_part() -> JsonObject:
+        return {"type": "image_url", "image_url": {"url": next(remaining)}}
+
+    messages = folded(messages) if fold_system else messages
+    sent = [with_parts(message, image_part) if "image_offsets" in message else message for message in messages]
+    return json.dumps(sent, ensure_ascii=False, default=float)
 
 
 class ChatTemplate:
@@ -58,10 +69,16 @@ class ChatTemplate:
             **candidate.template_args,
         }
         self._checked: set[tuple[str, ...]] = set()
+        # Some templates of models that see would drop a plain text, or fail on it.
+        self._takes_only_parts = False
         try:
             self._check([turn("user", "")])
         except RowError as error:
-            raise InputError(f"{error}. Correct `chat_template`, or set `chat: false`.") from None
+            self._takes_only_parts = True
+            try:
+                self._check([turn("user", "")])
+            except RowError:
+                raise InputError(f"{error}. Correct `chat_template`, or set `chat: false`.") from None
 
     def render(self, messages: list[ChatMessage], *, add_generation_prompt: bool = True, tools: Declared = None) -> str:
         """Without a generation prompt, the last message is left open."""
@@ -77,9 +94,12 @@ class ChatTemplate:
 
     def _check(self, messages: list[ChatMessage]) -> None:
         """Render these roles with numbers for content, which survive a template that trims or escapes text."""
-        roles = tuple(message["role"] for message in messages)
+        roles = tuple(message["role"] + " with images" * ("image_offsets" in message) for message in messages)
         if roles not in self._checked:
             numbered = [message | {"content": f"739{index}937"} for index, message in enumerate(messages)]
+            for message in numbered:
+                if "image_offsets" in message:
+                    message["image_offsets"] = [0]
             rendered = self._apply(numbered, self._sample_tools)
             for message in numbered:
                 if message["content"] not in rendered and "tool_calls" not in message:
@@ -89,6 +109,8 @@ class ChatTemplate:
     def _apply(self, messages: list[ChatMessage], tools: Declared, *, is_open: bool = False) -> str:
         variables = self._arguments | ({"tools": tools} if tools else {})
         try:
-            return render_chat(self._source, messages, is_open=is_open, variables=variables)
+            return render_chat(
+                self._source, messages, is_open=is_open, variables=variables, all_in_parts=self._takes_only_parts
+            )
         except Exception as error:  # A template is a small program, and can raise anything.
             raise RowError(f"the chat template failed: {str(error).rstrip('.')}") from None

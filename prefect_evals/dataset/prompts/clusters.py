@@ -10,6 +10,7 @@ import numpy as np
 from prefect_evals.dataset.prompts.messages import Conversation
 from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.errors import InputError, RowError
+from prefect_evals.media.references import FIELD as MEDIA
 from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.utils.json_text import Fields, as_text, dumps, loads
 
@@ -51,11 +52,18 @@ class _Contents:
         # Other few-shot examples do not make it another question.
         self._has_shots = bool(definition.get("shots", {}).get("count"))
         self._is_told_by_its_prompt = benchmark.kind == "generation" and not (self._other_columns or self._has_shots)
+        self._has_images = "images" in definition
         self._is_runaway = False
         """Its template keeps meeting a limit, which must not cost stored outputs their scores."""
 
     def of(self, sample: Asked) -> list[Any] | None:
         """`None` for a sample with no prompt, of which nothing shows that it is a copy."""
+        if self._has_images:
+            fields = loads(sample.input)
+            return [self._in_words(sample), fields[MEDIA]] if MEDIA in fields else self._in_words(sample)
+        return self._in_words(sample)
+
+    def _in_words(self, sample: Asked) -> list[Any] | None:
         if sample.prompt and self._is_told_by_its_prompt:
             return [sample.prompt, sample.target]
         fields = loads(sample.input)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from prefect_evals.dataset.headers import Named
+from prefect_evals.dataset.images import ImageReader
 from prefect_evals.dataset.sources import Record, Source, describe_source, read_records
 from prefect_evals.errors import InputError, within
 from prefect_evals.spec import Shots
@@ -19,7 +20,15 @@ class ShotPicker:
     """Call `pick` once for every sample, in the order of the data: lm-eval's draws depend on it."""
 
     def __init__(
-        self, shots: Shots, source: Source, named: Named, seed: int, *, id_column: str | None, from_own_data: bool
+        self,
+        shots: Shots,
+        source: Source,
+        named: Named,
+        seed: int,
+        images: ImageReader | None,
+        *,
+        id_column: str | None,
+        from_own_data: bool,
     ) -> None:
         self._shots = shots
         self._seed = seed
@@ -27,7 +36,11 @@ class ShotPicker:
         self._source = describe_source(source.data)
         self._pools: dict[str, list[Record]] = defaultdict(list)
         with within("shots"):
-            records = list(read_records(*source, named))
+            if images:
+                noted = read_records(*source, named, images.note_sources)
+                records = list(images.read(noted, lambda record: record.fields))
+            else:
+                records = list(read_records(*source, named))
             if shots.ids:
                 records = self._with_ids(records, shots.ids, str(id_column))
         for record in records:

@@ -1,6 +1,7 @@
 """The fields of a record that a spec names."""
 
 from prefect_evals.dataset.headers import Named
+from prefect_evals.dataset.images import ImageFields
 from prefect_evals.dataset.prompts.messages import PROMPT_FIELDS
 from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.spec import Benchmark, Spec
@@ -33,6 +34,7 @@ def _named(
 ) -> Named:
     texts = filter(None, [benchmark.prompt, benchmark.system, benchmark.description, benchmark.prefill, *templates])
     names = {name for text in texts for name in Template("", text).field_names} | Expectations(benchmark).field_names
+    names |= ImageFields(benchmark).field_names
     names |= set(filter(None, [*columns, benchmark.shots.same if benchmark.shots else None]))
     has_own_prompt = (
         needs_own_prompt and benchmark.prompt is None and not benchmark.turns and benchmark.kind != "document"

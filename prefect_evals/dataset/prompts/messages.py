@@ -1,8 +1,12 @@
 """The conversation that a record stands for: from the benchmark's templates, or else the record's own."""
 
+import itertools
+from collections.abc import Callable
 from typing import Any, NotRequired, TypedDict, cast
 
 from prefect_evals.errors import RowError, suggest
+from prefect_evals.media.parts import as_parts
+from prefect_evals.media.sources import IMAGE_PARTS, sources_in
 from prefect_evals.scoring.reasoning import breaks_off_in_reasoning
 from prefect_evals.spec import Benchmark, Candidate
 from prefect_evals.utils.json_text import Fields, JsonObject, as_text, from_cell
@@ -28,6 +32,8 @@ class ChatMessage(TypedDict):
     tool_calls: NotRequired[list[JsonObject]]
     tool_call_id: NotRequired[str | None]
     name: NotRequired[str]
+    image_offsets: NotRequired[list[int]]
+    """Ours alone: the places in `content` before which images stand."""
 
 
 def turn(role: str, content: str) -> ChatMessage:
@@ -123,6 +129,43 @@ def own_messages(fields: Fields) -> list[ChatMessage]:
     return messages
 
 
+def image_sources_of_messages(fields: Fields) -> list[str | None]:
+    """Of the image parts in a record's own messages. A part that only marks a place has none."""
+    messages = next((fields[name] for name in PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
+    contents = (
+        [item.get("content") or item.get("value") for item in messages if isinstance(item, dict)]
+        if isinstance(messages, list)
+        else []
+    )
+    parts = (part for content in contents if isinstance(content, list) for part in content if _is_image(part))
+    return [next(iter(sources_in(part)), None) for part in parts]
+
+
+def with_leading_images(turns: list[ChatMessage], count: int) -> list[ChatMessage]:
+    """Of a record's so many images, those that no part has placed come before its first question."""
+    leading = count - sum(len(message.get("image_offsets", ())) for message in turns)
+    first = next((index for index, message in enumerate(turns) if message["role"] == "user"), None)
+    if not leading:
+        return turns
+    if leading < 0 or first is None:
+        raise RowError("its messages have no place for its images. Give it a user's turn, and no `prompt`")
+    offsets = [0] * leading + turns[first].get("image_offsets", [])
+    return [*turns[:first], turns[first] | {"image_offsets": offsets}, *turns[first + 1 :]]
+
+
+def with_parts(message: ChatMessage, image_part: Callable[[], JsonObject]) -> JsonObject:
+    parts = as_parts(message["content"], message.get("image_offsets", ()), image_part)
+    return {key: value for key, value in message.items() if key != "image_offsets"} | {"content": parts}
+
+
+def _is_text(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in ("text", "input_text")
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in IMAGE_PARTS
+
+
 def _message(item: Any, name: str) -> ChatMessage:
     if not isinstance(item, dict):
         raise RowError(f"`{name}` holds an item that is not a message. Give each a `role` and a `content`")
@@ -132,8 +175,15 @@ def _message(item: Any, name: str) -> ChatMessage:
     content = rest.pop("content", rest.pop("value", None))
     if role not in _ROLES:
         raise RowError(f"`{name}` has a message with the role {role!r}. {suggest(role, _ROLES)}")
-    if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-        content = "".join(as_text(part.get("text") or "") for part in content)
+    rest.pop("image_offsets", None)
+    if isinstance(content, list) and all(_is_text(part) or _is_image(part) for part in content):
+        texts = [as_text(part.get("text") or "") if _is_text(part) else "" for part in content]
+        ends = itertools.accumulate(map(len, texts))
+        if offsets := [end for part, end in zip(content, ends, strict=True) if _is_image(part)]:
+            if _ROLES[role] != "user":
+                raise RowError(f"`{name}` has an image in a message of the {role}'s. Move it to a user's turn")
+            rest["image_offsets"] = offsets
+        content = "".join(texts)
     if isinstance(content, list | dict) or (content is None and "tool_calls" not in rest):
-        raise RowError(f"`{name}` has a {role} message whose `content` is not text. Give it text")
+        raise RowError(f"`{name}` has a {role} message whose `content` is not text or images. Give it those")
     return cast(ChatMessage, rest | turn(_ROLES[role], "" if content is None else as_text(content)))

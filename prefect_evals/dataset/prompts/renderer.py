@@ -1,14 +1,22 @@
 """The one place where a sample becomes a prompt, and a prompt becomes token ids."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from prefect_evals.dataset.prompts.chat_template import ChatTemplate, as_json
-from prefect_evals.dataset.prompts.messages import ChatMessage, Conversation, turn, with_description
+from prefect_evals.dataset.prompts.messages import (
+    ChatMessage,
+    Conversation,
+    turn,
+    with_description,
+    with_leading_images,
+)
+from prefect_evals.dataset.prompts.placeholders import Placeholder
 from prefect_evals.dataset.prompts.samples import Sample
 from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.errors import InputError, PromptTooLong, RowError
+from prefect_evals.media.references import media_of
 from prefect_evals.models.model import Model
 from prefect_evals.scoring.base import Expected
 from prefect_evals.spec import Benchmark, Candidate
@@ -41,15 +49,21 @@ class PromptRenderer:
         self._truncate = benchmark.truncate is not None
         self.chat_template: str | None = None
         self.apply_chat: Callable[..., str] | None = None
-        source = model.tokenizer and (candidate.chat_template or model.tokenizer.chat_template)
+        self._has_images = benchmark.has_images
+        source = model.tokenizer and (candidate.chat_template or model.chat_template(for_images=self._has_images))
         if not model.tokenizer:
             _require_chat(benchmark)
             self.chat_template, self.apply_chat = "the server's own", self._as_json
         elif source and benchmark.chat is not False:
             self.chat_template = source
             self.apply_chat = ChatTemplate(source, model.tokenizer.special_tokens, candidate).render
+        elif self._has_images:
+            raise InputError("images need a chat template, and the model has none. Give it a `chat_template`.")
         elif benchmark.chat:
             raise InputError("the model has no chat template. Set `chat: false`, or give it a `chat_template`.")
+        self._placeholder = None
+        if self._has_images and self.apply_chat and model.tokenizer:
+            self._placeholder = Placeholder(self.apply_chat, model.tokenizer)
 
     @property
     def takes_a_system_prompt(self) -> bool:
@@ -62,21 +76,43 @@ class PromptRenderer:
     def render(self, sample: Sample, ending: str = "") -> str:
         """`ending` follows the last turn's text."""
         system, turns = self._conversation.of(sample.record.fields)
+        turns = self._with_images(turns, sample.record.fields)
         turns = [*turns[:-1], turns[-1] | {"content": turns[-1]["content"] + ending}]
         description = self._conversation.description(sample.record.fields)
         shots = self._shot_turns(sample)
         prefill = self._conversation.prefill(sample.record.fields)
         if self.apply_chat:
             messages = with_description(system, description) + shots + turns
-            if prefill:
-                return self.apply_chat([*messages, turn("assistant", prefill)], add_generation_prompt=False)
-            return self.apply_chat(messages)
+            messages += [turn("assistant", prefill)] if prefill else []
+            return self._as_chat(messages, self.media(sample), is_open=bool(prefill))
         if len(turns) > 1 or len(shots) > 2 * len(sample.shots):
             raise RowError("a conversation of several turns needs a chat template. Turn `chat` on, or give one")
         opening = "".join(f"{message['content']}\n\n" for message in system) + description
         answered = zip(shots[::2], shots[1::2], strict=True)
         solved = (self._solved(asked["content"], answer["content"], prefill) for asked, answer in answered)
         return opening + "".join(f"{shot}\n\n" for shot in solved) + _spaced(turns[0]["content"], prefill)
+
+    def media(self, sample: Sample) -> list[str]:
+        """The references of the prompt's images, in order."""
+        records = (*sample.shots, sample.record) if self._has_images else ()
+        return [reference for record in records for reference in media_of(record.fields)]
+
+    @property
+    def placeholder(self) -> str | None:
+        """What stands for an image in a prompt."""
+        return self._placeholder.text if self._placeholder else None
+
+    def _with_images(self, turns: list[ChatMessage], fields: Fields) -> list[ChatMessage]:
+        return with_leading_images(turns, len(media_of(fields)) if self._has_images else 0)
+
+    def _as_chat(self, messages: list[ChatMessage], media: list[str], *, is_open: bool) -> str:
+        assert self.apply_chat
+        if media and not self._model.tokenizer:
+            return self._as_json(messages, add_generation_prompt=not is_open, media=media)
+        prompt = self.apply_chat(messages, add_generation_prompt=not is_open)
+        if self._placeholder and media:
+            self._placeholder.require_one_for_each(prompt, len(media))
+        return prompt
 
     def _solved(self, asked: str, answer: str, prefill: str) -> str:
         if self._delimiter is not None:
@@ -94,16 +130,18 @@ class PromptRenderer:
         prompt = self.render(sample)
         return [(prompt, space + choice) for choice in expected.choices]
 
-    def _as_json(self, messages: list[ChatMessage], *, add_generation_prompt: bool = True) -> str:
+    def _as_json(
+        self, messages: list[ChatMessage], *, add_generation_prompt: bool = True, media: Sequence[str] = ()
+    ) -> str:
         if not add_generation_prompt:
             raise InputError("with `api: chat` an answer cannot be given its start. Set `api: completions`.")
-        return as_json(messages, fold_system=self._fold_system)
+        return as_json(messages, fold_system=self._fold_system, media=media)
 
     def _shot_turns(self, sample: Sample) -> list[ChatMessage]:
         messages = []
         for shot in sample.shots:
             try:
-                *earlier, asked = self._conversation.turns(shot.fields)
+                *earlier, asked = self._with_images(self._conversation.turns(shot.fields), shot.fields)
                 expected = self._shown_answer(shot.fields)
                 prefill = self._conversation.prefill(shot.fields)
             except RowError as error:
@@ -118,7 +156,9 @@ class PromptRenderer:
         return Expected([self._shot_answer.render(fields)]) if self._shot_answer else self._expectations.of(fields)
 
     def encode(self, prompt: str, max_tokens: int | None) -> Encoded:
-        return encode_prompt(self._model, prompt, max_tokens, is_chat=bool(self.apply_chat), truncate=self._truncate)
+        remedy = "set a larger `context`" if self._has_images else "set `truncate: left`"
+        is_chat = bool(self.apply_chat)
+        return encode_prompt(self._model, prompt, max_tokens, is_chat=is_chat, truncate=self._truncate, remedy=remedy)
 
 
 def _spaced(first: str, second: str) -> str:

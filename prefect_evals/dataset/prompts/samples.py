@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from prefect_evals.dataset.images import ImageReader
 from prefect_evals.dataset.prompts.fewshot import ShotPicker
 from prefect_evals.dataset.prompts.fields import fields_of_shots
 from prefect_evals.dataset.prompts.messages import own_messages
@@ -10,6 +11,7 @@ from prefect_evals.dataset.prompts.targets import Expectations
 from prefect_evals.dataset.readers import Fields
 from prefect_evals.dataset.sources import Record, source_of, source_of_shots
 from prefect_evals.errors import InputError, RowError
+from prefect_evals.media.references import FIELD as MEDIA
 from prefect_evals.spec import Benchmark
 from prefect_evals.utils.json_text import as_text, digest, dumps, storable
 from prefect_evals.utils.templates import Template, field_hint
@@ -24,7 +26,8 @@ class Sample:
 
 
 class Sampler:
-    def __init__(self, benchmark: Benchmark, seed: int) -> None:
+    def __init__(self, benchmark: Benchmark, seed: int, images: ImageReader | None = None) -> None:
+        self.images = images
         self._benchmark = benchmark
         self._prompt = None if benchmark.prompt is None else Template("prompt", benchmark.prompt)
         self._prefill = Template("prefill", benchmark.prefill) if benchmark.prefill else None
@@ -35,7 +38,7 @@ class Sampler:
             own, source = source_of(benchmark), source_of_shots(benchmark)
             is_own = (source.data, source.sheet) == (own.data, own.sheet)
             self._picker = ShotPicker(
-                shots, source, fields_of_shots(benchmark), seed, id_column=benchmark.id, from_own_data=is_own
+                shots, source, fields_of_shots(benchmark), seed, images, id_column=benchmark.id, from_own_data=is_own
             )
 
     @property
@@ -66,6 +69,10 @@ class Sampler:
         return Sample(sample_id, record, shots, position)
 
     def asked(self, fields: Fields) -> Any:
+        in_words = self.asked_in_words(fields)
+        return [in_words, fields[MEDIA]] if MEDIA in fields else in_words
+
+    def asked_in_words(self, fields: Fields) -> Any:
         if self._benchmark.lm_eval_task:
             return fields
         scored = self._expectations.fields_read(fields)

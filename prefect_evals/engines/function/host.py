@@ -8,20 +8,27 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefect_evals.engines.function.loading import cause_of, import_function
 from prefect_evals.engines.worker.messages import Message, Ready, read_message
+from prefect_evals.errors import RowError
+from prefect_evals.media.parts import with_data_urls
 from prefect_evals.utils.json_text import Fields, storable
 
 _TOKEN_COUNTS = ("prompt_tokens", "output_tokens")
 
 
+class Arguments(NamedTuple):
+    json: str
+    image_files: list[str]
+
+
 @dataclass(frozen=True)
 class CallFunction(Message):
     number: int
-    arguments: str | None
-    """As JSON. Without any, it only asks whether the process still responds."""
+    arguments: Arguments | None
+    """Without any, it only asks whether the process still responds."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +64,13 @@ def host(send: Callable[[Message], None], reference: str, folder: str | None) ->
 
 
 def _call(function: Callable[..., Any], call: CallFunction, loop: asyncio.AbstractEventLoop) -> FunctionReturned:
+    try:
+        keywords = _keywords(function, *call.arguments) if call.arguments else None
+    except (RowError, OSError) as cause:
+        return FunctionReturned(call.number, error=f"was not called, since {cause}", is_final=True)
     started = time.monotonic()
     try:
-        result = function(**json.loads(call.arguments)) if call.arguments else asyncio.sleep(0, "")
+        result = asyncio.sleep(0, "") if keywords is None else function(**keywords)
         if inspect.isawaitable(result):
             result, error = asyncio.run_coroutine_threadsafe(_outcome(result), loop).result()
             if error:
@@ -70,6 +81,18 @@ def _call(function: Callable[..., Any], call: CallFunction, loop: asyncio.Abstra
         return _read(call.number, result, time.monotonic() - started)
     except Exception as error:  # So can whatever turns its result into JSON.
         return FunctionReturned(call.number, error=f"returned {storable(str(error))}", is_final=True)
+
+
+def _keywords(function: Callable[..., Any], text: str, image_files: list[str]) -> Fields:
+    keywords: Fields = json.loads(text)
+    wanted = inspect.signature(function).parameters.get("images")
+    if image_files:
+        keywords = with_data_urls(keywords, image_files)
+    if wanted and (image_files or wanted.default is wanted.empty):
+        from prefect_evals.media.images import decode, read_stored
+
+        keywords["images"] = [decode(read_stored(file)) for file in image_files]
+    return keywords
 
 
 async def _outcome(result: Awaitable[Any]) -> tuple[Any, BaseException | None]:

@@ -6,7 +6,7 @@ import itertools
 import sys
 from pathlib import Path
 
-from prefect_evals.engines.function.host import CallFunction, FunctionReturned
+from prefect_evals.engines.function.host import Arguments, CallFunction, FunctionReturned
 from prefect_evals.engines.function.loading import FunctionWorkerOptions
 from prefect_evals.engines.worker.messages import Failure, Message, Ready, as_line, read_message
 from prefect_evals.errors import EngineError
@@ -43,7 +43,7 @@ class HostProcess:
             raise EngineError(first.error if isinstance(first, Failure) else "the function's process ended on import")
         self._reader = asyncio.create_task(self._read_replies())
 
-    async def call(self, arguments: str | None) -> FunctionReturned:
+    async def call(self, arguments: Arguments) -> FunctionReturned:
         timeout = self._options["timeout"]
         try:
             return await self._ask(arguments, timeout)
@@ -60,7 +60,7 @@ class HostProcess:
                 with contextlib.suppress(ProcessLookupError):
                     self._process.kill()
 
-    async def _ask(self, arguments: str | None, timeout: float) -> FunctionReturned:
+    async def _ask(self, arguments: Arguments | None, timeout: float) -> FunctionReturned:
         number = next(self._numbers)
         reply = self._waiting[number] = asyncio.get_running_loop().create_future()
         try:

@@ -11,7 +11,7 @@ from prefect_evals.engines.worker.protocol import WorkerOptions
 from prefect_evals.errors import EngineError, suggest
 from prefect_evals.utils.json_text import storable
 
-ARGUMENTS = ("prompt", "messages", "record")
+ARGUMENTS = ("prompt", "messages", "record", "images")
 _BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _GATHERING = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 

@@ -6,7 +6,7 @@ call at a time. A fault there is that call's own.
 
 import asyncio
 
-from prefect_evals.engines.function.host import FunctionReturned
+from prefect_evals.engines.function.host import Arguments, FunctionReturned
 from prefect_evals.engines.function.host_process import HostFault, HostProcess
 from prefect_evals.engines.function.loading import FunctionWorkerOptions
 from prefect_evals.engines.worker.async_runner import ConcurrentRunner, Emit
@@ -41,7 +41,9 @@ class FunctionRunner(ConcurrentRunner):
         self.wait_for(self._shared.current())
 
     async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
-        returned = await self._with_retries(request.messages)
+        returned = await self._with_retries(
+            Arguments(request.messages or "{}", request.media["files"] if request.media else [])
+        )
         completion = Completion(
             request.key,
             returned.output,
@@ -55,7 +57,7 @@ class FunctionRunner(ConcurrentRunner):
         )
         emit(Update(request.key, [], whole=completion))
 
-    async def _with_retries(self, arguments: str | None) -> FunctionReturned:
+    async def _with_retries(self, arguments: Arguments) -> FunctionReturned:
         is_suspect, failures = False, 0
         while True:
             try:
@@ -71,10 +73,10 @@ class FunctionRunner(ConcurrentRunner):
             await asyncio.sleep(min(_FIRST_PAUSE_SECONDS * 2**failures, _LONGEST_PAUSE_SECONDS))
             failures += 1
 
-    async def _call_shared(self, arguments: str | None) -> FunctionReturned:
+    async def _call_shared(self, arguments: Arguments) -> FunctionReturned:
         return await (await self._shared.current()).call(arguments)
 
-    async def _call_alone(self, arguments: str | None) -> FunctionReturned:
+    async def _call_alone(self, arguments: Arguments) -> FunctionReturned:
         async with self._one_at_a_time:
             try:
                 return await (await self._solitary.current()).call(arguments)

@@ -66,9 +66,11 @@ class OpenAiOptions(ServerOptions):
         return Capabilities(
             settings=ALL_SETTINGS - {"beams"} - withheld,
             loglikelihoods=self.api == "completions",
+            images=self.api == "chat",
             remedies={
                 **dict.fromkeys(withheld & ALL_SETTINGS, "take out of `extra_body` what overrides it"),
                 "likelihoods": "set `api: completions`",
+                "images": "set `api: chat`",
                 "adapter": "have the server load it, and give its name as the `model`",
             },
             # It is also sent the text's last token.

@@ -1,5 +1,6 @@
 """One unstreamed call for each request. vLLM's dialect returns token ids, and the standard one only text."""
 
+import asyncio
 import contextlib
 import email.utils
 import functools
@@ -7,6 +8,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import openai
@@ -20,9 +22,12 @@ from prefect_evals.engines.worker.protocol import Completion, LoadConfig, Reques
 from prefect_evals.engines.worker.retry import Failed, Retrier, Unavailable, cause_in
 from prefect_evals.engines.worker.stop_strings import safe_to_delegate
 from prefect_evals.errors import EngineError, RowError
+from prefect_evals.media.parts import with_data_urls
 from prefect_evals.utils.json_text import storable
 
 _MOST_STOPS = 4
+# As vLLM, llama.cpp and OpenAI word it. Every other request would fail alike.
+_CANNOT_SEE = re.compile(r"not a multimodal model|image input is not supported|image_url is only supported")
 # llama.cpp's own order applies the temperature last.
 _SAMPLER_ORDER = ["penalties", "temperature", "min_p", "top_k", "top_p"]
 
@@ -53,6 +58,9 @@ class OpenAiRunner(ConcurrentRunner):
 
     async def generate(self, request: Request, adapter: str | None, emit: Emit) -> None:
         stops = self._stops(request)
+        if request.media and request.messages:
+            messages = await asyncio.to_thread(with_data_urls, json.loads(request.messages), request.media["files"])
+            request = replace(request, messages=json.dumps(messages))
         reply = await self._ask(request, stops)
         if self._may_have_stopped_in_reasoning(reply, stops):
             stops = []
@@ -119,6 +127,10 @@ class OpenAiRunner(ConcurrentRunner):
             return EngineError(f"the server says: {cause}. Check `api_key`")
         if status == 429 and error.code == "insufficient_quota":
             return EngineError(f"the server says: {cause}. Add credit to the account, and run again to resume")
+        if _CANNOT_SEE.search(cause):
+            return EngineError(
+                f"the server says: {cause}. Serve a model that can see or, for a judge, set `images: false`"
+            )
         if status in (408, 409, 429) or status >= 500:
             return (Unavailable if status in BUSY_OR_DOWN else Failed)(cause, seconds_to_wait(error.response.headers))
         sent = [field for field in REMOVABLE if field in body]

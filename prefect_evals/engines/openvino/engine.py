@@ -3,9 +3,11 @@
 import sys
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 
-from prefect_evals.engines.openvino.worker_options import OpenVinoWorkerOptions
+from prefect_evals.engines.openvino.worker_options import SEEING_MODEL, OpenVinoWorkerOptions
 from prefect_evals.engines.worker.checkpoints import (
+    NEVER_TEXT_ALONE,
     language_model_of,
     load_checkpoint,
     opens_in_transformers,
@@ -13,7 +15,7 @@ from prefect_evals.engines.worker.checkpoints import (
 )
 from prefect_evals.engines.worker.environment import versions
 from prefect_evals.engines.worker.protocol import DeviceSlot, EngineDescription, LoadConfig, Runner
-from prefect_evals.engines.worker.support import Unsupported, require_quantizer_package
+from prefect_evals.engines.worker.support import Unsupported, require_quantizer_package, require_torchvision
 from prefect_evals.engines.worker.traits import MODELOPT, ModelTraits, read_text_config
 from prefect_evals.errors import EngineError
 from prefect_evals.utils.json_text import JsonObject
@@ -22,6 +24,8 @@ from prefect_evals.utils.json_text import JsonObject
 _LOSSLESS = "fp32"
 _GROUP_SIZE = 128
 _TASK = "text-generation-with-past"
+_SEEING_TASK = "image-text-to-text"
+_IN_VLM_PIPELINE = ("gemma3", "llava", "llava_next", "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
 # The exporter has code for these. It would trace any other's kernels, or drop its scales.
 _EXPORTED_QUANTIZATIONS = (None, "gptq", "awq", "compressed-tensors", "bitnet", "mxfp4", "fp8")
 
@@ -53,6 +57,12 @@ def describe_for_model(
 ) -> EngineDescription:
     if description.recipe is not None:
         _require_exportable(traits)
+        if traits.model_type in NEVER_TEXT_ALONE:
+            recipe = description.recipe | {"sees": True}
+            description = replace(description, identity=description.identity | {"export": recipe}, recipe=recipe)
+    require_torchvision(traits)
+    if traits.must_see and resolved(options)["pipeline"] == "stateful" and traits.model_type not in _IN_VLM_PIPELINE:
+        raise Unsupported(f"its stateful pipeline shows no images to `{traits.model_type}` models")
     if not traits.longrope_switch:
         return description
     # It picks the frequencies by the longest text in a step, and reads a long prompt in several steps.
@@ -81,14 +91,26 @@ def knows_architecture(traits: ModelTraits) -> bool:
     from optimum.exporters.openvino.utils import check_transformers_version_compatibility
     from optimum.exporters.tasks import TasksManager
 
+    _lift_the_exporters_limits()
+    is_whole = traits.model_type in NEVER_TEXT_ALONE
+    needed = {} if is_whole else {_TASK: traits.text_type}
+    needed |= {_SEEING_TASK: traits.model_type} if is_whole or traits.must_see else {}
     try:
-        exporter = TasksManager.get_exporter_config_constructor(
-            "openvino", task=_TASK, model_type=traits.text_type, library_name="transformers"
-        )
-        check_transformers_version_compatibility(exporter)
+        for task, model_type in needed.items():
+            exporter = TasksManager.get_exporter_config_constructor(
+                "openvino", task=task, model_type=model_type, library_name="transformers"
+            )
+            check_transformers_version_compatibility(exporter)
     except (KeyError, ValueError):
         return False
     return opens_in_transformers(traits)
+
+
+def _lift_the_exporters_limits() -> None:
+    from optimum.exporters.openvino.model_configs import Idefics3OpenVINOConfig, SmolVLMOpenVINOConfig
+
+    # It stops these at transformers 4.57. Our tests show their exports to be right on later releases.
+    Idefics3OpenVINOConfig.MAX_TRANSFORMERS_VERSION = SmolVLMOpenVINOConfig.MAX_TRANSFORMERS_VERSION = None
 
 
 def resolved(options: OpenVinoWorkerOptions) -> OpenVinoWorkerOptions:
@@ -121,9 +143,13 @@ def _devices(device: str) -> tuple[str, list[DeviceSlot]]:
     return kind, [DeviceSlot([f"openvino:{name}"], {}, {"device": name}) for name in alike]
 
 
-def build(options: OpenVinoWorkerOptions, source: str, out: str) -> None:
+def build(options: OpenVinoWorkerOptions, source: str, out: str, sees: bool = False) -> None:
     # The exporter would fill in missing tensors without a word.
-    model = load_checkpoint(source, "auto")
+    model = load_checkpoint(source, "auto", sees=sees)
+    if sees:
+        del model
+        _lift_the_exporters_limits()
+        return _export(resolved(options), source, out, _SEEING_TASK)
     language_model = language_model_of(model)
     # Beside the result, since the system's temporary folder may be too small for a model.
     with tempfile.TemporaryDirectory(dir=out) as scratch:
@@ -131,23 +157,51 @@ def build(options: OpenVinoWorkerOptions, source: str, out: str) -> None:
             source = scratch
             save_language_model(language_model, source)
         del model, language_model
-        _export(resolved(options), source, out)
+        _export(resolved(options), source, out, _TASK)
 
 
-def _export(options: OpenVinoWorkerOptions, source: str, out: str) -> None:
+def _export(options: OpenVinoWorkerOptions, source: str, out: str, task: str) -> None:
     from optimum.commands.optimum_cli import main
 
-    flags = ["--model", source, "--task", _TASK, "--weight-format", str(options["weights"])]
+    flags = ["--model", source, "--task", task, "--weight-format", str(options["weights"])]
     if options["symmetric"]:
         flags.append("--sym")
     if options["weights"] == "int4":
         group_size = options["group_size"] or _GROUP_SIZE
         flags += ["--ratio", "1.0", f"--group-size={group_size}", "--group-size-fallback", "adjust"]
-    sys.argv = ["optimum-cli", "export", "openvino", *flags, "--disable-convert-tokenizer", out]
+    # Only GenAI's pipeline for images tokenizes for itself.
+    flags += ["--disable-convert-tokenizer"] if task == _TASK else []
+    sys.argv = ["optimum-cli", "export", "openvino", *flags, out]
     main()
 
 
 def load(options: OpenVinoWorkerOptions, folder: str, load_config: LoadConfig) -> Runner:
+    from prefect_evals.engines.openvino.routing import RoutingRunner
+
+    options = resolved(options)
+    if Path(folder, SEEING_MODEL).exists():
+        return _load_for_images(options, folder, load_config)
+    runner = _load_for_texts(options, folder, load_config)
+    if not load_config.seeing_folder:
+        return runner
+    return RoutingRunner(runner, _load_for_images(options, load_config.seeing_folder, load_config))
+
+
+def _load_for_images(options: OpenVinoWorkerOptions, folder: str, load_config: LoadConfig) -> Runner:
+    if options["pipeline"] == "stateful":
+        from prefect_evals.engines.openvino.stateful_runner import StatefulRunner
+        from prefect_evals.engines.openvino.vlm_pipeline import VlmLoader
+
+        return StatefulRunner(VlmLoader(options, folder, load_config))
+    from prefect_evals.engines.openvino.vision import OpenVinoVision, VisionRunner
+    from prefect_evals.engines.worker.seeing import SeeingRunner
+    from prefect_evals.media.processor import Processor
+
+    vision = OpenVinoVision(options, folder)
+    return SeeingRunner(VisionRunner(vision), vision, Processor(str(load_config.original_folder)))
+
+
+def _load_for_texts(options: OpenVinoWorkerOptions, folder: str, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.openvino.loglikelihood import OpenVinoNetwork
     from prefect_evals.engines.openvino.pipeline import Loader
     from prefect_evals.engines.openvino.runner import OpenVinoRunner
@@ -155,7 +209,6 @@ def load(options: OpenVinoWorkerOptions, folder: str, load_config: LoadConfig) -
     from prefect_evals.engines.worker.prefix_tree import attention_of
     from prefect_evals.engines.worker.scoring import Scorer, ScoringRunner, pack_size
 
-    options = resolved(options)
     loader = Loader(options, folder, load_config)
     runner: Runner = StatefulRunner(loader) if options["pipeline"] == "stateful" else OpenVinoRunner(options, loader)
     if not load_config.scores:

@@ -75,7 +75,7 @@ class OpenVinoNetwork:
             self._request, self._cache = None, {}  # Freed first, so that only one is ever in memory.
             model = read_model(self._folder)
             if self._adapter:
-                _add_adapter(model, self._adapter)
+                add_adapter(model, self._adapter)
             if takes_a_mask:
                 _take_the_masks(model, self._attention)
                 self._empty = _take_the_cache(model)
@@ -140,11 +140,12 @@ def _give_logprobs_of_rows(model: Any) -> None:
     logits.replace_source_output(ops.log_softmax(logits.get_source_output(), -1).output(0))
 
 
-def _add_adapter(model: Any, adapter: str) -> None:
+def add_adapter(model: Any, adapter: str, *, is_renamed: bool = False) -> None:
+    """In the export of a model that sees, a layer's name starts in another way."""
     tensors = load_file(Path(adapter, WEIGHTS_FILE))
     products = {node.get_friendly_name(): node for node in model.get_ops() if node.get_type_name() == "MatMul"}
     for layer in layers_in(adapter):
-        product = products[product_for(layer, products)]
+        product = products[product_for(layer.removeprefix("model") if is_renamed else layer, products)]
         readers = product.output(0).get_target_inputs()
         update = product.input_value(0)
         for matrix in "AB":

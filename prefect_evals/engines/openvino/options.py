@@ -14,6 +14,8 @@ from prefect_evals.engines.base import (
     PrebuiltFormat,
     refuse_reserved,
 )
+from prefect_evals.engines.openvino.worker_options import SEEING_MODEL
+from prefect_evals.engines.worker.checkpoints import NEVER_TEXT_ALONE
 from prefect_evals.engines.worker.traits import ModelTraits
 from prefect_evals.errors import InputError
 from prefect_evals.utils.config_model import Text
@@ -21,6 +23,7 @@ from prefect_evals.utils.generation_config import Generation
 
 # A chat or a tool loop is compiled for the whole context, and an NPU's memory grows with that.
 _NPU_CONTEXT = 4096
+_NOT_WITH_IMAGES = ("beams", "json_schema")
 # OpenVINO's properties that the spec or the run decides, each with the way to say it.
 _NOT_PASSED_THROUGH = {
     "INFERENCE_PRECISION_HINT": "`precision`",
@@ -35,11 +38,11 @@ _NOT_PASSED_THROUGH = {
 class OpenVinoExport(PrebuiltFormat):
     engine = "openvino"
     noun = "an OpenVINO export"
-    weight_files = ("openvino_model.xml", "openvino_model.bin")
+    weight_files = ("openvino_model.xml", "openvino_model.bin", "openvino_*_model.xml", "openvino_*_model.bin")
     keeps_hf_files = True
 
     def matches(self, folder: Path, config: HfConfig) -> bool:
-        return (folder / self.weight_files[0]).exists()
+        return any((folder / name).exists() for name in (self.weight_files[0], SEEING_MODEL))
 
 
 class OpenVinoOptions(EngineOptions):
@@ -101,6 +104,8 @@ class OpenVinoOptions(EngineOptions):
             settings=settings - {"beams", "logprobs"} if self._is_stateful else settings,
             loglikelihoods=not self._is_stateful,
             gives_distributions=not self._is_stateful,
+            images=True,
+            settings_without_images=_NOT_WITH_IMAGES,
             adapters=True,
             remedies={"likelihoods": "use the batching pipeline, on a CPU or a GPU"},
             unscorable_tokens=0,
@@ -113,5 +118,10 @@ class OpenVinoOptions(EngineOptions):
         return min(filter(None, limits), default=None)
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
+        is_only_whole = model.config.get("model_type", "").removesuffix("_text") in NEVER_TEXT_ALONE or (
+            model.folder and (model.folder / SEEING_MODEL).exists()
+        )
+        if is_only_whole and (unhonoured := sorted(settings.active().keys() & set(_NOT_WITH_IMAGES))):
+            raise InputError(f"the engine openvino cannot honour `{unhonoured[0]}` on this model. Remove it.")
         if {"min_p", "top_p"} <= settings.active().keys():
             raise InputError("the engine openvino cannot apply `min_p` before `top_p`. Remove one, or use another.")

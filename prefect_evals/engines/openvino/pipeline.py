@@ -86,9 +86,7 @@ class Loader:
 
         def create(**cache: str) -> Any:
             with refusing_properties(self._properties):
-                return kind(
-                    self._folder, self._tokenizer, device=self._device, **self._properties, **arguments, **cache
-                )
+                return self._create(kind, device=self._device, **self._properties, **arguments, **cache)
 
         if not self._keeps_compiled:
             return create()
@@ -102,6 +100,13 @@ class Loader:
             with contextlib.suppress(OSError):  # Another process was first.
                 Path(scratch, "new").rename(compiled)
         return pipeline
+
+    def load_stateful(self, adapter: str | None) -> Any:
+        return self.load(genai.LLMPipeline, adapter)
+
+    def generate(self, pipeline: Any, request: Request, streamer: Any) -> None:
+        """On a stateful pipeline."""
+        pipeline.generate(self.prompt(request), self.config(request), streamer)
 
     def prompt(self, request: Request) -> Any:
         return openvino.Tensor(np.array([request.token_ids], dtype=np.int64))
@@ -129,6 +134,9 @@ class Loader:
             if request.top_k:
                 config.top_k = request.top_k
         return config
+
+    def _create(self, kind: Any, **arguments: Any) -> Any:
+        return kind(self._folder, self._tokenizer, **arguments)
 
     @functools.cached_property
     def _tokenizer(self) -> Any:

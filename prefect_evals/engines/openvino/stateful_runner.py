@@ -9,6 +9,7 @@ import openvino_genai as genai
 
 from prefect_evals.engines.openvino.pipeline import Loader
 from prefect_evals.engines.worker.protocol import ENDED_EARLY, Request, Update
+from prefect_evals.errors import RowError
 
 
 class _Generation(genai.StreamerBase):
@@ -20,14 +21,15 @@ class _Generation(genai.StreamerBase):
         self._updates: queue.SimpleQueue[Update | Exception] = queue.SimpleQueue()
         self._orders: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._is_waiting = False
-        arguments = (pipeline, loader.prompt(request), loader.config(request))
-        self._thread = threading.Thread(target=self._generate, args=arguments, daemon=True)
+        self._thread = threading.Thread(target=self._generate, args=(pipeline, loader, request), daemon=True)
         self._thread.start()
 
-    def _generate(self, pipeline: Any, prompt: Any, config: Any) -> None:
+    def _generate(self, pipeline: Any, loader: Loader, request: Request) -> None:
         try:
-            pipeline.generate(prompt, config, self)
+            loader.generate(pipeline, request, self)
             self._updates.put(Update(self._key, [], ENDED_EARLY))
+        except RowError as error:
+            self._updates.put(Update(self._key, [], str(error)))
         except Exception as error:
             self._updates.put(error)
 
@@ -67,7 +69,7 @@ class StatefulRunner:
 
     def use(self, adapter: str | None) -> None:
         self._pipeline = None  # Freed first, so that only one is ever in memory.
-        self._pipeline = self._loader.load(genai.LLMPipeline, adapter)
+        self._pipeline = self._loader.load_stateful(adapter)
 
     def wants_requests(self) -> bool:
         return not self._waiting

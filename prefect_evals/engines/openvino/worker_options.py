@@ -2,6 +2,9 @@
 
 from prefect_evals.engines.worker.protocol import WorkerOptions
 
+SEEING_MODEL = "openvino_language_model.xml"
+"""Only the export of a whole model that sees has this file."""
+
 
 class OpenVinoWorkerOptions(WorkerOptions):
     device: str

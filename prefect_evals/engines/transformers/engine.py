@@ -7,8 +7,8 @@ from typing import Any
 from prefect_evals.engines.worker.checkpoints import language_model_of, load_checkpoint, opens_in_transformers
 from prefect_evals.engines.worker.environment import gpu_count, gpu_names, gpu_slots, versions
 from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner, WorkerOptions
-from prefect_evals.engines.worker.support import Unsupported, require_quantizer_package
-from prefect_evals.engines.worker.traits import MODELOPT, ModelTraits, longrope_switch, read_text_config
+from prefect_evals.engines.worker.support import Unsupported, require_quantizer_package, require_torchvision
+from prefect_evals.engines.worker.traits import MODELOPT, HfConfig, ModelTraits, is_recurrent, read_text_config
 from prefect_evals.errors import EngineError
 from prefect_evals.utils.json_text import JsonObject
 
@@ -49,6 +49,7 @@ def describe_for_model(
     if traits.quantization == MODELOPT:
         raise Unsupported("the checkpoint was quantised with ModelOpt, whose scales it would drop")
     require_quantizer_package(traits)
+    require_torchvision(traits)
     identity = dict(description.identity)
     on_gpu = identity["device"] != "cpu"
     if on_gpu and traits.quantization == "awq" and options["dtype"] == "bfloat16":
@@ -77,16 +78,47 @@ def knows_architecture(traits: ModelTraits) -> bool:
 
 
 def load(options: TransformersWorkerOptions, folder: str, load_config: LoadConfig) -> Runner:
-    from prefect_evals.engines.transformers.loglikelihood import TransformersNetwork
     from prefect_evals.engines.transformers.runner import TransformersRunner
+    from prefect_evals.engines.transformers.vision import TransformersVision
+    from prefect_evals.engines.worker.seeing import SeeingRunner
+    from prefect_evals.media.processor import Processor
+
+    whole = _load_model(options, folder, sees=bool(load_config.images))
+    model, vision = language_model_of(whole), TransformersVision(whole) if load_config.images else None
+    del whole
+    config = read_text_config(folder)
+    runner: Runner = TransformersRunner(model, _batch(model, vision, config, options, load_config))
+    if load_config.scores:
+        runner = _with_scoring(runner, model, config, options, load_config)
+    if not vision:
+        return runner
+    processor = Processor(str(load_config.original_folder), trust_remote_code=options["trust_remote_code"])
+    return SeeingRunner(runner, vision, processor)
+
+
+def _batch(
+    model: Any, vision: Any, config: HfConfig, options: TransformersWorkerOptions, load_config: LoadConfig
+) -> Any:
+    from prefect_evals.engines.transformers.continuous import ContinuousBatch, is_exact_on
+    from prefect_evals.engines.transformers.padded import PaddedBatch
+    from prefect_evals.engines.worker.prefix_tree import attention_of
+
+    attention, longest = attention_of(config), load_config.total_tokens
+    limits = options["batch_size"], options["batch_tokens"]
+    window = attention.window if longest > (attention.window or longest) else None
+    may_suit = load_config.generates and longest <= attention.longest_in_a_tree and not is_recurrent(config)
+    if may_suit and is_exact_on(model, window):
+        return ContinuousBatch(model, vision, *limits)
+    return PaddedBatch(model, vision, *limits, attention.longrope_switch)
+
+
+def _with_scoring(
+    runner: Runner, model: Any, config: HfConfig, options: TransformersWorkerOptions, load_config: LoadConfig
+) -> Runner:
+    from prefect_evals.engines.transformers.loglikelihood import TransformersNetwork
     from prefect_evals.engines.worker.prefix_tree import attention_of
     from prefect_evals.engines.worker.scoring import Scorer, ScoringRunner, pack_size
 
-    model = _load_model(options, folder)
-    config = read_text_config(folder)
-    runner = TransformersRunner(model, options["batch_size"], options["batch_tokens"], longrope_switch(config))
-    if not load_config.scores:
-        return runner
     attention = attention_of(config)
     pack = pack_size(options["batch_tokens"], on_cpu=model.device.type == "cpu")
     network = TransformersNetwork(model, attention)
@@ -94,7 +126,7 @@ def load(options: TransformersWorkerOptions, folder: str, load_config: LoadConfi
     return ScoringRunner(scorer, runner)
 
 
-def _load_model(options: TransformersWorkerOptions, folder: str) -> Any:
+def _load_model(options: TransformersWorkerOptions, folder: str, *, sees: bool) -> Any:
     """In the arithmetic that its identity names, or not at all."""
     import torch
 
@@ -104,7 +136,7 @@ def _load_model(options: TransformersWorkerOptions, folder: str) -> Any:
     # Quantised layers are set up for the device on which they are loaded, but placing them takes accelerate.
     device_map = (options["device_map"] or device) if importlib.util.find_spec("accelerate") else None
     trusted = options["trust_remote_code"]
-    model = load_checkpoint(folder, str(identity["dtype"]), trust_remote_code=trusted, device_map=device_map)
+    model = load_checkpoint(folder, str(identity["dtype"]), trust_remote_code=trusted, sees=sees, device_map=device_map)
     if not device_map:
         model.to(device)
     if device != "cpu" and {"cpu", "disk"} & set(getattr(model, "hf_device_map", {}).values()):
@@ -116,7 +148,7 @@ def _load_model(options: TransformersWorkerOptions, folder: str) -> Any:
         # compressed-tensors unpacks the weights in a hook on the whole model, which later calls go around.
         with torch.no_grad():
             model(input_ids=torch.zeros((1, 1), dtype=torch.long, device=model.device))
-    return language_model_of(model)
+    return model
 
 
 def _is_quantised(model: Any) -> bool:

@@ -27,5 +27,11 @@ class TransformersOptions(TorchOptions):
     def capabilities(self) -> Capabilities:
         settings = ALL_SETTINGS - {"json_schema"}
         return Capabilities(
-            settings=settings, loglikelihoods=True, gives_distributions=True, adapters=True, unscorable_tokens=0
+            settings=settings,
+            images=True,
+            settings_without_images={"beams"},
+            loglikelihoods=True,
+            gives_distributions=True,
+            adapters=True,
+            unscorable_tokens=0,
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from prefect_evals.engines.worker.checkpoints import require_every_tensor
 from prefect_evals.engines.worker.environment import gpu_count, gpu_names, gpu_slots, versions
 from prefect_evals.engines.worker.protocol import EngineDescription, LoadConfig, Runner, WorkerOptions
-from prefect_evals.engines.worker.support import Unsupported
+from prefect_evals.engines.worker.support import Unsupported, require_torchvision
 from prefect_evals.engines.worker.traits import HfConfig, ModelTraits, is_recurrent, longrope_switch, read_text_config
 from prefect_evals.errors import EngineError, suggest
 from prefect_evals.utils.json_text import JsonObject
@@ -77,6 +77,7 @@ def describe_for_model(
         raise Unsupported("on a CPU, it has no kernel for this model's state-space layers")
     if on_cpu and traits.adapts_a_mixture:
         raise Unsupported("on a CPU, it applies no adapter to a mixture of experts. Set `merge: true`")
+    require_torchvision(traits)
     if traits.quantization:
         identity["checkpoint"] = {"quantization": traits.quantization, "runs_as": "stored"}
     if traits.quantization == "bitsandbytes" and not _has_bitsandbytes():
@@ -109,7 +110,7 @@ def load(options: VllmWorkerOptions, folder: str, load_config: LoadConfig) -> Ru
     from prefect_evals.engines.vllm.runner import VllmRunner
 
     # vLLM's own check passes over linear layers.
-    require_every_tensor(folder)
+    require_every_tensor(folder, sees=bool(load_config.images))
     config = read_text_config(folder)
     arguments: JsonObject = {
         "dtype": options["identity"]["dtype"],
@@ -125,7 +126,11 @@ def load(options: VllmWorkerOptions, folder: str, load_config: LoadConfig) -> Ru
         "config_format": "hf",
         "load_format": "hf",
     }
-    if hasattr(EngineArgs, "language_model_only"):
+    if load_config.images:
+        # Its processor needs the model's own tokenizer.
+        limits = {"image": load_config.images, "video": 0, "audio": 0}
+        arguments |= {"tokenizer": None, "skip_tokenizer_init": False, "limit_mm_per_prompt": limits}
+    elif hasattr(EngineArgs, "language_model_only"):
         arguments["language_model_only"] = True
     if on_cpu:
         # It crashes on a seeded request whose prompt is split between steps.
@@ -142,7 +147,7 @@ def load(options: VllmWorkerOptions, folder: str, load_config: LoadConfig) -> Ru
             arguments["lora_target_modules"] = list(load_config.modules)
     try:
         engine = LLM(folder, **arguments | options["args"]).llm_engine
-        return VllmRunner(engine, on_cpu, also_sees=engine.model_config.is_multimodal_model)
+        return VllmRunner(engine, on_cpu, Path(folder), also_sees=engine.model_config.is_multimodal_model)
     except ValueError as error:  # Its way to refuse a configuration, which another try would not fix.
         hint = " Set `merge: true` on its adapters" if "does not support LoRA" in str(error) else ""
         raise EngineError(" ".join(str(error).split())[:600] + hint) from None

@@ -23,6 +23,7 @@ class ScoringCall(NamedTuple):
     key: str
     chain: Chain
     sums: Sums
+    request: Request
 
     @property
     def parameters(self) -> Any:
@@ -30,9 +31,14 @@ class ScoringCall(NamedTuple):
         following = sorted({target.token for target in wanted if target.position == len(ids) - 1})
         first = min(target.position for target in wanted)
         prompt = {"prompt_logprobs": 0} if first < len(ids) - 1 else {}
-        if prompt and _CACHES_UNTIL_SCORED:
+        if prompt and _CACHES_UNTIL_SCORED and not self.request.media:
             prompt |= {"prompt_logprob_start": first, "skip_reading_prefix_cache": False}
         return SamplingParams(max_tokens=1, temperature=0, detokenize=False, logprob_token_ids=following, **prompt)
+
+    def prompt_tokens(self, fed: int) -> int:
+        """Of the request's first context, given the chain's length once its images were expanded."""
+        tail, scored = self.request.continuations[0]
+        return fed - len(self.chain.ids) + len(self.request.token_ids) + len(tail) - scored
 
     def read(self, result: Any) -> None:
         (output,) = result.outputs
@@ -41,13 +47,14 @@ class ScoringCall(NamedTuple):
                 found = output.logprobs[0][target.token]
                 self.sums.add(target, found.logprob, is_top=output.token_ids[0] == target.token)
             else:
-                found = result.prompt_logprobs[target.position + 1][target.token]
+                # From the end, since images move the positions.
+                found = result.prompt_logprobs[target.position + 1 - len(self.chain.ids)][target.token]
                 self.sums.add(target, found.logprob, is_top=found.rank == 1)
 
 
 def calls_for(request: Request) -> list[ScoringCall]:
     sums = Sums(request)
-    return [ScoringCall(request.key, part, sums) for chain in chains_of(request) for part in _parts(chain)]
+    return [ScoringCall(request.key, part, sums, request) for chain in chains_of(request) for part in _parts(chain)]
 
 
 def _parts(chain: Chain) -> Iterator[Chain]:

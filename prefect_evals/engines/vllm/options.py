@@ -52,7 +52,7 @@ class VllmOptions(TorchOptions):
     @property
     def capabilities(self) -> Capabilities:
         settings = ALL_SETTINGS - {"beams"}
-        return Capabilities(settings=settings, loglikelihoods=True, adapters=True, max_lora_rank=RANKS[-1])
+        return Capabilities(settings=settings, loglikelihoods=True, images=True, adapters=True, max_lora_rank=RANKS[-1])
 
     def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
         if description.identity.get("longrope") == "long":

@@ -6,13 +6,15 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from prefect_evals.engines.worker.lora import is_beyond_text
+from prefect_evals.engines.worker.lora import is_beyond_text, is_for_images
 from prefect_evals.engines.worker.traits import ModelTraits
 from prefect_evals.errors import EngineError
 
 # Older releases saved these buffers, which the model computes.
 _COMPUTED = re.compile(r"inv_freq|(cos|sin)_cached|masked_bias|causal_mask|\.(attn|attention)\.bias$")
 _LAYER_NUMBER = re.compile(r"\blayers\.(\d+)\.")
+NEVER_TEXT_ALONE = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
+"""transformers has no class for their language models, whose output heads are plain."""
 _DRAFT_LAYER_COUNTS = ("num_nextn_predict_layers", "num_mtp_layers")
 
 
@@ -23,10 +25,12 @@ def opens_in_transformers(traits: ModelTraits) -> bool:
     methods = {None, "bitsandbytes", *AUTO_QUANTIZER_MAPPING}
     is_causal = traits.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     has_causal_part = _also_sees(traits.model_type) and traits.text_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    return traits.quantization in methods and (is_causal or has_causal_part)
+    return traits.quantization in methods and (is_causal or has_causal_part or traits.model_type in NEVER_TEXT_ALONE)
 
 
-def load_checkpoint(folder: str, dtype: str, *, trust_remote_code: bool = False, **arguments: Any) -> Any:
+def load_checkpoint(
+    folder: str, dtype: str, *, trust_remote_code: bool = False, sees: bool = False, **arguments: Any
+) -> Any:
     """The whole model. `language_model_of` leaves out the parts that see or hear."""
     from transformers import AutoConfig
 
@@ -36,7 +40,7 @@ def load_checkpoint(folder: str, dtype: str, *, trust_remote_code: bool = False,
     model, report = _auto_class(config).from_pretrained(
         folder, dtype=dtype, output_loading_info=True, trust_remote_code=trust_remote_code, **arguments
     )
-    _refuse_missing({name for name in report["missing_keys"] if not is_beyond_text(name)})
+    _refuse_missing({name for name in report["missing_keys"] if _is_needed(name, sees=sees)})
     _refuse_dropped(report["unexpected_keys"], model)
     return model
 
@@ -44,7 +48,7 @@ def load_checkpoint(folder: str, dtype: str, *, trust_remote_code: bool = False,
 def language_model_of(model: Any) -> Any:
     """A causal language model that shares its weights, so that all engines know a layer by one name."""
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoModelForCausalLM, LlamaConfig
 
     if not _is_composite(model.config):
         return model
@@ -52,7 +56,12 @@ def language_model_of(model: Any) -> Any:
     if hasattr(decoder, "lm_head"):
         return decoder
     with torch.device("meta"):
-        text_model = AutoModelForCausalLM.from_config(decoder.config)
+        has_no_class = model.config.model_type in NEVER_TEXT_ALONE
+        text_model = AutoModelForCausalLM.from_config(
+            LlamaConfig(num_hidden_layers=0) if has_no_class else decoder.config
+        )
+    if has_no_class:
+        text_model.config = decoder.config
     setattr(text_model, text_model.base_model_prefix, decoder)
     text_model.set_output_embeddings(model.get_output_embeddings())
     text_model.config.tie_word_embeddings = model.config.tie_word_embeddings
@@ -65,7 +74,7 @@ def save_language_model(model: Any, folder: str) -> None:
     model.save_pretrained(folder, save_original_format=not keeps_its_names)
 
 
-def require_every_tensor(folder: str) -> None:
+def require_every_tensor(folder: str, *, sees: bool = False) -> None:
     """By name, with no weight read. Where the checkpoint has names of its own, as quantised ones do, it cannot tell."""
     from safetensors import safe_open
 
@@ -82,7 +91,7 @@ def require_every_tensor(folder: str) -> None:
         # Tied names share one tensor.
         filled = {id(tensors[name]) for name in saved}
         unfilled = [name for name, tensor in model.named_parameters() if id(tensor) not in filled]
-        _refuse_missing({name for name in unfilled if not is_beyond_text(name)})
+        _refuse_missing({name for name in unfilled if _is_needed(name, sees=sees)})
 
 
 def list_layers(source: str, out: str, trust_remote_code: bool) -> None:
@@ -124,6 +133,10 @@ def _also_sees(model_type: str) -> bool:
     from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 
     return model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+
+
+def _is_needed(tensor: str, *, sees: bool) -> bool:
+    return not is_beyond_text(tensor) or (sees and is_for_images(tensor))
 
 
 def _refuse_missing(names: Collection[str]) -> None:

@@ -111,6 +111,8 @@ class GenerationLoop:
             outcome = watcher.take(update)
             if isinstance(outcome, Completion):
                 seconds = round(outcome.seconds or update.seconds or self._seconds[update.key], 6)
+                if update.prompt_tokens:
+                    outcome = outcome._replace(counted_prompt=update.prompt_tokens)
                 completions.append(outcome._replace(served_model=update.served_model, seconds=seconds))
             elif outcome:
                 failures[update.key] = outcome

@@ -8,7 +8,8 @@ from pathlib import Path
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
-_BEYOND_TEXT = re.compile(r"(^|\.)(vision_\w+|visual|audio_\w+|embed_(vision|audio)|multi_modal_projector|mtp)\.")
+_FOR_IMAGES = re.compile(r"(^|\.)(vision_\w+|visual|embed_vision|multi_modal_projector|connector)\.")
+_FOR_OTHER_WORK = re.compile(r"(^|\.)(audio_\w+|embed_audio|mtp)\.")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,11 @@ def module_of(layer: str) -> str:
 
 def is_beyond_text(tensor: str) -> bool:
     """Whether it belongs to a part that sees, hears or drafts, which has no effect on an output for a text."""
-    return bool(_BEYOND_TEXT.search(tensor))
+    return is_for_images(tensor) or bool(_FOR_OTHER_WORK.search(tensor))
+
+
+def is_for_images(tensor: str) -> bool:
+    return bool(_FOR_IMAGES.search(tensor))
 
 
 def layers_in(folder: str) -> list[str]:

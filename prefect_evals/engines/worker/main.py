@@ -25,6 +25,7 @@ _JOBS = {
     "serve": f"{__name__}:serve",
     "save_tokenizer": "prefect_evals.engines.worker.tokenizer_export:save_tokenizer",
     "list_layers": "prefect_evals.engines.worker.checkpoints:list_layers",
+    "count_image_tokens": "prefect_evals.media.processor:count_image_tokens",
     "merge": "prefect_evals.engines.worker.merge:merge",
     "function": "prefect_evals.engines.function.host:host",
     "tools": "prefect_evals.tools.loop.host:host",

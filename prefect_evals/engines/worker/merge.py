@@ -1,18 +1,28 @@
 """Merge an adapter into a model's weights with PEFT, and prove that the result is what PEFT computes."""
 
+import re
+import shutil
 from pathlib import Path
 from typing import Any
 
 from prefect_evals.engines.worker.adapter_check import CHANGES_NOTHING, ROUNDING
-from prefect_evals.engines.worker.checkpoints import language_model_of, load_checkpoint, save_language_model
+from prefect_evals.engines.worker.checkpoints import (
+    NEVER_TEXT_ALONE,
+    language_model_of,
+    load_checkpoint,
+    save_language_model,
+)
 from prefect_evals.engines.worker.environment import versions
-from prefect_evals.engines.worker.lora import WEIGHTS_FILE
+from prefect_evals.engines.worker.lora import WEIGHTS_FILE, is_for_images
 from prefect_evals.errors import EngineError
 
 _LARGEST_MERGING_ERROR = 0.02
+# As an adapter that was trained on a model with a vision tower does, unless it has been normalised.
+_NAMES_THE_WHOLE_MODEL = re.compile(r"\.(language|text)_model\.")
 
 
-def merge(source: str, adapter: str, check_prompt: list[int], out: str, trust_remote_code: bool) -> None:
+def merge(source: str, adapter: str, check_prompt: list[int], out: str, trust_remote_code: bool, sees: bool) -> None:
+    """Unless it `sees`, only the language model need be kept."""
     versions("transformers", "peft", "torch")
     import torch
 
@@ -21,28 +31,51 @@ def merge(source: str, adapter: str, check_prompt: list[int], out: str, trust_re
             return model.eval()(torch.tensor([check_prompt])).logits.log_softmax(-1)
 
     # In 16 bits, a small update would be rounded away.
-    model = load_checkpoint(source, "float32", trust_remote_code=trust_remote_code)
-    if not _names_the_whole_model(adapter):
-        model = language_model_of(model)
+    whole = load_checkpoint(source, "float32", trust_remote_code=trust_remote_code, sees=sees)
+    names = _tensor_names(adapter)
+    model = (
+        whole
+        if any(map(_NAMES_THE_WHOLE_MODEL.search, names)) or any(map(is_for_images, names))
+        else language_model_of(whole)
+    )
     base = logprobs(model)
     model = _with_adapter(model, adapter)
     adapted = logprobs(model)
-    if (adapted - base).abs().max() <= ROUNDING:
+    if (adapted - base).abs().max() <= ROUNDING and not (sees and any(map(is_for_images, names))):
         raise EngineError(CHANGES_NOTHING)
-    save_language_model(_merged(model), out)
-    del model
+    model = _merged(model)
+    if sees or whole.config.model_type in NEVER_TEXT_ALONE:
+        model = _with_head_of(model, whole)
+    save_language_model(model, out)
+    if sees:
+        _copy_processor(Path(source), Path(out))
+    del model, whole
     reloaded = load_checkpoint(out, "float32", trust_remote_code=trust_remote_code)
     difference = (logprobs(reloaded) - adapted).abs().max()
     if not difference <= _LARGEST_MERGING_ERROR:  # So written, NaN fails too.
         raise EngineError("the merged model does not compute what the adapter does. It cannot be evaluated merged")
 
 
-def _names_the_whole_model(adapter: str) -> bool:
-    """As one that was trained on a model with a vision tower does, unless it has been normalised."""
+def _with_head_of(merged: Any, whole: Any) -> Any:
+    """The two share all their other layers."""
+    whole.set_output_embeddings(merged.get_output_embeddings())
+    whole.config.tie_word_embeddings = whole.config.get_text_config().tie_word_embeddings = False
+    return whole
+
+
+def _copy_processor(source: Path, out: Path) -> None:
+    """With its tokenizer, for the engines that look for it beside the weights."""
+    for file in source.iterdir():
+        is_small = file.suffix in (".json", ".jinja", ".model", ".txt") and not file.name.endswith(".index.json")
+        if is_small and not (out / file.name).exists():
+            shutil.copyfile(file, out / file.name)
+
+
+def _tensor_names(adapter: str) -> list[str]:
     from safetensors import safe_open
 
     with safe_open(Path(adapter, WEIGHTS_FILE), "pt") as file:
-        return any(".language_model." in key for key in list(file.keys()))
+        return list(file.keys())
 
 
 def _with_adapter(model: Any, adapter: str) -> Any:

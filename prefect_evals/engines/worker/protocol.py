@@ -3,10 +3,27 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypedDict, runtime_checkable
 
+from prefect_evals.media.processor import ProcessorSettings
 from prefect_evals.utils.json_text import JsonObject
 
 ENDED_EARLY = "the engine ended the request early"
 """The error on a request's last update. It counts only if the tokens so far do not finish the request."""
+
+
+class _MediaFiles(TypedDict):
+    files: list[str]
+    """In the prompt's order. They are references into the store, until a lane has copies of them."""
+
+
+class MediaInput(_MediaFiles, total=False):
+    """A prompt's images. A server that takes messages needs only the files."""
+
+    prompt: str
+    """The text of the request's ids, in which each image has a placeholder."""
+    placeholder: str
+    processor: ProcessorSettings
+    context: int
+    """The most tokens that the request may come to. It is not in the key."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +67,7 @@ class Request:
     """`exact` or `sampled`: keep the distributions along the one continuation, unless there is a `reference`."""
     reference: str | None = None
     """Another model's `distributions` along it, from which to measure the KL divergence."""
+    media: MediaInput | None = None
 
     @property
     def sure_stops(self) -> list[str]:
@@ -123,6 +141,8 @@ class Update(NamedTuple):
     """The model that answered, as a server names it."""
     seconds: float | None = None
     """Since the request's turn came, from a runner that knows."""
+    prompt_tokens: int | None = None
+    """With those of its images."""
 
 
 class WorkloadSize(NamedTuple):
@@ -139,6 +159,9 @@ class WorkloadSize(NamedTuple):
     """The last parts of the adapted layers' names."""
     scores: bool = False
     generates: bool = True
+    images: int = 0
+    has_plain_texts: bool = True
+    """Whether any request has no image."""
 
 
 class LoadConfig(NamedTuple):
@@ -162,6 +185,12 @@ class LoadConfig(NamedTuple):
     vocab_size: int | None = None
     scores: bool = False
     generates: bool = True
+    images: int = 0
+    """The most in one request."""
+    original_folder: str | None = None
+    """The model's, which has its processor."""
+    seeing_folder: str | None = None
+    """Where the engine converts models, the build that takes images."""
 
 
 class WorkerOptions(TypedDict):
@@ -200,7 +229,7 @@ class ServerFacts:
     """What a server's replies show of its capabilities. The store keeps them under these names."""
 
     lacks: dict[str, str] = field(default_factory=dict)
-    """A remedy for each setting that it lacks, and for `likelihoods` and `adapter`."""
+    """A remedy for each setting that it lacks, and for `likelihoods`, `images` and `adapter`."""
     warnings: dict[str, str] = field(default_factory=dict)
     gives_text: bool = False
     adds_special_tokens: bool | None = None

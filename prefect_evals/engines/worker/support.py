@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from prefect_evals.engines.worker.protocol import Request
 from prefect_evals.engines.worker.traits import ModelTraits
+from prefect_evals.errors import RowError
 from prefect_evals.utils.json_text import digest
 
 # Every supported release of each engine has these, which saves the seconds that it takes to ask.
@@ -52,3 +54,19 @@ def require_quantizer_package(traits: ModelTraits) -> None:
 
 def _holds_packages(entry: str) -> bool:
     return entry.endswith("-packages") and Path(entry).is_dir()
+
+
+def require_torchvision(traits: ModelTraits) -> None:
+    """Without it some processors do not load, and the rest resize in another way, under the same keys."""
+    if traits.must_see and not importlib.util.find_spec("torchvision"):
+        raise Unsupported(f"images need torchvision. Install it for {sys.executable}")
+
+
+def require_context(request: Request, prompt_tokens: int) -> None:
+    """For a prompt with images, whose length only the processor knows."""
+    context = request.media and request.media.get("context")
+    if context and prompt_tokens + request.max_tokens > context:
+        raise RowError(
+            f"with its images the prompt has {prompt_tokens} tokens, and with {request.max_tokens} new it exceeds the "
+            f"context of {context}. Use fewer or smaller images, or lower `max_tokens`"
+        )

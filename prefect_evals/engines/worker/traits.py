@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from prefect_evals.media.processor import has_processor
+
 HfConfig = dict[str, Any]
 """A model's config.json, or another file that Hugging Face's libraries write."""
 AdapterUse = Literal["applied", "merged"] | None
@@ -35,10 +37,17 @@ class ModelTraits:
     """Whether an adapter will be merged into it first, which is saved in float32."""
     adapts_a_mixture: bool
     """Whether it is a mixture of experts, to which the engine must apply an adapter."""
+    must_see: bool = False
+    """Whether it has a processor, and will be shown images."""
 
 
 def traits_of(
-    config: HfConfig, file_names: Collection[str], context: int | None, adapter: AdapterUse = None
+    config: HfConfig,
+    file_names: Collection[str],
+    context: int | None,
+    adapter: AdapterUse = None,
+    *,
+    is_shown_images: bool = False,
 ) -> ModelTraits:
     text = text_config(config)
     scheme = text.get("quantization_config") or {}
@@ -56,6 +65,7 @@ def traits_of(
         asks_for_long_context=context > switch if switch and context else None,
         is_merged=adapter == "merged",
         adapts_a_mixture=adapter == "applied" and any(map(text.get, _EXPERT_COUNTS)),
+        must_see=is_shown_images and has_processor(config, file_names),
     )
 
 

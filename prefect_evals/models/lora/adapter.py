@@ -7,7 +7,7 @@ from typing import NamedTuple
 from safetensors import SafetensorError, safe_open
 
 from prefect_evals.engines.base import HfConfig
-from prefect_evals.engines.worker.lora import CONFIG_FILE, WEIGHTS_FILE, Layers
+from prefect_evals.engines.worker.lora import CONFIG_FILE, WEIGHTS_FILE, Layers, is_for_images
 from prefect_evals.errors import InputError
 from prefect_evals.models.download import fetch, fetch_file
 from prefect_evals.models.files import Wanted, read_json
@@ -52,6 +52,8 @@ class Adapter:
     """By layer. An adapter that is more than plain LoRA has none, and PEFT merges it from its own files."""
     blanks: Layers = field(default_factory=dict)
     """The layers that it leaves alone, but that its engine wants zeros for."""
+    adapts_vision: bool = False
+    """Whether it also has tensors for the part that sees, which only a merge applies."""
 
 
 def fetch_adapter(source: AdapterSource) -> AdapterFiles:
@@ -82,20 +84,24 @@ def check_adapter(files: AdapterFiles, layers: Layers, *, merge: bool) -> Adapte
     shapes = _shapes(files.weights)
     pairs, others = place_tensors(shapes, layers)
     beyond = beyond_plain_lora(config) or [f"the tensor {key}" for key in others[:1]]
+    adapts_vision = any(map(is_for_images, shapes))
     if beyond:
         if not merge:
             raise InputError(f"it has {', '.join(beyond)}, which engines cannot apply. Set `merge: true`")
         if files.scale is not None or files.weights.name != WEIGHTS_FILE:
             raise InputError(f"with {', '.join(beyond)}, it must be a PEFT folder. Name that, with no `scale`")
-        return Adapter(files, identity, merge, 0, None)
+        return Adapter(files, identity, merge, 0, None, adapts_vision=adapts_vision)
+    if not pairs and adapts_vision and merge:
+        return Adapter(files, identity, merge, 0, None, adapts_vision=True)
     if not pairs:
-        raise InputError("it holds no tensors for the language model. Save the adapter again")
+        remedy = "For images, set `merge: true`" if adapts_vision else "Save the adapter again"
+        raise InputError(f"it holds no tensors for the language model. {remedy}")
     ranks = {layer: shapes[keys["A"]][0] for layer, keys in pairs.items()}
     scaled = {
         layer: LoraMatrices(keys["A"], keys["B"], files.scale or scale_of(layer, ranks[layer], config))
         for layer, keys in pairs.items()
     }
-    return Adapter(files, identity, merge, max(ranks.values()), scaled)
+    return Adapter(files, identity, merge, max(ranks.values()), scaled, adapts_vision=adapts_vision)
 
 
 def _shapes(path: Path) -> dict[str, list[int]]:

@@ -18,7 +18,7 @@ from prefect_evals.utils.json_text import digest
 _LORA_KEY = re.compile(r"(?P<path>.+)\.lora_(?P<embedding>embedding_)?(?P<matrix>[AB])(?:\.default)?(?:\.weight)?")
 # Parts of a name that trainers and wrappers add or drop.
 _WRAPPERS = {
-    *("base_model", "model", "module", "transformer", "language_model", "base_layer"),
+    *("base_model", "model", "module", "transformer", "language_model", "text_model", "base_layer"),
     *("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"),
 }
 

@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prefect_evals.media.references import usable_media_of
 from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.compare.sides import Side, candidates_in
 from prefect_evals.results.report.banner import standings
 from prefect_evals.results.report.content import Content
+from prefect_evals.results.report.thumbnails import thumbnails_of
 from prefect_evals.results.rows.records import Questions
 from prefect_evals.scoring.metrics import CUT_OFF
 from prefect_evals.store.store import Store
@@ -71,6 +73,8 @@ class _Sample(TypedDict):
     input: NotRequired[str | None]
     prompt: NotRequired[str | None]
     target: NotRequired[str | None]
+    images: NotRequired[list[str]]
+    """References to the record's own, without those of its shots."""
 
 
 class _Totals(TypedDict):
@@ -98,7 +102,11 @@ def sample_browser(reader: VersionReader, content: Content) -> SampleBrowser:
     first = _first_candidate(content, others or candidates)
     chosen = _choose(reader, content, first)
     positions = {pair: _positions(reader, content, *pair, chosen) for pair in content.tags}
-    kept = _those_that_fit(_texts(reader, content, chosen, positions))
+    samples = _texts(reader, content, chosen, positions)
+    thumbnails = thumbnails_of(
+        reader.store, (image for sample in samples.values() for image in sample.get("images", ()))
+    )
+    kept = _those_that_fit(samples, _MOST_BYTES - sum(map(len, thumbnails.values())))
     benchmarks = list(dict.fromkeys(benchmark for benchmark, _ in content.tags))
     texts = (kept[key] for key in _in_data_order(benchmarks, positions) if key in kept)
     head = _as_json(
@@ -108,6 +116,7 @@ def sample_browser(reader: VersionReader, content: Content) -> SampleBrowser:
             "totals": [_totals(reader.store, content, *pair) for pair in content.tags],
             "tags": _TAGS,
             "flags": _FLAGS,
+            "thumbnails": thumbnails,
         }
     )
     return SampleBrowser(f'{head[:-1]}, "samples": [{", ".join(texts)}]}}', candidates, first, benchmarks, _TAGS)
@@ -162,9 +171,8 @@ def _in_data_order(benchmarks: list[str], positions: _Positions) -> list[_Sample
     return list(dict.fromkeys(keys))
 
 
-def _those_that_fit(samples: dict[_SampleKey, _Sample]) -> dict[_SampleKey, str]:
+def _those_that_fit(samples: dict[_SampleKey, _Sample], room: int) -> dict[_SampleKey, str]:
     kept = {}
-    room = _MOST_BYTES
     for key, sample in samples.items():
         text = _as_json(sample)
         room -= len(text.encode())
@@ -198,7 +206,10 @@ def _texts(
 def _describe(sample: _Sample, row: ArrowRecord, questions: Questions) -> None:
     if "id" not in sample:
         sample["id"] = row["sample_id"]
-        sample["question"] = _clipped(questions.of(loads(row["input"])))
+        fields = loads(row["input"])
+        sample["question"] = _clipped(questions.of(fields))
+        if images := usable_media_of(fields):
+            sample["images"] = images
         sample["input"] = _clipped(row["input"])
     sample["prompt"] = sample.get("prompt") or _clipped(row["prompt"])
     sample["target"] = sample.get("target") or _clipped(row["target"])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from prefect_evals.media.references import FIELD as MEDIA
 from prefect_evals.store.documents import Manifest, SpecDump
 from prefect_evals.store.versions import ArrowRecord
 from prefect_evals.utils.json_text import Fields, as_text, loads
@@ -41,7 +42,7 @@ class Questions:
         self._asking = _code_in(definition, _QUESTION_KEYS)
         self._answering = _code_in(definition, ("target", "target_index"))
         candidates = manifest["resolved"]["candidates"].values()
-        self._not_asked = {definition.get("id"), *(candidate.get("column") for candidate in candidates)}
+        self._not_asked = {MEDIA, definition.get("id"), *(candidate.get("column") for candidate in candidates)}
 
     def of(self, fields: Fields) -> str:
         names = _named_in(self._asking, fields) or _own_prompt(fields)
@@ -78,5 +79,11 @@ def _spelled(value: object) -> str:
     if isinstance(value, list) and value and all(isinstance(turn, dict) and "role" in turn for turn in value):
         # A final turn of the assistant's is the answer.
         turns = value[:-1] if value[-1]["role"] == "assistant" else value
-        return "\n".join(f"{as_text(turn['role'])}: {as_text(turn.get('content'))}" for turn in turns)
+        return "\n".join(f"{as_text(turn['role'])}: {_content(turn.get('content'))}" for turn in turns)
     return as_text(value)
+
+
+def _content(content: object) -> str:
+    if isinstance(content, list) and all(isinstance(part, dict) for part in content):
+        return " ".join(as_text(part.get("text") or f"[{part.get('type')}]") for part in content)
+    return as_text(content)

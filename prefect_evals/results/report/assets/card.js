@@ -60,12 +60,18 @@ function answerBox(answer, nodes, tagWords) {
   );
 }
 
-function card(sample, answers, tagWords) {
+function thumbnail(reference, thumbnails) {
+  if (!thumbnails[reference]) return element("p", "hint", `The page has no room or copy for ${reference}, in the store.`);
+  return Object.assign(element("img", ""), { src: thumbnails[reference], alt: "The sample's image", title: reference });
+}
+
+function card(sample, answers, tagWords, thumbnails) {
   const texts = answers.map((answer) => answer.output ?? "");
   const nodes = texts.length > 1 && texts.every(Boolean) ? withChangesMarked(...texts) : texts.map((text) => [text]);
   const article = element(
     "article",
     "",
+    sample.images && element("div", "images", ...sample.images.map((image) => thumbnail(image, thumbnails))),
     element("p", "question", sample.question),
     labelled("target", "Target", sample.target),
     element("div", "answers", ...answers.map((answer, index) => answerBox(answer, nodes[index], tagWords))),

@@ -60,7 +60,7 @@ function describe(view, sought, held) {
 
 function addPage() {
   const shown = list.childElementCount;
-  const cards = matches.slice(shown, shown + PAGE).map(({ sample, answers }) => card(sample, answers, data.tags));
+  const cards = matches.slice(shown, shown + PAGE).map(({ sample, answers }) => card(sample, answers, data.tags, data.thumbnails));
   list.append(...cards);
   more.hidden = list.childElementCount === matches.length;
   return cards;

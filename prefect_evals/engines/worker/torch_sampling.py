@@ -1,4 +1,4 @@
-"""Choose one request's next token. The order of the steps is vLLM's."""
+"""Choose requests' next tokens from torch's logits. The order of the steps is vLLM's."""
 
 from collections import Counter
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 import torch
 import transformers
 
-from prefect_evals.engines.worker.protocol import Request
+from prefect_evals.engines.worker.protocol import Request, Update
+
+_NOT_FINITE = "the model's logits are not finite. Check its weights and `dtype`"
 
 
 class SampledSequence:
@@ -64,3 +66,24 @@ class SampledSequence:
         if request.top_p < 1:
             scores = transformers.TopPLogitsWarper(request.top_p)(None, scores)
         return torch.multinomial(scores.softmax(-1), 1, generator=self._random)[0, 0]
+
+
+def choose_tokens(rows: list[SampledSequence], logits: Any) -> list[Update]:
+    largest, tokens = logits.max(-1)
+    usable = largest.isfinite()
+    for index, row in enumerate(rows):
+        if not row.takes_the_likeliest:
+            tokens[index] = row.choose(logits[index].where(usable[index], 0))
+    logprobs = torch.zeros_like(largest)
+    if any(row.request.logprobs for row in rows):
+        logprobs = logits.log_softmax(-1).gather(-1, tokens[:, None])[:, 0]
+    # The step's one wait for the device. A float32 holds any token's id exactly.
+    chosen = torch.stack([tokens.float(), usable.float(), logprobs], dim=1).tolist()
+    updates = []
+    for row, (token, is_usable, logprob) in zip(rows, chosen, strict=True):
+        if is_usable:
+            row.generated.append(int(token))
+            updates.append(Update(row.request.key, [int(token)], None, [logprob] if row.request.logprobs else None))
+        else:
+            updates.append(Update(row.request.key, [], _NOT_FINITE))
+    return updates
