@@ -20,7 +20,7 @@ pytestmark = pytest.mark.engines
 PICTURES = [picture(0), picture(1, (40, 90)), picture(2)]
 CASES = [("what is it", [0]), ("what is that other thing", [0]), ("what is it", [2]), ("both", [1, 0]), ("none", [])]
 # An export takes long. That of Idefics3 is tested with the whole pipeline, and TEST_EXPORTS can name more.
-EXPORTED = os.environ.get("TEST_EXPORTS", "qwen3_vl").split()
+EXPORTED = os.environ.get("TEST_EXPORTS", "qwen2_5_vl").split()
 PAIRS = [("transformers", name) for name in SEEING_FAMILIES] + [("openvino", name) for name in EXPORTED]
 
 
@@ -100,11 +100,11 @@ def test_it_generates_and_scores_as_transformers_does_and_encodes_each_image_onc
 
 
 def test_genais_own_pipeline_agrees_on_pictures_that_need_no_resizing(folders):
-    folder = folders("qwen3_vl")
+    folder = folders("qwen2_5_vl")
     reference, runner = SeeingReference(folder), load("openvino", folder, pipeline="stateful", cache_precision="f32")
     pictures = [picture(seed, (84, 56)) for seed in range(3)]
     chats = [[asking("what is it", *images)] for images in (pictures[:1], pictures[2:], pictures[:2], [])]
-    requests = [request_for(str(number), chat, reference, "qwen3_vl", folder) for number, chat in enumerate(chats)]
+    requests = [request_for(str(number), chat, reference, "qwen2_5_vl", folder) for number, chat in enumerate(chats)]
     found = updates_of(runner, [replace(request, logprobs=False) for request in requests])
     expected = [reference.generate(chat, 6)[0] for chat in chats]
     assert expected[0] != expected[1], "the model must tell pictures apart"

@@ -25,7 +25,8 @@ _LOSSLESS = "fp32"
 _GROUP_SIZE = 128
 _TASK = "text-generation-with-past"
 _SEEING_TASK = "image-text-to-text"
-_IN_VLM_PIPELINE = ("gemma3", "llava", "llava_next", "qwen2_vl", "qwen2_5_vl", "qwen3_vl")
+# It also has Qwen3-VL, but fails there on a prompt with no image, such as the warm-up.
+_IN_VLM_PIPELINE = ("gemma3", "llava", "llava_next", "qwen2_vl", "qwen2_5_vl")
 # The exporter has code for these. It would trace any other's kernels, or drop its scales.
 _EXPORTED_QUANTIZATIONS = (None, "gptq", "awq", "compressed-tensors", "bitnet", "mxfp4", "fp8")
 
