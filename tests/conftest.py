@@ -6,7 +6,6 @@ import os
 import runpy
 import shutil
 import tempfile
-import threading
 
 import pytest
 
@@ -42,6 +41,7 @@ pytest.register_assert_rewrite("cluster", "conformance", "deciding", "deployed",
 from conformance import EVERY_ENGINE, Subject  # noqa: E402
 from deployed import cluster, team  # noqa: E402, F401
 from llama_server import llama_server  # noqa: E402, F401
+from loopback import in_a_thread  # noqa: E402
 from project import Project  # noqa: E402
 from scripted_hub import hub_models  # noqa: E402, F401
 from seaweed import s3, seaweed  # noqa: E402, F401
@@ -109,7 +109,5 @@ def web_root(tmp_path):
     folder = tmp_path / "web"
     folder.mkdir()
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield folder, f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with in_a_thread(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)) as server:
+        yield folder, server.url

@@ -7,8 +7,8 @@ import sys
 
 import httpx
 import pytest
-from cluster import free_port
 from deciding import answers, columns
+from loopback import free_port
 from project import COMMAND, questions
 
 from prefect_evals.cli.routing import has_a_server

@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from project import questions, rows_of, summary_of, wait_for_port
+from loopback import free_port, start_server
+from project import questions, rows_of, summary_of
 
 from prefect_evals.engines.function.loading import arguments_of
 from prefect_evals.errors import EngineError
@@ -155,16 +154,13 @@ def test_another_host_resolves_the_same_function_from_a_job(project, run):
 
 def test_the_example_service_answers_as_its_application_does(project, monkeypatch):
     shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True)
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     monkeypatch.setenv("HELPDESK_URL", f"http://127.0.0.1:{port}")
     spec = Path("helpdesk.yaml")
     spec.write_text(spec.read_text().replace("candidates:", 'candidates:\n  service: {function: "client:ask"}'))
-    with subprocess.Popen([sys.executable, "service.py", str(port)]) as service:
-        try:
-            wait_for_port(service, port)
-            summary = summary_of(spec)
-        finally:
-            service.kill()
+    service = start_server([sys.executable, "service.py", str(port)], port, project.folder / "service.log")
+    try:
+        summary = summary_of(spec)
+    finally:
+        service.end()
     assert [metric["value"] for metric in summary["metrics"]] == pytest.approx([5 / 6, 5 / 6])

@@ -3,16 +3,15 @@
 import json
 import os
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from deciding import answers, columns, publish
-from project import wait_for_port
+from loopback import free_port, start_server
 
 from prefect_evals.results.trackers.runs import safe_name, step_of
-from prefect_evals.utils.processes import NO_USAGE_REPORTS, Tether
+from prefect_evals.utils.processes import NO_USAGE_REPORTS
 
 GATE = {"baseline": "old", "max_drop": 0.2}
 ODD = 'it\'s `odd`/../step-7 "x"'
@@ -21,20 +20,13 @@ CANDIDATES = {"candidates": {"old": {"column": "old"}, ODD: {"column": "new"}}}
 
 @pytest.fixture(scope="module")
 def mlflow_server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mlflow")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    folder, port = tmp_path_factory.mktemp("mlflow"), free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     environment = os.environ | NO_USAGE_REPORTS | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command += ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
-    with (folder / "log").open("w") as log:
-        server = Tether(command, cwd=folder, env=environment, stdout=log, stderr=subprocess.STDOUT)
-    try:
-        wait_for_port(server.process, port, folder / "log")
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.end()
+    server = start_server(command, port, folder / "log", cwd=folder, env=environment)
+    yield f"http://127.0.0.1:{port}"
+    server.end()
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@
 import base64
 import http.server
 import json
-import threading
 from pathlib import Path
 from unittest import mock
 
 import pytest
+from loopback import in_a_thread
 from project import questions
 
 
@@ -49,13 +49,11 @@ class Hub(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(monkeypatch):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.url, server.files, server.tags = f"http://127.0.0.1:{server.server_port}", {}, {}
+    with in_a_thread(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub)) as server:
+        server.files, server.tags = {}, {}
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
         monkeypatch.setenv("HF_TOKEN", "hf_right")
-        threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def test_a_version_replaces_the_last_and_gets_a_tag(project, hub):

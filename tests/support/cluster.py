@@ -4,7 +4,6 @@ import contextlib
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -12,23 +11,20 @@ from pathlib import Path
 
 import httpx
 import psutil
-from project import COMMAND, wait_for, wait_for_port
+from loopback import free_ports, start_logged, start_server
+from project import COMMAND, wait_for
 
-from prefect_evals.utils.processes import NO_USAGE_REPORTS, Tether
+from prefect_evals.utils.processes import NO_USAGE_REPORTS
 
 PREFECT = [sys.executable, "-m", "prefect"]
 FINAL = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 class Cluster:
     def __init__(self, folder, environment=None, host="127.0.0.1"):
         self.folder, self._host = folder, host
-        self._port, self._database_port, self._password = free_port(), free_port(), secrets.token_hex(8)
+        self._port, self._database_port = free_ports(2)
+        self._password = secrets.token_hex(8)
         self.url, self.auth = f"http://{host}:{self._port}/api", f"tests:{secrets.token_hex(8)}"
         self.environment = (
             os.environ
@@ -79,7 +75,7 @@ class Cluster:
             "PREFECT_SERVER_SERVICES_PAUSE_EXPIRATIONS_ENABLED": "0",
         }
         command = [*PREFECT, "server", "start", "--host", self._host, "--port", str(self._port)]
-        wait_for_port(self._start("server", command, settings), self._port, self.folder / "server.log", host=self._host)
+        self._start("server", command, settings, start_server, port=self._port, host=self._host)
 
     def create_pool(self, name, **fields):
         from prefect.workers.process import ProcessWorker
@@ -94,12 +90,9 @@ class Cluster:
     def wait_for_workers(self, pool, count):
         wait_for(lambda: len(self.post(f"/work_pools/{pool}/workers/filter")) >= count)
 
-    def _start(self, name, command, settings=None, **options):
-        with (self.folder / f"{name}.log").open("a") as log:
-            options = {"cwd": self.folder, "env": self.environment | (settings or {})} | options
-            streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            self._services[name] = Tether(command, **streams, **options)
-        return self._services[name].process
+    def _start(self, name, command, settings=None, start=start_logged, **options):
+        options = {"cwd": self.folder, "env": self.environment | (settings or {})} | options
+        self._services[name] = start(command, log=self.folder / f"{name}.log", **options)
 
     def family(self, name):
         return psutil.Process(self._services[name].process.pid).children(recursive=True)

@@ -1,12 +1,11 @@
 """A real `llama-server` on loopback, and GGUF files of the tiny models for it."""
 
 import json
-import socket
-import subprocess
 
 import httpx
 import pytest
-from project import wait_for, wait_for_port
+from loopback import ModelServer, start_server
+from project import wait_for
 from safetensors.numpy import load_file
 from tiny import BOS, END, EOS, SPECIALS
 
@@ -51,37 +50,17 @@ def save_gguf(folder, file):
     writer.close()
 
 
-class Llama:
-    """One model at a time, named `served`."""
-
-    def __init__(self, folder):
-        self._folder = folder
-        self._process = self._serving = None
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
-        self.engine = {"name": "openai", "url": f"http://127.0.0.1:{self._port}/v1"}
-
-    def serve(self, model, *flags):
-        if (model, flags) == self._serving:
-            return
-        self.stop()
-        file, log = self._folder / "model.gguf", self._folder / "log"
+class Llama(ModelServer):
+    def start(self, model, flags):
+        file = self.folder / "model.gguf"
         save_gguf(model, file)
         command = ["llama-server", "--model", file, "--alias", "served", "--threads", "1", "--offline"]
-        command += ["--host", "127.0.0.1", "--port", str(self._port)]
+        command += ["--host", "127.0.0.1", "--port", str(self.port)]
         # It takes a flag's value only as the next argument.
         command += [part for flag in flags for part in flag.split("=", 1)]
-        with log.open("w") as output:
-            self._process = subprocess.Popen(command, stdout=output, stderr=output)
-        wait_for_port(self._process, self._port, log)
+        server = start_server(command, self.port, self.folder / "log")
         wait_for(lambda: httpx.get(f"{self.engine['url']}/health", trust_env=False).is_success)
-        self._serving = model, flags
-
-    def stop(self):
-        if self._process:
-            self._process.kill()
-            self._process.wait()
-        self._process = self._serving = None
+        return server
 
 
 @pytest.fixture(scope="session")

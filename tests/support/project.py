@@ -1,7 +1,6 @@
 """A user's folder, with data, a spec and a store, and the commands that they would run in it."""
 
 import json
-import socket
 import sys
 import time
 from pathlib import Path
@@ -65,15 +64,6 @@ def has_ended(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
-
-
-def wait_for_port(process, port, log=None, seconds=240, host="127.0.0.1"):
-    def is_up():
-        assert process.poll() is None, log and log.read_text()[-2000:]
-        with socket.socket() as probe:
-            return probe.connect_ex((host, port)) == 0
-
-    wait_for(is_up, seconds)
 
 
 def standin_interpreter(folder, script):

@@ -81,7 +81,7 @@ class ScriptedApi:
         self._server.connections = []
         self._port = self._server.server_port
         self.engine = {"name": "openai", "url": f"http://127.0.0.1:{self._port}/v1"}
-        threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
         return self
 
     def __exit__(self, *exception):

@@ -4,10 +4,10 @@ import hashlib
 import http.server
 import json
 import re
-import threading
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from loopback import in_a_thread
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -62,7 +62,6 @@ class Hub(http.server.ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
         self.branches = {}
         self.files = {}
         self.calls = []
@@ -85,8 +84,7 @@ def hub_models(tmp_path, monkeypatch):
     """With an empty cache of Hugging Face's."""
     from huggingface_hub import constants
 
-    with Hub() as hub:
-        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+    with in_a_thread(Hub()) as hub:
         monkeypatch.setattr(constants, "ENDPOINT", hub.url)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}"
@@ -98,4 +96,3 @@ def hub_models(tmp_path, monkeypatch):
         # As the commands and flows do. Otherwise the client makes a call of its own, unless an earlier test has.
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         yield hub
-        hub.shutdown()

@@ -4,13 +4,11 @@ import contextlib
 import json
 import secrets
 import shutil
-import socket
 
 import fsspec
 import pytest
-from project import wait_for, wait_for_port
-
-from prefect_evals.utils.processes import Tether
+from loopback import free_ports, start_server
+from project import wait_for
 
 
 class Seaweed:
@@ -20,10 +18,7 @@ class Seaweed:
         identity = {"name": "tests", "credentials": [{"accessKey": key, "secretKey": secret}], "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
-        with contextlib.ExitStack() as stack:
-            ports = {
-                name: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for name in names
-            }
+        ports = dict(zip(names, free_ports(len(names)), strict=True))
         self._port = ports["s3.port"]
         self._folder, self._host = folder, host
         self._command = [
@@ -39,9 +34,7 @@ class Seaweed:
         }
 
     def start(self):
-        with (self._folder / "log").open("a") as log:
-            self._server = Tether(self._command, cwd=self._folder, stdout=log, stderr=log)
-        wait_for_port(self._server.process, self._port, self._folder / "log", host=self._host)
+        self._server = start_server(self._command, self._port, self._folder / "log", self._host, cwd=self._folder)
 
     def kill(self):
         self._server.end()

@@ -5,18 +5,16 @@ decoupled and have older ones: other names for two, no count of tokens, and the 
 `llmapi` models differ only in being decoupled.
 """
 
-import contextlib
 import importlib.util
 import json
 import os
 import shutil
-import signal
-import socket
 import subprocess
 from pathlib import Path
 
 import pytest
-from project import read_jsonl, wait_for_port
+from loopback import free_port, start_server
+from project import read_jsonl
 
 TESTS = Path(__file__).parent
 # A text model's name for each input that it passes on, the inner model's, its type and its dimensions.
@@ -134,8 +132,7 @@ class Triton:
     def __init__(self, folder, *flags):
         assert os.environ.get("TRITON_PYTHON"), "Set TRITON_PYTHON to an interpreter with nvidia-pytriton, as CI does."
         self.folder, self._flags = folder, flags
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.engine = {"name": "triton", "url": f"127.0.0.1:{self.port}"}
         self._regions = f"prefect-evals-test-{self.port}-"
         write_repository(folder / "models")
@@ -176,22 +173,19 @@ class Triton:
         ]
         flags += ["--grpc-address=127.0.0.1", f"--grpc-port={self.port}", "--allow-http=false", "--allow-metrics=false"]
         flags.append(f"--backend-config=python,shm-region-prefix-name={self._regions}")
-        with (self.folder / "log").open("a") as log:
-            self._process = subprocess.Popen(
-                [root / "bin/tritonserver", *flags], env=environment, stdout=log, stderr=log, start_new_session=True
-            )
+        command = [root / "bin/tritonserver", *flags]
         try:
-            wait_for_port(self._process, self.port, self.folder / "log", seconds=90)
+            self._server = start_server(command, self.port, self.folder / "log", seconds=90, env=environment)
         except BaseException:
-            self.__exit__()
+            self._free_its_memory()
             raise
         return self
 
     def __exit__(self, *exception):
-        # The whole group, since a busy model can outlive the server.
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self._server.end()
+        self._free_its_memory()
+
+    def _free_its_memory(self):
         for region in Path("/dev/shm").glob(f"{self._regions}*"):
             region.unlink()
 

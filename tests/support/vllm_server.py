@@ -1,13 +1,9 @@
 """A real `vllm serve` on loopback."""
 
-import contextlib
 import os
-import signal
-import socket
-import subprocess
 
 import pytest
-from project import wait_for_port
+from loopback import ModelServer, start_server
 
 from prefect_evals.utils.processes import NO_USAGE_REPORTS
 
@@ -30,37 +26,12 @@ def vllm_python():
     return os.environ["VLLM_PYTHON"]
 
 
-class Vllm:
-    """One model at a time, named `served`. It starts anew only for another, since that takes a minute."""
-
-    def __init__(self, folder):
-        self._log, self._process, self._serving = folder / "log", None, None
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
-        self.engine = {"name": "openai", "url": f"http://127.0.0.1:{self._port}/v1"}
-
-    def serve(self, model, *flags):
-        if (model, flags) == self._serving:
-            return
-        self.stop()
+class Vllm(ModelServer):
+    def start(self, model, flags):
         command = [vllm_python(), "-c", COMMAND, "serve", model, "--served-model-name=served", *FLAGS, *flags]
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(
-                [*command, f"--port={self._port}", "--max-model-len=256", "--max-num-batched-tokens=256"],
-                env=os.environ | NO_USAGE_REPORTS | ONE_PROCESS,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        wait_for_port(self._process, self._port, self._log, seconds=900)
-        self._serving = model, flags
-
-    def stop(self):
-        if self._process:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
-        self._process = self._serving = None
+        command += [f"--port={self.port}", "--max-model-len=256", "--max-num-batched-tokens=256"]
+        environment = os.environ | NO_USAGE_REPORTS | ONE_PROCESS
+        return start_server(command, self.port, self.folder / "log", seconds=900, env=environment)
 
 
 @pytest.fixture(scope="session")

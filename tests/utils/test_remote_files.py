@@ -4,13 +4,13 @@ import http.server
 import logging
 import mimetypes
 import socket
-import threading
 import time
 import uuid
 from pathlib import Path
 
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
+from loopback import in_a_thread
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from prefect_evals import InputError
@@ -39,11 +39,9 @@ class Pages(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def web():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Pages) as server:
-        server.url, server.pages, server.otherwise = f"http://127.0.0.1:{server.server_port}", {}, (404, b"")
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    with in_a_thread(http.server.ThreadingHTTPServer(("127.0.0.1", 0), Pages)) as server:
+        server.pages, server.otherwise = {}, (404, b"")
         yield server
-        server.shutdown()
 
 
 def files_in(folder):
