@@ -1,5 +1,6 @@
 import atexit
 import functools
+import gc
 import http.server
 import logging
 import os
@@ -61,6 +62,11 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(shared[0] if shared else item.path.stem))
         if "engine" in item.fixturenames:
             item.add_marker(pytest.mark.conformance)
+
+
+def pytest_collection_finish():
+    # Everything has been imported, and no later collection of garbage need go through it.
+    gc.freeze()
 
 
 @pytest.fixture(scope="module", autouse=True)

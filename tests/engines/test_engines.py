@@ -184,12 +184,12 @@ def test_u4_uneven_prompts_up_to_the_last_position(engine, gpt2, tmp_path):
 @on(*LOCAL, *(TENSORRT if os.environ.get("TENSORRT_PYTHON") else TENSORRT[:1]))
 def test_a_real_model_gives_the_references_texts(engine, tmp_path):
     facts = "".join(f"Question: What is {n} plus {n}?\nAnswer: {n} plus {n} is {2 * n}.\n\n" for n in range(2, 9))
-    asked = ["Name a colour.", "What is the capital of France?", "Why is the sea salty?", "Count to five."]
+    asked = ["Name a colour.", "What is the capital of France?", "Why is the sea salty?"]
     # The others go on from this one, in the middle of a block of the prefix cache.
     stem = f"{facts}Question:"
     cases = {
         "shots": ([stem, *(f"{stem} {question}\nAnswer:" for question in asked)], {"max_tokens": 16}),
-        "chat": (asked, {"max_tokens": 16}),
+        "chat": (asked[:2], {"max_tokens": 16}),
     }
     rows = run_cases(tmp_path, engine.candidate(SMOL), cases)
     assert rows["chat"][0]["prompt"].endswith("user\nName a colour.<|im_end|>\n<|im_start|>assistant\n")

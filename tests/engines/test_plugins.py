@@ -45,7 +45,8 @@ def install(tmp_path, monkeypatch):
 @pytest.mark.engines
 def test_the_conformance_suite_runs_on_it(install, tmp_path):
     install()
-    suite = [ROOT / "tests/engines", "-m", "conformance", "-k", "test_texts or continuation or adapter", "-n", "0"]
+    files = [ROOT / "tests/engines/test_engines.py", ROOT / "tests/engines/test_engine_adapters.py"]
+    suite = [*files, "-m", "conformance", "-k", "test_texts or continuation or adapter", "-n", "0"]
     options = ["-p", "no:cacheprovider", "--basetemp", tmp_path / "inner", "-rp"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     command = [sys.executable, "-m", "pytest", *suite, *options]

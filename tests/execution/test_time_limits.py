@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from project import questions, rows_of, summary_of
 
-STORED = {"candidates": {"old": {"column": "q"}}, "scorer_timeout": 2}
+STORED = {"candidates": {"old": {"column": "q"}}, "scorer_timeout": 1}
 BACKTRACKS = "(?:a+)+$"
 RECORDS = [{"q": "aa", "a": "aa"}, {"q": "a" * 60 + "!", "a": "aa"}, {"q": "aa", "a": "aa"}]
 SLEEPER = """import time
@@ -37,7 +37,7 @@ def test_a_row_that_takes_too_long_fails_alone(project, keys, in_a_thread):
     with ThreadPoolExecutor() as pool:
         rows = rows_of(pool.submit(summary_of, spec).result() if in_a_thread else summary_of(spec))
     assert [list(row["scores"].values()) for row in rows] == [[1], [0], [1]]
-    assert "did not end in 2 seconds" in rows[1]["error"]
+    assert "did not end in 1 seconds" in rows[1]["error"]
 
 
 def test_a_scorer_that_always_hangs_is_given_up(project):
@@ -65,9 +65,9 @@ def test_a_scorer_in_main_keeps_its_state_and_the_caller_its_alarm(project, monk
 
 def test_an_engine_that_hangs_is_started_again_and_the_row_fails_with_the_cause(project):
     (project.folder / "model/hang").write_text("question 1")
-    rows = project.rows(questions(3), top={"engine_timeout": 8})
+    rows = project.rows(questions(3), top={"engine_timeout": 2})
     assert [row["output"] for row in rows] == ["ok", None, "ok"]
-    assert "made no progress for 8 seconds" in rows[1]["error"]
+    assert "made no progress for 2 seconds" in rows[1]["error"]
 
 
 @pytest.mark.parametrize(

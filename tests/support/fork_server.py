@@ -7,7 +7,7 @@ standard library, since it also runs under vLLM's interpreter.
 import contextlib
 import gc
 import importlib
-import json
+import marshal
 import os
 import runpy
 import select
@@ -51,6 +51,7 @@ def become(call, streams):
     os.environ.clear()
     os.environ.update(call["environment"])
     sys.argv, sys.path[0] = call["arguments"], os.path.dirname(call["arguments"][0])
+    sys.path[1:1] = [folder for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
     runpy.run_path(sys.argv[0], run_name="__main__")
 
 
@@ -64,7 +65,7 @@ if __name__ == "__main__":
     gc.freeze()
     caller = serve(address, owner)
     _, streams, *_ = socket.recv_fds(caller, 1, 3)
-    call = json.loads(caller.makefile().readline())
+    call = marshal.load(caller.makefile("rb"))
     if job := os.fork():
         for stream in streams:
             os.close(stream)

@@ -1,9 +1,10 @@
 """Start engines' processes from interpreters that have their libraries imported already.
 
-Importing torch or the exporter takes ten times as long as the work on a tiny model. Each job still runs the real code
+Importing takes ten times as long as the work on a tiny or a scripted model. Each job still runs the real code
 in a process of its own. Commands that tests start as processes start theirs as users do.
 """
 
+import hashlib
 import json
 import os
 import shlex
@@ -17,23 +18,32 @@ from project import wait_for
 
 from prefect_evals.engines import select
 from prefect_evals.engines.process import WorkerProcess, run_job
-from prefect_evals.engines.registry import ENGINES
 from prefect_evals.engines.worker.messages import as_line
 from prefect_evals.utils.processes import NO_USAGE_REPORTS
 
 TESTS = Path(__file__).parent
 _MODELS = [f"transformers.models.{name}.modeling_{name}" for name in ("auto", "llama", "gpt2")]
 _TOKENIZERS = ["transformers.models.auto.tokenization_auto", "transformers.tokenization_utils_tokenizers"]
+_WORKER = ["prefect_evals.engines.worker.main", "prefect_evals.engines.worker.loop"]
 LIBRARIES = {
+    "scripted": ["standin", "safetensors.numpy", *_WORKER],
     "tokenizers": ["-torch", *_TOKENIZERS],
-    "torch": [*_MODELS, *_TOKENIZERS, "peft"],
+    "torch": [*_MODELS, *_TOKENIZERS, "peft", "openvino_genai"],
     "export": [
         *_MODELS,
         "optimum.commands.optimum_cli",
         "optimum.exporters.openvino.__main__",
         "optimum.intel.openvino",
+        "nncf.torch",
     ],
-    "clients": ["openai", "openai.resources", "tritonclient.grpc.aio", "tokenizers"],
+    "clients": [
+        "openai",
+        "openai.resources",
+        "tritonclient.grpc.aio",
+        "tokenizers",
+        "httpcore2",
+        "anyio._backends._asyncio",
+    ],
     "vllm": ["vllm.entrypoints.llm", "vllm.v1.worker.cpu_worker", "vllm_architectures", *_MODELS],
 }
 
@@ -43,12 +53,22 @@ def warm_up_children(patch, folder, owner):
     start = WorkerProcess.__init__
 
     def start_warm(child, python, job, *environment, **arguments):
-        if kind := _kind(python, job, arguments.get("options", {}).get("name"), arguments.get("traits")):
+        engine = arguments.get("options", {}).get("name")
+        if (engine, job) == ("openvino", "serve"):
+            arguments["options"] = _on_one_thread(arguments["options"])
+        if kind := _kind(python, job, engine, arguments.get("traits")):
             python = _warm_interpreter(Path(folder), owner, kind, python)
         start(child, python, job, *environment, **arguments)
 
     patch.setattr(WorkerProcess, "__init__", start_warm)
     patch.setattr(select, "run_job", _describe_the_standin_here)
+
+
+def _on_one_thread(options):
+    """As OMP_NUM_THREADS does for torch. OpenVINO would pin a thread to each core, where they wait for each other."""
+    if options["device"] != "CPU":
+        return options
+    return options | {"properties": {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False} | options["properties"]}
 
 
 def _describe_the_standin_here(python, job, **arguments):
@@ -59,11 +79,13 @@ def _describe_the_standin_here(python, job, **arguments):
 
 
 def _kind(python, job, engine, traits):
+    if python.endswith("python-standin") and os.path.exists(python):
+        return "scripted"
     if python.endswith("python-tensorrt_standin"):
         return None if job == "describe" else "torch"
     if python == os.environ.get("VLLM_PYTHON"):
         return None if job == "save_tokenizer" else "vllm"
-    if python != sys.executable or job == "tools" or engine not in (None, *ENGINES):
+    if python != sys.executable or job == "tools" or engine == "function":
         return None
     if engine in ("openai", "triton"):
         return "clients"
@@ -74,11 +96,13 @@ def _kind(python, job, engine, traits):
 
 
 def _warm_interpreter(folder, owner, kind, python):
-    address, script = folder / f"{kind}.socket", []
-    if python.endswith("python-tensorrt_standin"):
-        python, script = sys.executable, [TESTS / "tensorrt_standin.py"]
-    wrapper = folder / f"python-{kind}-{len(script)}"
-    with FileLock(folder / f"{kind}.lock"):
+    name, script = kind, []
+    if python.endswith(("python-standin", "python-tensorrt_standin")):
+        python, script = sys.executable, [TESTS / f"{python.rpartition('python-')[2]}.py"]
+    if kind == "scripted":  # It holds our own modules, which a suite that runs on the wheel must take from there.
+        name += hashlib.sha256(python.encode()).hexdigest()[:6]
+    address, wrapper = folder / f"{name}.socket", folder / f"python-{name}-{len(script)}"
+    with FileLock(folder / f"{name}.lock"):
         if not address.exists():
             _start_server(python, address, owner, LIBRARIES[kind])
         if not wrapper.exists():
