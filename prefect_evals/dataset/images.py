@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from prefect_evals.dataset.prompts.messages import image_sources_of_messages
-from prefect_evals.errors import RowError
+from prefect_evals.dataset.prompts.messages import PROMPT_FIELDS, image_sources_of_messages, own_prompt_field
+from prefect_evals.errors import InputError, RowError
 from prefect_evals.media.locations import Origin
 from prefect_evals.media.parts import with_texts_replaced
 from prefect_evals.media.references import FIELD, Unusable
-from prefect_evals.media.sources import base64_in, is_embedded, sources_in
+from prefect_evals.media.sources import base64_in, is_embedded, is_named_for_images, looks_like_an_image, sources_in
 from prefect_evals.media.spool import Spool
 from prefect_evals.spec import Benchmark
 from prefect_evals.utils.json_text import Fields
 from prefect_evals.utils.paths import is_url, without_query
-from prefect_evals.utils.templates import Template, field_hint
+from prefect_evals.utils.templates import Template, field_hint, reading
 
 _READ_AT_ONCE = 8
 _RECORDS_AT_ONCE = 32
@@ -47,18 +47,25 @@ class ImageFields:
     def field_names(self) -> set[str]:
         return {name for item in self._items for name in ([item] if isinstance(item, str) else item.field_names)}
 
+    @property
+    def plain_names(self) -> list[str]:
+        return [item for item in self._items if isinstance(item, str)]
+
     def sources(self, fields: Fields) -> list[str]:
         """Only an empty list says that a record has none, since a blank may be a mistake."""
         absent = [item for item in self._items if isinstance(item, str) and item not in fields]
         if absent and len(absent) == len(self._items):
-            raise RowError(f"`images`: the record has no field {absent[0]!r}. {field_hint(absent[0], fields)}")
+            hint = f"{field_hint(absent[0], fields)} If it is meant to have no image, {self._how_to_have_none()}"
+            raise RowError(f"`images`: the record has no field {absent[0]!r}. {hint}")
         values = [fields.get(item) if isinstance(item, str) else item.value(fields) for item in self._items]
         sources = sources_in(values)
         if values and not (sources or [] in values or "[]" in values):
-            raise RowError(
-                'it has no image. Fill one in or, if none is meant, write images: "{{ [image] | select | list }}"'
-            )
+            raise RowError(f"it has no image. Fill one in or, if none is meant, {self._how_to_have_none()}")
         return sources
+
+    def _how_to_have_none(self) -> str:
+        template = reading(next(iter(self.plain_names), "image")).replace(" }}", " | default([], true) }}")
+        return f"write images: {template!r}"
 
 
 class ImageReader:
@@ -68,6 +75,10 @@ class ImageReader:
         self._benchmark = benchmark
         self._named = ImageFields(benchmark)
         self._spool = spool
+        self._unmet = self._named.field_names
+        self._first: Fields | None = None
+        self._overlooked: str | None = None
+        """A field whose images nothing reads."""
         self.has_met_any = False
         self.sizes: list[Size] = []
         """Of the smallest image, the largest and a few others."""
@@ -77,7 +88,11 @@ class ImageReader:
         fields.pop(FIELD, None)
         parts = image_sources_of_messages(fields) if self._benchmark.prompt is None else []
         if not (parts or self._benchmark.images):
+            self._overlooked = self._overlooked or _field_with_images(fields)
             return
+        if self._unmet:
+            self._unmet -= fields.keys()
+            self._first = self._first or dict(fields)
         unread = _Unread()
         try:
             unread += _merged(self._named.sources(fields), parts)
@@ -86,6 +101,21 @@ class ImageReader:
         if unread:
             unread.origin = self._origin(data)
             fields[FIELD] = unread
+
+    def check_fields(self) -> str | None:
+        """Once every record is noted, refuse a misspelt field. Return a warning if images seem to be left out."""
+        if self._first and self._unmet:
+            misspelt = self._unmet.intersection(self._named.plain_names)
+            name = min(misspelt or self._unmet)
+            problem = f"`images`: no record has the field {name!r}. {field_hint(name, self._first)}"
+            if misspelt:
+                raise InputError(problem)
+            return problem
+        if self._overlooked in PROMPT_FIELDS:
+            return f"`prompt` leaves out the images in {self._overlooked!r}. Remove it to send each record's own turns."
+        if self._overlooked:
+            return f"{self._overlooked!r} holds images, which are not sent. To send them, name that field in `images`."
+        return None
 
     def read(self, items: Iterable[T], fields_of: Callable[[T], Fields]) -> Iterator[T]:
         """The same, with references in place of sources. An image that a record holds gives way to its reference."""
@@ -123,6 +153,14 @@ class ImageReader:
         is_link = not is_url(data) and os.path.islink(data)
         linked_folder = os.path.dirname(os.path.realpath(data)) if is_link else None
         return Origin(posixpath.dirname(without_query(data)), hosts, linked_folder)
+
+
+def _field_with_images(fields: Fields) -> str | None:
+    for name, value in fields.items():
+        may_hold_any = is_named_for_images(name) or (isinstance(value, dict) and "bytes" in value)
+        if may_hold_any and any(map(looks_like_an_image, sources_in(value))):
+            return name
+    return own_prompt_field(fields) if image_sources_of_messages(fields) else None
 
 
 def _merged(named: list[str], parts: list[str | None]) -> list[str]:

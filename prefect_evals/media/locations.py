@@ -3,7 +3,9 @@
 import contextlib
 import os
 import posixpath
+import re
 import time
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +22,7 @@ _MOST_REDIRECTS = 5
 _SILENCE_SECONDS = 30
 _MOST_SECONDS = 300
 _CHUNK = 2**20
-_MISSING = "does not exist. Check its path, which starts at the data file's folder or at `image_folder`"
+_MISSING = "does not exist. Check its path and its letter case. It starts at the data file's folder or `image_folder`"
 _OUTSIDE = "is outside the data's folder. Move it there, or name its own folder as the benchmark's `image_folder`"
 
 
@@ -50,15 +52,28 @@ def fetched(source: str, origin: Origin, scratch: Path) -> Path:
 def _local(name: str, folder: str, linked_folder: str | None) -> Path:
     if is_url(name):
         raise RowError(_OUTSIDE)
+    # macOS writes a letter and its accent apart, and takes either spelling for the other.
+    spellings = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    name = next((spelling for spelling in spellings if os.path.lexists(os.path.join(folder, spelling))), name)
     written = Path(os.path.abspath(os.path.join(folder, name)))
     real = Path(os.path.realpath(written))
     is_linked_alike = linked_folder and written.is_relative_to(folder) and real.parent == Path(linked_folder)
     if not (real.is_relative_to(os.path.realpath(folder)) or is_linked_alike):
         raise RowError(_OUTSIDE)
     if not os.path.isfile(real):
-        raise RowError(_MISSING)
+        raise RowError(_why_missing(name, real))
     _require_small(real.stat().st_size)
     return real
+
+
+def _why_missing(name: str, real: Path) -> str:
+    if os.path.isdir(real):
+        return "is a folder. Name a file in it"
+    if re.match("[A-Za-z]:/", name):
+        return "is on a drive of Windows. Write its path from the data file's folder, or from `image_folder`"
+    if name.startswith("['") or re.search(r"\.\w{3,4}\s*[,;|\n]", name):
+        return 'does not exist. If these are several, write them as ["a.png", "b.png"]'
+    return _MISSING
 
 
 def _under(folder: str, name: str) -> str:

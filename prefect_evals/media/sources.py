@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import re
 from typing import Any
 
@@ -14,8 +15,9 @@ IMAGE_PARTS = ("image", "image_url", "input_image")
 # As `datasets`, OpenAI, Anthropic and transformers write an image. Its content wins over its name.
 _CONTENT_KEYS = ("bytes", "base64", "data")
 _NAME_KEYS = ("image_url", "image", "source", "url", "path")
-# How JPEG, PNG, WebP and GIF begin in Base64, which is the form that a record gives to bytes.
-_BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGg|UklGR|R0lGOD)[\w+/=\s]{16,}")
+# How each of the formats begins in Base64, which is the form that a record gives to bytes.
+_BARE_BASE64 = re.compile(r"(/9j/|iVBORw0KGg|UklGR|R0lGOD|Qk.{6}AAAA|SUkqA|TU0AK|AAAA..Z0eXBhdmlm)[\w+/=\s]{16,}")
+_IMAGE_WORD = re.compile(r"image|img|picture|photo", re.IGNORECASE)
 _SUFFIX = re.compile(r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif)(\?.*)?$", re.IGNORECASE)
 _LONGEST_SHOWN = 200
 
@@ -28,6 +30,9 @@ def sources_in(value: Any) -> list[str]:
     if isinstance(value, list):
         return [source for item in value for source in sources_in(item)]
     if isinstance(value, dict):
+        if any(value.values()) and value.keys().isdisjoint(("type", *_CONTENT_KEYS, *_NAME_KEYS)):
+            # Its row fails, where passing over it would drop an image from a list.
+            return [as_text(value)]
         content = next((value[key] for key in _CONTENT_KEYS if value.get(key)), None)
         if isinstance(content, str):
             return [content if content.startswith("data:") else f"data:;base64,{content}"]
@@ -42,6 +47,11 @@ def is_embedded(source: str) -> bool:
 
 def looks_like_an_image(source: str) -> bool:
     return bool(_SUFFIX.search(source[-2000:]) or _BARE_BASE64.fullmatch(base64_in(source)))
+
+
+@functools.lru_cache(1024)
+def is_named_for_images(field: str) -> bool:
+    return bool(_IMAGE_WORD.search(field))
 
 
 def base64_in(source: str) -> str:

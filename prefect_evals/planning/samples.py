@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,8 @@ from prefect_evals.spec import Benchmark, Spec
 from prefect_evals.store.documents import LeftOut
 from prefect_evals.utils.json_text import digest, dumps, storable
 from prefect_evals.utils.templates import Template, field_hint
+
+logger = logging.getLogger(__name__)
 
 _WRITTEN_AT_ONCE = 256
 
@@ -88,6 +91,9 @@ def _load(spec: Spec, name: str, sampler: Sampler, limit: int | None, run_db: Ru
         content.update("".join(f"{sample.place}\0{sample.input}\n" for sample in batch).encode())
         count += len(batch)
     available = count + sum(1 for _ in records)
+    is_asked = benchmark.judges or not all(spec.candidates[each].column for each in spec.candidates_of(benchmark))
+    if (warning := images.check_fields()) and is_asked:
+        logger.warning("Benchmark %r: %s", name, warning)
     left_out = LeftOut(benchmark=name, kept=available, where=selection.unmatched, sample=selection.undrawn)
     return LoadedBenchmark(
         definition=_with_images_in_messages(benchmark) if images.has_met_any else benchmark,

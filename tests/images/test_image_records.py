@@ -6,6 +6,7 @@ import http.server
 import json
 import os
 import threading
+import unicodedata
 
 import datasets
 import pytest
@@ -141,7 +142,8 @@ def test_each_file_of_a_glob_has_its_own_folder(seer):
 def test_a_bad_image_fails_its_own_row_by_name(seer):
     (seer.folder / "half.png").write_bytes((seer.folder / "a.png").read_bytes()[:90])
     os.mkfifo(seer.folder / "pipe.png")
-    records = asked("gone.png", "half.png", "pipe.png", None, {"bytes": "AAAA"}, "a.png") + asked("a.png", q="<image>")
+    records = asked("gone.png", "half.png", "pipe.png", None, {"bytes": "AAAA"}, "a.png")
+    records += asked("a.png", q="<image><image>")
     errors = [row["error"] for row in seer.rows(records, images="image")]
     assert errors[0].startswith("data.jsonl, line 1: the image 'gone.png' does not exist")
     assert errors[1].startswith("data.jsonl, line 2: the image 'half.png' is damaged")
@@ -150,6 +152,71 @@ def test_a_bad_image_fails_its_own_row_by_name(seer):
     assert "the image in the record is damaged" in errors[4]
     assert errors[5] is None
     assert "its text holds <image>" in errors[6]
+
+
+def test_marks_in_a_text_place_its_images(seer):
+    turns = [("human", "<image>\nwhat?"), ("gpt", "ok"), ("human", "and <image> here?")]
+    record = {"a": "ok", "images": ["b.png", "a.png"], "messages": [{"from": who, "value": it} for who, it in turns]}
+    (row,) = seer.rows([record], prompt=None, images="images")
+    assert "user\n<image>what?<|end|>" in row["prompt"]
+    assert "user\nand <image> here?<|end|>" in row["prompt"]
+    assert row["media"] == [reference(seer.folder / name) for name in ("b.png", "a.png")]
+
+
+def test_the_advice_for_records_without_images_works(seer):
+    records = [*asked("a.png", None, ""), {"q": "?", "a": "ok"}]
+    advice = "{{ image | default([], true) }}"
+    assert all(advice in row["error"] for row in seer.rows(records, images="image")[1:])
+    rows = seer.rows(images=advice)
+    assert [(bool(row["media"]), row["error"]) for row in rows] == [(True, None), *[(False, None)] * 3]
+
+
+def test_a_misspelt_field_among_several_is_refused(seer):
+    records = [{"q": "?", "a": "ok", "front": "a.png"}, {"q": "?", "a": "ok", "front": "b.png", "back": "c.png"}]
+    assert "no record has the field 'bakc'" in seer.refusal(records, images=["front", "bakc"])
+    assert [len(row["media"]) for row in seer.rows(images=["front", "back"])] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("record", "keys", "warning"),
+    [
+        ({"Photo": "a.png"}, {}, "'Photo' holds images, which are not sent"),
+        ({"scan": {"bytes": "iVBORw0KGg" + "A" * 30}}, {}, "'scan' holds images, which are not sent"),
+        (chat({"type": "image", "image": "a.png"}), {}, "`prompt` leaves out the images in 'messages'"),
+        ({"image": "a.png"}, {"images": "{{ imag | default([]) }}"}, "no record has the field 'imag'"),
+        ({"image": "a.png"}, {"images": "image"}, None),
+        ({"image": "ubuntu:24.04", "file": "a.png"}, {}, None),
+    ],
+)
+def test_images_that_are_not_sent_give_a_warning(seer, caplog, record, keys, warning):
+    seer.run([{"q": "?", "a": "ok"} | record], **keys)
+    said = [line for line in caplog.messages if line.startswith("Benchmark 'quiz'")]
+    assert [warning in line for line in said] == ([True] if warning else [])
+
+
+def test_an_accent_may_be_spelled_either_way(seer):
+    (seer.folder / "a.png").rename(moved := seer.folder / unicodedata.normalize("NFD", "café.png"))
+    (row,) = seer.rows(asked(unicodedata.normalize("NFC", "café.png")), images="image")
+    assert row["media"] == [reference(moved)]
+
+
+def test_what_is_no_path_says_why(seer):
+    causes = [
+        ("C:\\scans\\a.png", "drive of Windows"),
+        ("model", "is a folder"),
+        ("['a.png', 'b.png']", "If these are several"),
+        ("a.png; b.png", "If these are several"),
+        (["a.png", {"file": "b.png"}], '{"file": "b.png"}'),
+    ]
+    rows = seer.rows(asked(*(value for value, _ in causes), "a.png"), images="image")
+    assert [cause in row["error"] for row, (_, cause) in zip(rows, causes, strict=False)] == [True] * len(causes)
+
+
+@pytest.mark.parametrize("suffix", ["bmp", "tif", "avif"])
+def test_bare_base64_of_the_rarer_formats(seer, suffix):
+    picture(1).save(file := seer.folder / f"x.{suffix}")
+    (row,) = seer.rows(asked(encoded(file)), images="image")
+    assert row["media"] == [reference(file).replace(".png", f".{suffix}")]
 
 
 def test_a_path_must_lie_under_the_datas_folder(seer):
@@ -221,7 +288,7 @@ def test_only_the_images_within_the_limit_are_read(seer):
     [
         ({"chat": False}, "`chat: false` cannot be combined with images"),
         ({"truncate": "left"}, "`truncate` cannot be combined with images"),
-        ({"images": "imag"}, "the record has no field 'imag'"),
+        ({"images": "imag"}, "no record has the field 'imag'"),
         ({"image_hosts": "https://example.com/"}, "no host's name"),
         ({"generation": {"beams": 2}}, "cannot honour `beams` with images"),
         ({"candidate": {"chat_template": "{{ messages[0].content }}"}}, "the chat template leaves images out"),

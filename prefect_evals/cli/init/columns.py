@@ -8,7 +8,7 @@ from typing import Any
 from prefect_evals.dataset.prompts.messages import PROMPT_FIELDS, own_messages
 from prefect_evals.dataset.readers import Fields
 from prefect_evals.errors import InputError, RowError, suggest
-from prefect_evals.media.sources import is_embedded, looks_like_an_image, sources_in
+from prefect_evals.media.sources import is_embedded, is_named_for_images, looks_like_an_image, sources_in
 from prefect_evals.utils.json_text import as_text, from_cell
 from prefect_evals.utils.paths import is_http
 
@@ -22,7 +22,6 @@ _TARGET = re.compile(
     r"|expected(_output|_response)?|gold|references?|ground_?truth"
 )
 _OPTION = re.compile(r"((option|choice|answer)_?)?[a-j]|(option|choice|ending)_?\d")
-_IMAGE = re.compile(r"image|img|picture|photo")
 _ID = re.compile(r"(.*_)?(id|uid|uuid)|qid|idx")
 
 
@@ -45,7 +44,7 @@ def is_blank(value: Any) -> bool:
 
 def _is_image(column: str, source: str) -> bool:
     """A sentence may end with a file's name too."""
-    is_named_so = bool(_IMAGE.search(plain(column)))
+    is_named_so = is_named_for_images(column)
     return (looks_like_an_image(source) and (is_named_so or " " not in source)) or (is_named_so and is_http(source))
 
 
@@ -102,7 +101,7 @@ class Columns:
             if name not in PROMPT_FIELDS and 2 * sum(_is_image(name, source) for source in sources) > len(sources)
         ]
         embedded = [name for name in named if is_embedded(found[name][0])]
-        worded = [name for name in embedded or named if _IMAGE.search(plain(name))]
+        worded = [name for name in embedded or named if is_named_for_images(name)]
         return worded or embedded or named
 
     def unique_id(self) -> str | None:

@@ -1,6 +1,7 @@
 """The conversation that a record stands for: from the benchmark's templates, or else the record's own."""
 
 import itertools
+import re
 from collections.abc import Callable
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -13,6 +14,8 @@ from prefect_evals.utils.json_text import Fields, JsonObject, as_text, from_cell
 from prefect_evals.utils.templates import Template, field_hint
 
 PROMPT_FIELDS = ("instruction", "messages", "prompt")
+# How the data of LLaVA and LLaMA-Factory marks an image's place in a text.
+_IMAGE_MARK = re.compile(r"<image>\n?")
 _ROLES = {
     "system": "system",
     "user": "user",
@@ -100,9 +103,13 @@ def _scripted_turns(fields: Fields, name: str) -> list[str]:
     return turns
 
 
+def own_prompt_field(fields: Fields) -> str | None:
+    return next((name for name in PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
+
+
 def own_messages(fields: Fields) -> list[ChatMessage]:
     """The record's turns, less a final assistant turn, which is the answer."""
-    name = next((name for name in PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
+    name = own_prompt_field(fields)
     if name is None:
         spelled = {text.lower() for text in (*fields, *fields.values()) if isinstance(text, str)} - fields.keys()
         if meant := next((name for name in PROMPT_FIELDS if name in spelled), None):
@@ -131,7 +138,8 @@ def own_messages(fields: Fields) -> list[ChatMessage]:
 
 def image_sources_of_messages(fields: Fields) -> list[str | None]:
     """Of the image parts in a record's own messages. A part that only marks a place has none."""
-    messages = next((fields[name] for name in PROMPT_FIELDS if fields.get(name) not in (None, "", [])), None)
+    name = own_prompt_field(fields)
+    messages = name and fields[name]
     contents = (
         [item.get("content") or item.get("value") for item in messages if isinstance(item, dict)]
         if isinstance(messages, list)
@@ -142,15 +150,24 @@ def image_sources_of_messages(fields: Fields) -> list[str | None]:
 
 
 def with_leading_images(turns: list[ChatMessage], count: int) -> list[ChatMessage]:
-    """Of a record's so many images, those that no part has placed come before its first question."""
+    """Of a record's so many images, those that no part or mark has placed come before its first question."""
     leading = count - sum(len(message.get("image_offsets", ())) for message in turns)
     first = next((index for index, message in enumerate(turns) if message["role"] == "user"), None)
     if not leading:
         return turns
     if leading < 0 or first is None:
         raise RowError("its messages have no place for its images. Give it a user's turn, and no `prompt`")
+    marks = sum(len(_IMAGE_MARK.findall(message["content"])) for message in turns if message["role"] == "user")
+    if marks == leading == count:
+        return [_with_marks_as_images(message) if message["role"] == "user" else message for message in turns]
     offsets = [0] * leading + turns[first].get("image_offsets", [])
     return [*turns[:first], turns[first] | {"image_offsets": offsets}, *turns[first + 1 :]]
+
+
+def _with_marks_as_images(message: ChatMessage) -> ChatMessage:
+    texts = _IMAGE_MARK.split(message["content"])
+    offsets = list(itertools.accumulate(map(len, texts[:-1])))
+    return message | {"content": "".join(texts), "image_offsets": offsets} if offsets else message
 
 
 def with_parts(message: ChatMessage, image_part: Callable[[], JsonObject]) -> JsonObject:
