@@ -114,7 +114,7 @@ class ImageReader:
         if self._overlooked in PROMPT_FIELDS:
             return f"`prompt` leaves out the images in {self._overlooked!r}. Remove it to send each record's own turns."
         if self._overlooked:
-            return f"{self._overlooked!r} holds images, which are not sent. To send them, name that field in `images`."
+            return f"{self._overlooked!r} holds images, which are not sent. Name that field in a spec's `images`."
         return None
 
     def read(self, items: Iterable[T], fields_of: Callable[[T], Fields]) -> Iterator[T]:
