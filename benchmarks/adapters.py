@@ -13,7 +13,7 @@ ROWS = 32
 NOISE = 0.02
 
 
-def save_adapters(folder: Path, steps: range) -> None:
+def save_adapters(folder: Path, steps: range, noise: float = NOISE) -> None:
     """LoRA on all attention layers, with noise in place of training."""
     import torch
     from peft import LoraConfig, get_peft_model
@@ -26,7 +26,7 @@ def save_adapters(folder: Path, steps: range) -> None:
         torch.manual_seed(step)
         for name, weight in model.named_parameters():
             if "lora_B" in name:
-                torch.nn.init.normal_(weight, std=NOISE)
+                torch.nn.init.normal_(weight, std=noise)
         model.save_pretrained(folder / "adapters" / f"step-{step}")
 
 

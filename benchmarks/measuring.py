@@ -1,13 +1,14 @@
 """Run a command, take its time and the peak memory of all its processes together, and report the figures."""
 
 import contextlib
+import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,13 +29,19 @@ class Measurement:
     peak_gb: float
     output: str
 
-    @property
+    @functools.cached_property
     def result(self) -> dict:
         return json.loads(next(line for line in self.output.splitlines() if line.startswith('{"')))
 
     @property
     def generate(self) -> float:
         return self.result["seconds"]["generate"]
+
+    def scaled(self, factor: float) -> "Measurement":
+        """As if it had had this many times the rows. Its start counts once."""
+        generate = self.generate * factor
+        output = json.dumps(self.result | {"seconds": {"generate": generate}})
+        return Measurement(self.whole - self.generate + generate, self.peak_gb, output)
 
     @property
     def texts(self) -> list[str]:
@@ -82,6 +89,15 @@ def clean_slate() -> Iterator[Path]:
 
 def median(measurements: list[Measurement], by: str) -> Measurement:
     return sorted(measurements, key=lambda measured: getattr(measured, by))[len(measurements) // 2]
+
+
+def interleaved(commands: dict[str, Callable[[], Measurement]], runs: int) -> dict[str, Measurement]:
+    """By label, the run of median length. They take turns, so that a slow minute does not fall on one alone."""
+    measured: dict[str, list[Measurement]] = {label: [] for label in commands}
+    for number in range(1, runs + 1):
+        for label, command in commands.items():
+            measured[label].append(report(f"{label}, run {number}", command()))
+    return {label: median(own, "whole") for label, own in measured.items()}
 
 
 def report(label: str, measurement: Measurement) -> Measurement:

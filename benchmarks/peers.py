@@ -6,9 +6,27 @@ One line of output is JSON, with the seconds spent generating and the texts.
 import json
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from workloads import MAX_TOKENS, MODEL, RANK, SHOTS, STOP, VLLM_ARGS, Workload
+
+
+def gsm8k_task(workload: Workload) -> dict:
+    return {
+        "task": "gsm8k_speed",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {name: str(workload.folder / f"{name}.jsonl") for name in ("train", "test")}},
+        "test_split": "test",
+        "fewshot_split": "train",
+        "fewshot_config": {"sampler": "default" if workload.name == "random-shots" else "first_n"},
+        "num_fewshot": SHOTS,
+        "output_type": "generate_until",
+        "doc_to_text": "Question: {{question}}\nAnswer:",
+        "doc_to_target": "{{answer}}",
+        "generation_kwargs": {"until": [STOP], "do_sample": False, "max_gen_toks": MAX_TOKENS},
+        "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+    }
 
 
 def lm_eval_hf(workload: Workload, batch_size: str, adapter: str = "") -> tuple[float, list[str]]:
@@ -23,24 +41,10 @@ def lm_eval_hf(workload: Workload, batch_size: str, adapter: str = "") -> tuple[
             self.timed = time.perf_counter() - start, texts
             return texts
 
-    task = {
-        "task": "gsm8k_speed",
-        "dataset_path": "json",
-        "dataset_kwargs": {"data_files": {name: str(workload.folder / f"{name}.jsonl") for name in ("train", "test")}},
-        "test_split": "test",
-        "fewshot_split": "train",
-        "fewshot_config": {"sampler": "default" if workload.name == "random-shots" else "first_n"},
-        "num_fewshot": SHOTS,
-        "output_type": "generate_until",
-        "doc_to_text": "Question: {{question}}\nAnswer:",
-        "doc_to_target": "{{answer}}",
-        "generation_kwargs": {"until": [STOP], "do_sample": False, "max_gen_toks": MAX_TOKENS},
-        "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
-    }
     model = TimedModel(MODEL, dtype="float32", device="cpu", batch_size=int(batch_size), peft=adapter or None)
     # An index of its built-in tasks would add seconds that this task does not need.
     tasks = TaskManager(include_defaults=False)
-    lm_eval.simple_evaluate(model=model, tasks=[task], task_manager=tasks, bootstrap_iters=0)
+    lm_eval.simple_evaluate(model=model, tasks=[gsm8k_task(workload)], task_manager=tasks, bootstrap_iters=0)
     return model.timed
 
 
@@ -89,6 +93,19 @@ def vllm_alone(workload: Workload, batch_tokens: str) -> tuple[float, list[str]]
     start = time.perf_counter()
     results = llm.generate(prompts, SamplingParams(temperature=0, max_tokens=MAX_TOKENS), use_tqdm=False)
     return time.perf_counter() - start, [result.outputs[0].text for result in results]
+
+
+def llama_server(workload: Workload, slots: str, program: str, *flags: str) -> tuple[float, list[str]]:
+    from llama_cpp_peer import serving
+    from transformers import AutoTokenizer
+
+    prompts = workload.token_ids(AutoTokenizer.from_pretrained(MODEL))
+    with serving(program, workload.folder / "model.gguf", int(slots), flags) as complete:
+        complete(prompts[0][:4], 6)
+        start = time.perf_counter()
+        with ThreadPoolExecutor(int(slots)) as threads:
+            texts = list(threads.map(lambda prompt: complete(prompt, MAX_TOKENS), prompts))
+        return time.perf_counter() - start, texts
 
 
 if __name__ == "__main__":

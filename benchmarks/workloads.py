@@ -1,6 +1,7 @@
 """The workloads, as files that prefect-evals and every peer read."""
 
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class Workload:
         return self.folder / f"{self.name}.json"
 
     def write(self, data: Path | None, rows: int) -> None:
+        self.folder.mkdir(exist_ok=True)
         for split, count in (("test", rows), ("train", None if self.name == "random-shots" else SHOTS)):
             if data:
                 records = read_jsonl(data / "gsm8k" / f"{split}.jsonl")[:count]
@@ -55,6 +57,20 @@ class Workload:
         candidates = {"smol": {"model": MODEL, "engine": "openvino"}}
         spec = {"name": self.name, "store": "store", "candidates": candidates, "benchmarks": {"gsm8k": benchmark}}
         self.spec.write_text(json.dumps(spec))
+
+    def on(self, engine: dict) -> Path:
+        """Its spec, with another engine."""
+        spec = json.loads(self.spec.read_text()) | {"candidates": {"smol": {"model": MODEL, "engine": engine}}}
+        (path := self.spec.with_stem(f"{self.name}-{engine['name']}")).write_text(json.dumps(spec))
+        return path
+
+    def sample(self, positions: list[int], folder: Path) -> "Workload":
+        """Some of its rows, for a peer that would take too long on all."""
+        folder.mkdir(exist_ok=True)
+        lines = (self.folder / "test.jsonl").read_text().splitlines(keepends=True)
+        (folder / "test.jsonl").write_text("".join(lines[position] for position in positions))
+        shutil.copy(self.folder / "train.jsonl", folder)
+        return Workload(self.name, folder)
 
     @property
     def adapters(self) -> list[Path]:

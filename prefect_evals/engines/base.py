@@ -144,6 +144,10 @@ class EngineOptions(ConfigModel):
     def check_model(self, model: ModelInfo, description: EngineDescription) -> None:
         """Refuse a model that it cannot load on the host that it has described."""
 
+    def advice(self) -> str | None:
+        """For `check`: how it could make better use of this host."""
+        return None
+
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
         """Refuse values of settings that it honours, but not in full."""
 

@@ -1,6 +1,7 @@
 """What a run of a spec would do, found without loading an engine or writing to the store."""
 
 import functools
+import logging
 from typing import NotRequired, TypedDict
 
 from prefect_evals.pipeline.image_forecast import ImageTokenCounter
@@ -23,6 +24,8 @@ from prefect_evals.store.documents import LeftOut
 from prefect_evals.store.store import Store
 from prefect_evals.utils.time_limits import time_limit
 from prefect_evals.utils.workers import Workers
+
+logger = logging.getLogger(__name__)
 
 
 class PoolStatus(TypedDict):
@@ -99,6 +102,9 @@ def preview(spec: Spec, store: str, limit: int | None, pools: list[PoolStatus]) 
             counts = run_db.request_counts()
             judge_calls = [forecast_judge(plan, run_db, judge) for judge in plan.judges]
             costs = forecast_costs(plan, run_db)
+    local = (resolved for name, resolved in plan.models.items() if not plan.spec.candidates[name].place)
+    for advice in filter(None, dict.fromkeys(resolved.engine.options.advice() for resolved in local)):
+        logger.info(advice)
     counter = ImageTokenCounter(plan)
     for pair in rows:
         if tokens := counter.fewest_and_most(pair["benchmark"], pair["candidate"]):

@@ -23,6 +23,7 @@ from prefect_evals.utils.generation_config import Generation
 
 # A chat or a tool loop is compiled for the whole context, and an NPU's memory grows with that.
 _NPU_CONTEXT = 4096
+_CPU_INFO = Path("/proc/cpuinfo")
 _NOT_WITH_IMAGES = ("beams", "json_schema")
 # OpenVINO's properties that the spec or the run decides, each with the way to say it.
 _NOT_PASSED_THROUGH = {
@@ -116,6 +117,15 @@ class OpenVinoOptions(EngineOptions):
     def default_context(self, traits: ModelTraits) -> int | None:
         limits = [traits.longrope_switch, _NPU_CONTEXT if self.device.startswith("NPU") else None]
         return min(filter(None, limits), default=None)
+
+    def advice(self) -> str | None:
+        has_amx = _CPU_INFO.exists() and "amx_bf16" in _CPU_INFO.read_text().split()
+        if self.device != "CPU" or self.precision or not has_amx:
+            return None
+        return (
+            "This processor has AMX. On one like it, OpenVINO with `precision: bf16` generated 1.8 to 1.9 times as "
+            "fast, and changed a third to a half of the texts. If you set it, do so for the baseline too."
+        )
 
     def check_settings(self, settings: Generation, model: ModelInfo) -> None:
         is_only_whole = model.config.get("model_type", "").removesuffix("_text") in NEVER_TEXT_ALONE or (
