@@ -17,12 +17,15 @@ from measuring import Check as Target
 from measuring import verdict
 
 from prefect_evals.results.compare.checks import OVERALL, Check, Part, Scope
-from prefect_evals.results.compare.claims import claim_in
-from prefect_evals.results.compare.gate import joint_verdict, verdicts
-from prefect_evals.results.stopping.arrays import ArrayScores, BenchmarkArrays
+from prefect_evals.results.gate.claims import claim_in
+from prefect_evals.results.gate.verdict import joint_verdict, verdicts
 from prefect_evals.results.stopping.curtailment import curtail
 from prefect_evals.results.stopping.race import Race, standings
 from prefect_evals.results.stopping.schedule import rounds_of, seeded_ranks
+
+sys.path.append(str(Path(__file__).parent.parent / "tests/support"))
+
+from score_arrays import ArrayScores, BenchmarkArrays
 
 MARGIN = 0.02
 TOLERANCE = 0.01

@@ -21,6 +21,8 @@ from prefect_evals.utils.templates import Template, field_hint, reading
 
 _READ_AT_ONCE = 8
 _RECORDS_AT_ONCE = 32
+# For images that the spec has left out. Searching all would slow a large run of texts.
+_RECORDS_SEARCHED = 1000
 _MOST_SIZES = 12
 _LEFT_OUT = "(an unusable image)"
 
@@ -79,6 +81,7 @@ class ImageReader:
         self._first: Fields | None = None
         self._overlooked: str | None = None
         """A field whose images nothing reads."""
+        self._left_to_search = _RECORDS_SEARCHED
         self.has_met_any = False
         self.sizes: list[Size] = []
         """Of the smallest image, the largest and a few others."""
@@ -88,7 +91,8 @@ class ImageReader:
         fields.pop(FIELD, None)
         parts = image_sources_of_messages(fields) if self._benchmark.prompt is None else []
         if not (parts or self._benchmark.images):
-            self._overlooked = self._overlooked or _field_with_images(fields)
+            if self._left_to_search and not self._overlooked:
+                self._overlooked, self._left_to_search = _field_with_images(fields), self._left_to_search - 1
             return
         if self._unmet:
             self._unmet -= fields.keys()

@@ -83,4 +83,4 @@ class Feed:
             for name in self._job_dir.failure_files() - self._failures_read:
                 run_db.add_failures(self._job_dir.failures(name))
                 self._failures_read.add(name)
-            self.missing = sum(map(run_db.dequeue_answered, posted))
+            self.missing = sum(map(run_db.queue.dequeue_answered, posted))

@@ -42,7 +42,7 @@ class Feeder:
         self._failures: dict[str, str] = {}
         self._saved_at = time.monotonic()
         self._conversations = Conversations(
-            job.tool_configs, self._store, is_fresh=job.is_fresh, on_end=self._complete, on_failure=self.fail
+            job.conversation_configs, self._store, is_fresh=job.is_fresh, on_end=self._complete, on_failure=self.fail
         )
 
     def __enter__(self) -> Self:

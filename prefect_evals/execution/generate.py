@@ -62,7 +62,7 @@ class Dispatcher:
     def enqueue(self, last_row: int, fingerprints: Collection[str]) -> int:
         """The missing requests of the rows after this one. Return how many there are."""
         with open_run_db(self._plan.run_db) as run_db:
-            return run_db.enqueue_after(last_row, fingerprints)
+            return run_db.queue.enqueue_after(last_row, fingerprints)
 
     def enqueue_second_pass(self, last_row: int) -> None:
         """Judges' requests, beside a first pass that may go on."""
@@ -120,7 +120,7 @@ class Dispatcher:
             return [
                 index
                 for index, group in enumerate(self._groups)
-                if any(run_db.is_queued(self._plan.models[name].fingerprint) for name in group)
+                if any(run_db.queue.is_queued(self._plan.models[name].fingerprint) for name in group)
             ]
 
     def _new_run(self, index: int) -> GroupRun:

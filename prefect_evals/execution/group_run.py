@@ -105,13 +105,13 @@ class GroupRun:
 
     def _queued(self, *, is_posted: bool | None = None) -> list[str]:
         with open_run_db(self._plan.run_db) as run_db:
-            return [key for key in self.fingerprints if run_db.is_queued(key, is_posted=is_posted)]
+            return [key for key in self.fingerprints if run_db.queue.is_queued(key, is_posted=is_posted)]
 
     def _queued_and_possible(self) -> list[str]:
         with open_run_db(self._plan.run_db) as run_db:
             for fingerprint in self.fingerprints:
                 if error := self._orders.errors.get(fingerprint):
-                    run_db.fail_queued(fingerprint, error)
+                    run_db.queue.fail_queued(fingerprint, error)
         return self._queued()
 
     def _may_post(self) -> bool:
@@ -120,7 +120,7 @@ class GroupRun:
     def _job_for(self, queued: list[str]) -> Job:
         plan, orders = self._plan, self._orders
         with open_run_db(plan.run_db) as run_db:
-            counts = [run_db.size_to_post(key, self.lanes * POSTED_A_LANE + 1)[0] for key in queued]
+            counts = [run_db.queue.size_to_post(key, self.lanes * POSTED_A_LANE + 1)[0] for key in queued]
             later = [key for key in self.fingerprints if orders.expects_more and key not in orders.errors]
             wanted = {*queued, *(key for key in later if not orders.is_planned or run_db.count_missing(key))}
         job = job_for(plan, [name for name in self.group if plan.models[name].fingerprint in wanted], "generate")
@@ -175,9 +175,9 @@ class GroupRun:
                 self._orders.errors.setdefault(fingerprint, error)
         self._queued_and_possible()
         with open_run_db(self._plan.run_db) as run_db:
-            missing = sum(map(run_db.dequeue_answered, left_behind))
+            missing = sum(map(run_db.queue.dequeue_answered, left_behind))
             for fingerprint in left_behind:
-                run_db.unpost(fingerprint)
+                run_db.queue.unpost(fingerprint)
         return missing
 
 
@@ -189,7 +189,7 @@ def job_for(plan: Plan, group: list[str], kind: JobKind) -> Job:
         identities={name: plan.models[name].identity for name in group},
         cache_scope=plan.cache_scope.name if plan.cache_scope else None,
         workload=plan.workload(group[0]),
-        tool_configs=plan.tool_configs,
+        conversation_configs=plan.conversation_configs,
         is_fresh=plan.is_fresh,
         engine_timeout=plan.spec.engine_timeout,
     )

@@ -11,7 +11,7 @@ from prefect_evals.execution.prebuild import BuildReport
 from prefect_evals.planning.engine_cache import EngineQuery, EngineRecord
 from prefect_evals.spec import Candidate
 from prefect_evals.store.timing import LaneTiming
-from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.config import ConversationConfig
 from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.timeouts import Timeouts, current_timeouts
 
@@ -102,7 +102,7 @@ class Job(BaseModel):
     shards: list[Shard] = Field(default_factory=list)
     is_open: bool = False
     """Whether more shards may be posted. Lanes then keep their engine, and wait."""
-    tool_configs: dict[str, ToolConfig] = Field(default_factory=dict)
+    conversation_configs: dict[str, ConversationConfig] = Field(default_factory=dict)
     is_fresh: bool = False
     engine_timeout: float | None = None
     timeouts: Timeouts = Field(default_factory=current_timeouts)

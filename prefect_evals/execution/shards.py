@@ -32,7 +32,7 @@ def post_shards(
 
     A lane owns one stretch of them, so it meets few prefixes and few adapters.
     """
-    sizes = [run_db.size_to_post(fingerprint, most) for fingerprint in fingerprints]
+    sizes = [run_db.queue.size_to_post(fingerprint, most) for fingerprint in fingerprints]
     count, total = sum(count for count, _ in sizes), sum(weight for _, weight in sizes)
     lanes = min(lanes, count)
     target = float(_MOST_TOKENS)
@@ -42,7 +42,7 @@ def post_shards(
     shards: list[Shard] = []
     before = 0
     for fingerprint in fingerprints:
-        for requests in cut(run_db.take_to_post(fingerprint, most), target):
+        for requests in cut(run_db.queue.take_to_post(fingerprint, most), target):
             with job_dir.files.writing(f"shards/{first + len(shards)}") as scratch:
                 table = pa.table(list(zip(*requests, strict=True)), PackedRequest._fields)
                 pq.write_table(table, scratch, compression="zstd")

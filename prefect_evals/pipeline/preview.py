@@ -11,12 +11,12 @@ from prefect_evals.planning.make_plan import make_plan
 from prefect_evals.planning.plan import Plan, scratch_folder
 from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.planning.usage import CostForecast, forecast_costs
-from prefect_evals.results.compare.gate_checks import rules_of
-from prefect_evals.results.compare.gate_warnings import gate_warnings
+from prefect_evals.results.gate.rules import rules_of
+from prefect_evals.results.gate.warnings import gate_warnings
 from prefect_evals.results.rescore import add_second_pass, start_rescoring
 from prefect_evals.results.stopping.select import race_of
 from prefect_evals.results.text.costs import forecast_lines
-from prefect_evals.results.text.selection import left_out_notices
+from prefect_evals.results.text.left_out import left_out_notices
 from prefect_evals.results.text.tables import as_plain_text, without_idle_columns
 from prefect_evals.sandbox.sandbox import SHARED
 from prefect_evals.spec import Spec

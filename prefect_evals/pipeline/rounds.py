@@ -106,7 +106,7 @@ class _Rounds:
         plan, dispatcher = self._plans[0], self._dispatcher
         with open_run_db(plan.run_db) as run_db:
             for pair, own in positions.items():
-                run_db.enqueue_samples(pair, own)
+                run_db.queue.enqueue_samples(pair, own)
                 self._stage_of[pair].add(pair, own)
         dispatcher.wait(lambda: any(stage.step() for stage in self._stages))
         self._settle()

@@ -17,8 +17,8 @@ from prefect_evals.pipeline.stages import (
 )
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.waves import Waves
-from prefect_evals.results.compare.gate_checks import GateRules, rules_of
-from prefect_evals.results.compare.gate_warnings import gate_warnings
+from prefect_evals.results.gate.rules import GateRules, rules_of
+from prefect_evals.results.gate.warnings import gate_warnings
 from prefect_evals.results.publish import RunFacts, Scored, publish
 from prefect_evals.results.rescore import add_second_pass, start_rescoring
 from prefect_evals.results.score import ScoringStage

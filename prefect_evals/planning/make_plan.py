@@ -97,7 +97,7 @@ def start_plan(
         data_commits=data_commits,
         models=models,
         setups=setups,
-        tool_configs={
+        conversation_configs={
             planner.loop.config.key: planner.loop.config
             for planner in planners.values()
             if isinstance(planner, ToolPlanner | TurnsPlanner)

@@ -23,7 +23,7 @@ from prefect_evals.spec import Spec
 from prefect_evals.store.generations import remove_damaged
 from prefect_evals.store.media import store_media
 from prefect_evals.store.store import Store
-from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.config import ConversationConfig
 
 RUN_DB = "run.sqlite"
 
@@ -45,7 +45,7 @@ class Plan:
     """By candidate. A column has none."""
     setups: Mapping[tuple[str, str], PromptSetup]
     """By benchmark and candidate, for those that have a model."""
-    tool_configs: dict[str, ToolConfig]
+    conversation_configs: dict[str, ConversationConfig]
     """By their keys."""
     judges: list[JudgeRequests]
     drift: list[DriftRequests]

@@ -1,24 +1,22 @@
 """A run's working data, in a scratch SQLite file, so that no stage holds all rows and tasks pass only its path.
 
-A row refers to its request by key, and so does the request's outcome: a completion or an error. A request is generated
-once it is in the `queue`, and leaves that when it has an outcome.
+A row refers to its request by key, and so does the request's outcome: a completion or an error.
 """
 
 import functools
 import json
 import sqlite3
-import weakref
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from prefect_evals.dataset.prompts.clusters import Asked
 from prefect_evals.dataset.sources import Record
 from prefect_evals.engines.worker.protocol import Completion, Request, WorkloadSize
+from prefect_evals.planning.request_queue import RequestQueue
 from prefect_evals.planning.run_records import (
     Cells,
     OutcomeColumns,
-    PackedRequest,
     Pair,
     PlannedBatch,
     PlannedRow,
@@ -32,41 +30,13 @@ from prefect_evals.planning.run_records import (
     outcome_columns,
     unscored_row,
 )
+from prefect_evals.planning.run_tables import AT_POSITIONS, IS_MISSING, LISTED, ROW_COLUMNS, TABLES, Tables
 from prefect_evals.planning.scratch_db import connected, kept_open
 from prefect_evals.scoring.drift import KeptDistributions, SequenceLogProbs
 
-_ROW_COLUMNS = RowId._fields + PlannedRow._fields
-_SIZE_COLUMNS = ", ".join(SizeColumns._fields)
-_TABLES = f"""
-CREATE TABLE IF NOT EXISTS identities (
-    benchmark, identity, position, place, count, PRIMARY KEY (benchmark, identity)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS samples (benchmark, position, id, place, input, PRIMARY KEY (benchmark, position));
-CREATE TABLE IF NOT EXISTS rows ({", ".join(_ROW_COLUMNS)}, PRIMARY KEY ({", ".join(RowId._fields)}));
-CREATE TABLE IF NOT EXISTS requests ({", ".join(RequestColumns._fields)}, PRIMARY KEY (key));
-CREATE TABLE IF NOT EXISTS sizes ({_SIZE_COLUMNS}, PRIMARY KEY ({_SIZE_COLUMNS})) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS queue (request INTEGER PRIMARY KEY, fingerprint, is_posted);
-CREATE INDEX IF NOT EXISTS queue_by_state ON queue (fingerprint, is_posted);
-CREATE TABLE IF NOT EXISTS outcomes ({", ".join(OutcomeColumns._fields)}, error, batch, PRIMARY KEY (key));
-CREATE TABLE IF NOT EXISTS ages (batch INTEGER PRIMARY KEY, age UNIQUE);
-CREATE TABLE IF NOT EXISTS replaced (key PRIMARY KEY);
-CREATE TABLE IF NOT EXISTS settled (outcome);
-CREATE TABLE IF NOT EXISTS scores (
-    benchmark, candidate, position, scored, PRIMARY KEY (benchmark, candidate, position));
-CREATE TABLE IF NOT EXISTS stored (key PRIMARY KEY);
-CREATE TABLE IF NOT EXISTS disputed (key PRIMARY KEY);
-CREATE TABLE IF NOT EXISTS batches_damaged (path PRIMARY KEY);
-CREATE TABLE IF NOT EXISTS batches_read (uri PRIMARY KEY);
-"""
 _ANSWERED = "FROM requests JOIN outcomes USING (key) WHERE fingerprint = ?"
 _WITH_ID = "WHERE (benchmark, candidate, position, repeat) = (?, ?, ?, ?)"
 _OUTCOME_OF_ROW = f"FROM rows JOIN outcomes USING (key) {_WITH_ID}"
-_LISTED = "(SELECT value FROM json_each(?))"
-_AT_POSITIONS = f"benchmark = ? AND candidate = ? AND position IN {_LISTED}"
-_IS_MISSING = "NOT EXISTS (SELECT 1 FROM outcomes WHERE outcomes.key = requests.key)"
-_ENQUEUE = f"""INSERT OR IGNORE INTO queue SELECT requests.rowid, fingerprint, 0
-               FROM rows CROSS JOIN requests USING (key) WHERE {_IS_MISSING}"""
-_QUEUED = "FROM queue CROSS JOIN requests ON requests.rowid = request WHERE queue.fingerprint = ? AND is_posted = ?"
-_IMAGES = """iif(instr(settings, '"media"'), json_extract(settings, '$.media.files'), NULL)"""
 # In the order of `FoundRow`.
 _FOUND_ROWS = """
     SELECT benchmark, candidate, id, position, repeat, input, prompt, target, expected, truncated,
@@ -87,24 +57,14 @@ def _values(columns: tuple[str, ...]) -> str:
     return f"({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 
-class RunDB:
+class RunDB(Tables):
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-        self._write, self._write_many = connection.execute, connection.executemany
-        self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
+        super().__init__(connection)
+        self.queue = RequestQueue(connection)
 
     def close(self) -> None:
-        """A cursor that is half read would keep its lock, past its connection, until it is collected."""
-        for cursor in list(self._cursors):
-            cursor.close()
-
-    def _read(self, select: str, values: Sequence[object] | Mapping[str, object] = ()) -> sqlite3.Cursor:
-        cursor = self._connection.execute(select, values)
-        self._cursors.add(cursor)
-        return cursor
-
-    def _count(self, select: str, *values: object) -> int:
-        return int(self._read(select, values).fetchone()[0])
+        self.queue.close()
+        super().close()
 
     # Samples
 
@@ -145,7 +105,7 @@ class RunDB:
 
     def add_planned(self, planned: PlannedBatch) -> None:
         """Equal requests share a key, so they are generated once."""
-        self._write_many(f"INSERT INTO rows {_values(_ROW_COLUMNS)}", planned.rows)
+        self._write_many(f"INSERT INTO rows {_values(ROW_COLUMNS)}", planned.rows)
         self._write_many(f"INSERT OR IGNORE INTO requests {_values(RequestColumns._fields)}", planned.requests)
         self._write_many(f"INSERT OR IGNORE INTO sizes {_values(SizeColumns._fields)}", planned.sizes)
 
@@ -159,7 +119,7 @@ class RunDB:
         return self._count("SELECT coalesce(max(rowid), 0) FROM rows")
 
     def remove_rows(self, pair: Pair, positions: list[int]) -> None:
-        self._write(f"DELETE FROM rows WHERE {_AT_POSITIONS}", (*pair, json.dumps(positions)))
+        self._write(f"DELETE FROM rows WHERE {AT_POSITIONS}", (*pair, json.dumps(positions)))
 
     def fail_other_samples(self, benchmark: str, candidate: str, error: str) -> None:
         """Those on which the candidate has no row."""
@@ -189,12 +149,12 @@ class RunDB:
         return map(unscored_row, self._read(select, {"benchmark": benchmark, "candidate": candidate}))
 
     def found_rows(self, pair: Pair, positions: list[int]) -> Iterator[Cells]:
-        select = f"{_FOUND_ROWS} WHERE {_AT_POSITIONS} ORDER BY position, repeat"
+        select = f"{_FOUND_ROWS} WHERE {AT_POSITIONS} ORDER BY position, repeat"
         return self._read(select, (*pair, json.dumps(positions)))
 
     def unanswered(self, pair: Pair, positions: list[int]) -> list[int]:
         """Those of the samples that have a request with no outcome."""
-        select = f"""SELECT DISTINCT position FROM rows WHERE {_AT_POSITIONS} AND key IS NOT NULL
+        select = f"""SELECT DISTINCT position FROM rows WHERE {AT_POSITIONS} AND key IS NOT NULL
                      AND NOT EXISTS (SELECT 1 FROM outcomes WHERE outcomes.key = rows.key)"""
         return [position for (position,) in self._read(select, (*pair, json.dumps(positions)))]
 
@@ -253,7 +213,7 @@ class RunDB:
     def missing_requests(self, pair: Pair) -> Iterator[tuple[str, int, str]]:
         """The key, the prompt's tokens and the settings, for each row whose request has no outcome."""
         select = f"""SELECT key, length(tokens) / 4, settings FROM rows CROSS JOIN requests USING (key)
-                     WHERE benchmark = ? AND candidate = ? AND {_IS_MISSING}"""
+                     WHERE benchmark = ? AND candidate = ? AND {IS_MISSING}"""
         return self._read(select, pair)
 
     def add_request(self, fingerprint: str, request: Request) -> None:
@@ -270,7 +230,7 @@ class RunDB:
         select = f"""SELECT max(max(prompt_tokens, context)), max(new_tokens),
                             max(max(prompt_tokens + new_tokens, context)), max(has_schema), max(beams),
                             max(has_logprobs), max(is_scoring), min(is_scoring), max(images), min(images)
-                     FROM sizes WHERE fingerprint IN {_LISTED}"""
+                     FROM sizes WHERE fingerprint IN {LISTED}"""
         most = self._read(select, (json.dumps(fingerprints),)).fetchone()
         prompt_tokens, new_tokens, total_tokens, has_schemas, beams, has_logprobs, any_scores, all_score = most[:-2]
         most_images, fewest_images = most[-2:]
@@ -289,7 +249,7 @@ class RunDB:
 
     def count_missing(self, fingerprint: str) -> int:
         """Whether or not they are in the queue."""
-        return self._count(f"SELECT count(*) FROM requests WHERE fingerprint = ? AND {_IS_MISSING}", fingerprint)
+        return self._count(f"SELECT count(*) FROM requests WHERE fingerprint = ? AND {IS_MISSING}", fingerprint)
 
     def completed_requests(self, *, has_removed_rows: bool) -> Iterator[tuple[str, str]]:
         """The fingerprint and the key of each that a row uses."""
@@ -297,51 +257,6 @@ class RunDB:
         return self._read(
             f"SELECT fingerprint, key FROM requests JOIN outcomes USING (key) WHERE error IS NULL {in_use}"
         )
-
-    # The queue
-
-    def enqueue_after(self, row: int, fingerprints: Collection[str]) -> int:
-        """The missing requests of the rows after this one. Return how many were added."""
-        insert = f"{_ENQUEUE} AND rows.rowid > ? AND fingerprint IN {_LISTED}"
-        return self._write(insert, (row, json.dumps(list(fingerprints)))).rowcount
-
-    def enqueue_samples(self, pair: Pair, positions: list[int]) -> int:
-        return self._write(f"{_ENQUEUE} AND {_AT_POSITIONS}", (*pair, json.dumps(positions))).rowcount
-
-    def is_queued(self, fingerprint: str, *, is_posted: bool | None = None) -> bool:
-        states = "0, 1" if is_posted is None else int(is_posted)
-        select = f"SELECT 1 FROM queue WHERE fingerprint = ? AND is_posted IN ({states}) LIMIT 1"
-        return self._read(select, (fingerprint,)).fetchone() is not None
-
-    def size_to_post(self, fingerprint: str, most: int) -> tuple[int, int]:
-        """The number and the weight of the requests that `take_to_post` would give."""
-        chosen = f"SELECT weight {_QUEUED} ORDER BY request LIMIT ?"
-        count, weight = self._read(f"SELECT count(*), total(weight) FROM ({chosen})", (fingerprint, 0, most)).fetchone()
-        return count, int(weight)
-
-    def take_to_post(self, fingerprint: str, most: int) -> Iterator[PackedRequest]:
-        """The oldest that are not posted, by their images and tokens. They count as posted once all have been read."""
-        chosen = f"SELECT key, tokens, settings, weight {_QUEUED} ORDER BY request LIMIT ?"
-        select = f"SELECT *, key IN (SELECT key FROM stored) FROM ({chosen}) ORDER BY {_IMAGES}, tokens"
-        yield from map(PackedRequest._make, self._read(select, (fingerprint, 0, most)))
-        oldest = "SELECT request FROM queue WHERE fingerprint = ? AND is_posted = 0 ORDER BY request LIMIT ?"
-        self._write(f"UPDATE queue SET is_posted = 1 WHERE request IN ({oldest})", (fingerprint, most))
-
-    def dequeue_answered(self, fingerprint: str) -> int:
-        """Return how many that were posted are still missing."""
-        self._write(
-            f"DELETE FROM queue WHERE request IN (SELECT request {_QUEUED} AND NOT {_IS_MISSING})", (fingerprint, 1)
-        )
-        return self._count("SELECT count(*) FROM queue WHERE fingerprint = ? AND is_posted = 1", fingerprint)
-
-    def unpost(self, fingerprint: str) -> None:
-        self._write("UPDATE queue SET is_posted = 0 WHERE fingerprint = ? AND is_posted = 1", (fingerprint,))
-
-    def fail_queued(self, fingerprint: str, error: str) -> None:
-        for is_posted in (0, 1):
-            insert = f"INSERT OR IGNORE INTO outcomes (key, error) SELECT key, ? {_QUEUED}"
-            self._write(insert, (error, fingerprint, is_posted))
-        self._write("DELETE FROM queue WHERE fingerprint = ?", (fingerprint,))
 
     # Outcomes
 
@@ -360,7 +275,7 @@ class RunDB:
         )
         # Lanes save in any order, so the batch that is read first may not be the oldest.
         beaten = f"""SELECT key FROM outcomes LEFT JOIN ages USING (batch)
-                     WHERE key IN {_LISTED} AND (age IS NULL OR age > ?)
+                     WHERE key IN {LISTED} AND (age IS NULL OR age > ?)
                      AND outcomes.rowid > (SELECT coalesce(max(outcome), 0) FROM settled)"""
         if keys := self._read(beaten, (json.dumps([completion.key for completion in completions]), age)).fetchall():
             self._write_many("DELETE FROM outcomes WHERE key = ?", keys)
@@ -434,9 +349,9 @@ class RunDB:
 @contextmanager
 def open_run_db(path: Path) -> Iterator[RunDB]:
     """One thread at a time."""
-    with connected(path, _TABLES) as connection, closing(RunDB(connection)) as run_db:
+    with connected(path, TABLES) as connection, closing(RunDB(connection)) as run_db:
         yield run_db
 
 
 def keeping_run_db(path: Path) -> AbstractContextManager[None]:
-    return kept_open(path, _TABLES)
+    return kept_open(path, TABLES)

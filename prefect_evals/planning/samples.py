@@ -91,7 +91,7 @@ def _load(spec: Spec, name: str, sampler: Sampler, limit: int | None, run_db: Ru
         content.update("".join(f"{sample.place}\0{sample.input}\n" for sample in batch).encode())
         count += len(batch)
     available = count + sum(1 for _ in records)
-    is_asked = benchmark.judges or not all(spec.candidates[each].column for each in spec.candidates_of(benchmark))
+    is_asked = benchmark.judges or not all(spec.candidates[own].column for own in spec.candidates_of(benchmark))
     if (warning := images.check_fields()) and is_asked:
         logger.warning("Benchmark %r: %s", name, warning)
     left_out = LeftOut(benchmark=name, kept=available, where=selection.unmatched, sample=selection.undrawn)

@@ -9,7 +9,7 @@ from prefect_evals.scoring.results import MetricResult, RowCounts
 from prefect_evals.store.aliases import aliases_of
 from prefect_evals.store.documents import OverallResult, RunLabels, RunRecord, VersionResults
 from prefect_evals.store.gate_results import Verdict, verdict_on
-from prefect_evals.store.runs import default_run, parse_reference, read_runs
+from prefect_evals.store.runs import default_run, is_full, parse_reference, read_runs
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import erase_false_numbers
 
@@ -111,7 +111,7 @@ def metric_history(store: Store, reference: str, metric: str | None) -> list[Poi
     if version is not None:
         raise InputError(f"A history spans all versions. Write {name} or {name}:CANDIDATE.")
     runs = read_runs(store, name)
-    full = [run for run in runs if run["complete"] and run["limit"] is None and "stopped" not in run]
+    full = [run for run in runs if is_full(run)]
     if not full:
         raise InputError(f"Each run of {name!r} was limited, incomplete or stopped early. Run its spec in full.")
     if len(full) < len(runs):

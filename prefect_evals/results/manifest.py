@@ -51,7 +51,7 @@ def adapter_reports(plan: Plan) -> list[AdapterReport]:
 def keys_used(plan: Plan) -> KeysUsed:
     fingerprints = {resolved.fingerprint for resolved in plan.models.values()}
     builds = {key for name, *_ in plan.groups() for key in build_keys(plan.models[name], plan.workload(name))}
-    steps = {steps_key(fingerprint) for fingerprint in fingerprints if plan.tool_configs}
+    steps = {steps_key(fingerprint) for fingerprint in fingerprints if plan.conversation_configs}
     programs = programs_keys(scorer for loaded in plan.benchmarks.values() for scorer in loaded.scorers)
     return KeysUsed(generators=sorted(fingerprints | steps | programs), builds=sorted(builds))
 

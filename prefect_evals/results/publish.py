@@ -8,16 +8,17 @@ from typing import NamedTuple, cast
 
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import open_run_db
-from prefect_evals.results.compare.budgets import check_budgets
-from prefect_evals.results.compare.gate import apply_gate
-from prefect_evals.results.compare.gate_checks import GateRules
-from prefect_evals.results.compare.overall import add_recoveries, overall_of
+from prefect_evals.results.compare.overall import overall_of
 from prefect_evals.results.compare.reader import VersionReader, open_reader
 from prefect_evals.results.compare.sides import Side, candidates_in
 from prefect_evals.results.compare.suite import suite_in
-from prefect_evals.results.compare.version_scores import Curtailed, VersionScores
 from prefect_evals.results.costs import accounts_of, as_reused
 from prefect_evals.results.draft import Extent, drafted
+from prefect_evals.results.gate.budgets import check_budgets
+from prefect_evals.results.gate.recoveries import add_recoveries
+from prefect_evals.results.gate.rules import GateRules
+from prefect_evals.results.gate.verdict import apply_gate
+from prefect_evals.results.gate.version_scores import Curtailed, VersionScores
 from prefect_evals.results.manifest import keys_used, manifest_of, with_this_runs_spec
 from prefect_evals.results.promote import promote_if_passed
 from prefect_evals.results.report.stored import store_report

@@ -13,11 +13,11 @@ from prefect_evals.errors import InputError
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import RunDB, open_run_db
 from prefect_evals.planning.run_records import PlannedRow, RowId
-from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.results.compare.reader import VersionReader, open_reader
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.compare.version_scores import Rescored
 from prefect_evals.results.draft import Extent, drafted
+from prefect_evals.results.gate.rules import GateRules
+from prefect_evals.results.gate.version_scores import Rescored
 from prefect_evals.results.score_batch import SCORER_FAILED
 from prefect_evals.scoring.base import Scorer
 from prefect_evals.spec import Candidate

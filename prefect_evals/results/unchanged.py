@@ -92,7 +92,9 @@ def _digest(plan: Plan, batches: list[str]) -> str:
         models.append((resolved.fingerprint, model.context, model.vocab_size, spelling))
     samples = [(loaded.digest, loaded.available, loaded.left_out) for loaded in plan.benchmarks.values()]
     # As text, since the order of candidates, benchmarks and a schema's keys shapes the rows.
-    return digest(ascii(spec), models, samples, sorted(plan.tool_configs), plan.limit, sorted(batches), _code_digest())
+    return digest(
+        ascii(spec), models, samples, sorted(plan.conversation_configs), plan.limit, sorted(batches), _code_digest()
+    )
 
 
 def _code_digest() -> str:

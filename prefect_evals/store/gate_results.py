@@ -1,4 +1,4 @@
-"""Differences and verdicts, as summaries and run records hold them. `results/compare/gate.py` has the rule."""
+"""Differences and verdicts, as summaries and run records hold them. `results/gate/verdict.py` has the rule."""
 
 from typing import TYPE_CHECKING, Literal, NotRequired, TypedDict
 

@@ -96,14 +96,14 @@ def run_of(store: Store, manifest: Manifest) -> RunRecord | None:
     for run in map(store.read_json, _newest_first(store, f"runs/{slug(manifest['name'])}")):
         if run["version"] == manifest["version"]:
             own.append(run)
-            if _is_full(run):
+            if is_full(run):
                 break
     return default_run(own) if own else None
 
 
 def _default_version(store: Store, name: str, passes_over_damage: bool) -> str:
     damaged = set()
-    for run in filter(_is_full, map(store.read_json, _newest_first(store, f"runs/{slug(name)}"))):
+    for run in filter(is_full, map(store.read_json, _newest_first(store, f"runs/{slug(name)}"))):
         if not passes_over_damage or has_version(store, name, run["version"]):
             return run["version"]
         if run["version"] not in damaged:
@@ -125,8 +125,8 @@ def _default_version(store: Store, name: str, passes_over_damage: bool) -> str:
 
 def default_run(runs: list[RunRecord]) -> RunRecord:
     """Of runs that are newest first, the one that a bare name means."""
-    return next(filter(_is_full, runs), None) or next((run for run in runs if "stopped" not in run), runs[0])
+    return next(filter(is_full, runs), None) or next((run for run in runs if "stopped" not in run), runs[0])
 
 
-def _is_full(run: RunRecord) -> bool:
+def is_full(run: RunRecord) -> bool:
     return run["complete"] and run["limit"] is None and "stopped" not in run

@@ -25,7 +25,7 @@ def post(folder, prompts, lanes):
             for index, tokens in enumerate(own):
                 run_db.add_row(RowId("quiz", generator, index, 0), PlannedRow(key=f"{generator}{index}"))
                 run_db.add_request(generator, Request(f"{generator}{index}", tokens, 10))
-        run_db.enqueue_after(0, prompts)
+        run_db.queue.enqueue_after(0, prompts)
         shards = post_shards(job_dir, run_db, list(prompts), lanes, most=10_000)
     return job_dir, Job(kind="generate", store=str(folder / "store"), lanes=lanes, candidates={}, shards=shards)
 

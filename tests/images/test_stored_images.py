@@ -73,6 +73,11 @@ def test_prune_removes_only_the_images_that_no_remaining_version_uses(seer):
     assert seer.cli("verify")[0] == 0
 
 
+def test_rows_names_a_rows_image(seer):
+    (row,) = seer.rows(asked("a.png"), images="image")
+    assert f"images    {row['media'][0]}" in seer.cli("rows", "demo")[1]
+
+
 def test_an_export_has_its_images_beside_it(seer):
     seer.run(asked("a.png"), images="image")
     assert seer.cli("export", "demo", "--output", "out/rows.jsonl")[0] == 0

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from deciding import answers, columns, publish
 from project import write_jsonl
+from score_arrays import ArrayScores, BenchmarkArrays
 
 from prefect_evals.results.compare.checks import OVERALL, Check, Part
-from prefect_evals.results.compare.claims import claim_in
-from prefect_evals.results.compare.gate import verdicts
 from prefect_evals.results.compare.statistics import ALPHA, PValues
-from prefect_evals.results.stopping.arrays import ArrayScores, BenchmarkArrays
+from prefect_evals.results.gate.claims import claim_in
+from prefect_evals.results.gate.verdict import verdicts
 
 SCORERS = """
 def errors(output, target): return output != target

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from prefect_evals.results.compare.gate import verdicts
 from prefect_evals.results.compare.statistics import ALPHA, ClusterStats, PValues, holm
+from prefect_evals.results.gate.verdict import verdicts
 
 TRIALS = 10_000
 MARGIN = 0.03

@@ -9,8 +9,8 @@ from deciding import answers, publish
 
 from prefect_evals.results import publish as publishing
 from prefect_evals.results.compare.checks import Check, Scope
-from prefect_evals.results.compare.claims import claim_in
-from prefect_evals.results.compare.gate import apply_gate
+from prefect_evals.results.gate.claims import claim_in
+from prefect_evals.results.gate.verdict import apply_gate
 from prefect_evals.results.stopping.curtailment import curtail
 from prefect_evals.results.stopping.race import Race, standings
 from prefect_evals.results.stopping.schedule import rounds_of, seeded_ranks

@@ -1,6 +1,5 @@
-"""A suite's score: its value, its difference from a baseline's, and its recovery."""
+"""A suite's score: its value, and its difference from a baseline's."""
 
-import contextlib
 import math
 from collections.abc import Sequence
 
@@ -10,7 +9,6 @@ from prefect_evals.results.compare.metric_values import MetricValues
 from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.results.compare.statistics import pooled
-from prefect_evals.results.compare.version_scores import VersionScores
 from prefect_evals.store.documents import OverallResult, PartResult
 from prefect_evals.store.gate_results import DifferenceResult, MetricEstimate
 
@@ -98,39 +96,6 @@ def _without_numbers(parts: Sequence[MetricEstimate]) -> MetricEstimate:
         high=None,
         n=sum({part["benchmark"]: part["n"] for part in parts}.values()),
     )
-
-
-def add_recoveries(results: list[OverallResult], version: VersionScores) -> None:
-    """From the gate's baseline, if it has one."""
-    baseline, suite = version.rules.gate.baseline, version.rules.suite
-    own = next((result for result in results if result["candidate"] == baseline), None)
-    stopped = {pair["candidate"] for pair in version.manifest.get("stopped", [])}
-    for result in results:
-        is_uneven = result is not own and bool(stopped & {baseline, result["candidate"]})
-        if own and not is_uneven:
-            result["recovery"] = ratio(own["value"], result["value"])
-            for part, old, new in zip(suite, own["parts"], result["parts"], strict=True):
-                new["recovery"] = _recovery_on(part, old["value"], new["value"])
-        elif baseline and (own or version.rules.stored) and result["value"] is not None:
-            _add_paired_recoveries(result, version, baseline)
-
-
-def _add_paired_recoveries(result: OverallResult, version: VersionScores, baseline: str) -> None:
-    """The sides' own values cannot serve if one stopped early, or is stored and may have other samples or scorers."""
-    suite = version.rules.suite
-    scores = []
-    for part, part_result in zip(suite, result["parts"], strict=True):
-        with contextlib.suppress(NotComparable):
-            scores.append(version.scores(part.scope, result["candidate"], baseline))
-            part_result["recovery"] = _recovery_on(part, *values_of(scores[-1:]))
-    if len(scores) == len(suite):
-        with contextlib.suppress(NotComparable):
-            strata = by_benchmark([part.scope for part in suite], scores, suite)
-            result["recovery"] = ratio(*values_of(list(strata.values())))
-
-
-def _recovery_on(part: Part, baseline_value: float | None, value: float | None) -> float | None:
-    return ratio(baseline_value, value) if 0 <= part.worst < part.best else None
 
 
 def ratio(baseline_value: float | None, value: float | None) -> float | None:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from prefect_evals.results.compare.gate import joint_verdict
-from prefect_evals.results.text.verdicts import benchmark_label
+from prefect_evals.results.gate.verdict import joint_verdict
+from prefect_evals.results.text.reasons import topic_of
 from prefect_evals.store.gate_results import CheckResult, GateResult, Verdict, checks_in
 
 _OUTCOMES = {"pass": "may ship", "fail": "may not ship", "inconclusive": "may not ship yet"}
@@ -56,14 +56,9 @@ def standings(gate: GateResult) -> list[Standing]:
 def _standing(name: str, checks: Sequence[CheckResult], *, is_limited: bool) -> Standing:
     verdict = joint_verdict(check["verdict"] for check in checks)
     outcome = "passes on these samples" if is_limited and verdict == "pass" else _OUTCOMES[verdict]
-    objections = [Objection(check["verdict"], _topic(check), check["reason"]) for check in checks]
+    objections = [Objection(check["verdict"], topic_of(check), check["reason"]) for check in checks]
     ordered = [found for kind in ("fail", "inconclusive") for found in objections if found.verdict == kind]
     return Standing(name, verdict, outcome, _tally(checks), ordered)
-
-
-def _topic(check: CheckResult) -> str:
-    is_suite = check["benchmark"] == check["metric"] == "overall"
-    return "overall" if is_suite else f"{benchmark_label(check)}, {check['metric']}"
 
 
 def _summary(gate: GateResult, *, has_several: bool) -> str:

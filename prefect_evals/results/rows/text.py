@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from prefect_evals.media.references import usable_media_of
 from prefect_evals.scoring.failures import is_unusable
 from prefect_evals.store.versions import ArrowRecord
 from prefect_evals.tools.calls.transcript import as_lines
@@ -31,6 +32,7 @@ def _texts(row: ArrowRecord, whole: bool) -> dict[str, str]:
     is_only_a_part = extracted is not None and row["output"] is not None and extracted != row["output"].strip()
     texts = {
         "question": row["question"] or None,
+        "images": "\n".join(usable_media_of(row["input"])) or None,
         "prompt": row["prompt"] if whole else None,
         "steps": as_lines(dumps(row["transcript"])) if row["transcript"] else None,
         "answer": row["output"],

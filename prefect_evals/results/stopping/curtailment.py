@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from prefect_evals.results.compare.checks import Check
 from prefect_evals.results.compare.cluster_scores import ScoreTable
-from prefect_evals.results.compare.gate import joint_verdict, verdicts
 from prefect_evals.results.compare.statistics import PValues
+from prefect_evals.results.gate.verdict import joint_verdict, verdicts
 from prefect_evals.results.stopping.projection import Projection, Work, project
 from prefect_evals.store.gate_results import Verdict
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from prefect_evals.results.compare.checks import Check
-from prefect_evals.results.compare.claims import Claim, claim_in
 from prefect_evals.results.compare.cluster_scores import LastingProblem, NotComparable, ScoreTable
 from prefect_evals.results.compare.statistics import ClusterStats, pooled
+from prefect_evals.results.gate.claims import Claim, claim_in
 from prefect_evals.results.stopping.schedule import FEWEST_CLUSTERS
 
 

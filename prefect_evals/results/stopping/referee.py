@@ -15,12 +15,12 @@ from prefect_evals.planning.run_db import open_run_db
 from prefect_evals.planning.run_records import Pair
 from prefect_evals.results.clusters import cached_clusters
 from prefect_evals.results.compare.checks import Check
-from prefect_evals.results.compare.gate import apply_gate
-from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.results.compare.reader import open_reader
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.compare.version_scores import Curtailed, VersionScores
 from prefect_evals.results.draft import Extent, drafted
+from prefect_evals.results.gate.rules import GateRules
+from prefect_evals.results.gate.verdict import apply_gate
+from prefect_evals.results.gate.version_scores import Curtailed, VersionScores
 from prefect_evals.results.manifest import manifest_of
 from prefect_evals.results.rescore import Rescoring
 from prefect_evals.results.stopping.curtailment import curtail

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from prefect_evals.planning.plan import Plan
-from prefect_evals.results.compare.bounds import groups_of
 from prefect_evals.results.compare.checks import Scope
 from prefect_evals.results.compare.cluster_scores import ClusterScores, LastingProblem, NotComparable
 from prefect_evals.results.compare.differences import difference
@@ -15,8 +14,9 @@ from prefect_evals.results.compare.pairing import Pairing
 from prefect_evals.results.compare.reader import HEALTH_WORDS, VersionReader
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.results.compare.statistics import ALPHA, ClusterStats
-from prefect_evals.results.compare.version_scores import VersionScores
 from prefect_evals.results.draft import Extent
+from prefect_evals.results.gate.bounds import groups_of
+from prefect_evals.results.gate.version_scores import VersionScores
 from prefect_evals.store.documents import Manifest
 
 _RISK = 0.001

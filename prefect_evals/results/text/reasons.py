@@ -127,13 +127,13 @@ def _conclusion(check: CheckResult, harm: str) -> str:
     return f"{verbs[check['verdict']]} {harm}"
 
 
-def _topic(check: CheckResult) -> str:
+def topic_of(check: CheckResult) -> str:
     return "overall" if is_overall(check) else f"{benchmark_label(check)}, {check['metric']}"
 
 
 def gate_reason(verdict: Verdict, checks: Sequence[CheckResult], limit: int | None) -> str:
     deciding = [check for check in checks if check["verdict"] == verdict]
-    first = f"{deciding[0]['candidate']} on {_topic(deciding[0])}. {deciding[0]['reason']}"
+    first = f"{deciding[0]['candidate']} on {topic_of(deciding[0])}. {deciding[0]['reason']}"
     if len(checks) == 1:
         reason = first
     elif verdict == "pass":
@@ -141,7 +141,7 @@ def gate_reason(verdict: Verdict, checks: Sequence[CheckResult], limit: int | No
         under = "" if rules == ["`confident`"] else f", under {' and '.join(rules)}"
         reason = f"All {len(checks)} checks pass{under}."
         for check in filter(_passes_by_correction, checks):
-            reason += f" Note {check['candidate']} on {_topic(check)}. {_CORRECTED}"
+            reason += f" Note {check['candidate']} on {topic_of(check)}. {_CORRECTED}"
     else:
         state = "failed" if verdict == "fail" else "stayed open"
         lead_in = ", the first for" if len(deciding) > 1 else ":"

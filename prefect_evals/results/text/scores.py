@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from prefect_evals.engines.worker.adapter_check import PROVES_NOTHING
 from prefect_evals.results.text.groups import listed_groups, unlisted_groups
 from prefect_evals.results.text.labels import agreement_notices
+from prefect_evals.results.text.left_out import left_out_notices
 from prefect_evals.results.text.notes import Note, counted, listed, said_once
-from prefect_evals.results.text.selection import left_out_notices
 from prefect_evals.results.text.stopping import stopping_notices
 from prefect_evals.results.text.suite import suite_notices, suite_table
 from prefect_evals.results.text.tables import Table, as_markdown, escape_markdown

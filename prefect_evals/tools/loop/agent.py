@@ -18,7 +18,7 @@ from prefect_evals.planning.sampling_params import RequestFields, with_held_stop
 from prefect_evals.tools.calls.parsers import CALL_TAGS, ParsedReply, ToolCall
 from prefect_evals.tools.calls.schema import Tool
 from prefect_evals.tools.calls.transcript import TranscriptCall, TranscriptStep, error_kinds_of
-from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.config import ConversationConfig
 from prefect_evals.tools.loop.executor import FunctionCall
 from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS
 from prefect_evals.tools.loop.host import capped
@@ -38,7 +38,7 @@ class Opening(NamedTuple):
 
     @classmethod
     def of(cls, request: Request) -> tuple[str, "Opening"]:
-        """With the key of its `ToolConfig`."""
+        """With the key of its `ConversationConfig`."""
         loop = json.loads(request.loop or "")
         tools = [Tool(*values) for values in loop["tools"]]
         return loop["setup"], cls(loop["messages"], tools, tuple(loop["draw"]))
@@ -75,7 +75,7 @@ def is_too_long(error: RowError) -> bool:
 class Solver(ABC):
     """Holds one benchmark's conversations with one model. All kinds render, key and so reuse their steps alike."""
 
-    def __init__(self, config: ToolConfig, resolved: ResolvedModel, sample_tools: Declared = None) -> None:
+    def __init__(self, config: ConversationConfig, resolved: ResolvedModel, sample_tools: Declared = None) -> None:
         self.config = config
         self._resolved = resolved
         tokenizer = resolved.model.tokenizer
@@ -112,7 +112,7 @@ class Solver(ABC):
 
 
 class ToolLoop(Solver):
-    def __init__(self, config: ToolConfig, resolved: ResolvedModel) -> None:
+    def __init__(self, config: ConversationConfig, resolved: ResolvedModel) -> None:
         super().__init__(config, resolved, None if config.dialect == "json" else SAMPLE_TOOLS)
         assert config.tools
         self._limits = config.tools

@@ -13,7 +13,7 @@ from prefect_evals.tools.calls.schema import Tool
 from prefect_evals.utils.json_text import JsonObject, digest
 
 
-class ToolConfig(BaseModel):
+class ConversationConfig(BaseModel):
     """The names and the order of these fields are in every conversation's key, so even a new one would change it."""
 
     tools: Tools | None

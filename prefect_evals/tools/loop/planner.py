@@ -20,7 +20,7 @@ from prefect_evals.tools.calls.parsers import CALL_TAGS
 from prefect_evals.tools.calls.schema import Tool, listed_in, repeated_name, tools_in
 from prefect_evals.tools.calls.transcript import FINAL
 from prefect_evals.tools.loop.agent import Opening, ToolLoop
-from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.config import ConversationConfig
 from prefect_evals.tools.loop.definitions import ToolDefinitions
 from prefect_evals.tools.loop.format_detection import SAMPLE_TOOLS, dialect_of
 from prefect_evals.tools.loop.protocols import served_name
@@ -54,7 +54,7 @@ class ToolPlanner(RowPlanner):
             settings["stop"] = sorted({*(self._settings.stop or ()), *_PLAIN_STOPS})
         elif kept:
             settings["kept_ids"] = sorted({*reasoning_token_ids(candidate.reasoning, resolved), *kept})
-        config = ToolConfig(
+        config = ConversationConfig(
             # Its URL may hold a secret, and a lane has its text.
             tools=self._definitions.tools.model_copy(update={"system_file": None}),
             listed=self._definitions.listed,

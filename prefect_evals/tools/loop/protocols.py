@@ -9,7 +9,7 @@ from prefect_evals.engines.worker.protocol import Completion
 from prefect_evals.tools.calls.parsers import CALL_TAGS, NATIVE, ParsedReply, ToolCall, call_of, read_step
 from prefect_evals.tools.calls.schema import DeclaredTool, Tool
 from prefect_evals.tools.calls.transcript import FINAL
-from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.config import ConversationConfig
 from prefect_evals.utils.json_text import dumps
 
 DEFAULT_SECTIONS = {
@@ -33,7 +33,7 @@ _SERVERS_NAME_LENGTH = 64
 class NativeProtocol:
     """Through the chat template."""
 
-    def __init__(self, config: ToolConfig, tools: Sequence[Tool]) -> None:
+    def __init__(self, config: ConversationConfig, tools: Sequence[Tool]) -> None:
         self.tools = {tool.name: tool for tool in tools}
         self._config = config
 
@@ -100,7 +100,7 @@ class ServerProtocol(NativeProtocol):
 class JsonProtocol(NativeProtocol):
     """Through a system prompt, for any model."""
 
-    def __init__(self, config: ToolConfig, tools: Sequence[Tool]) -> None:
+    def __init__(self, config: ConversationConfig, tools: Sequence[Tool]) -> None:
         super().__init__(config, [*tools, _FINAL_TOOL])
 
     def opening(self, messages: list[ChatMessage]) -> list[ChatMessage]:
@@ -146,7 +146,7 @@ def models_turn(reply: ParsedReply, completion: Completion) -> ChatMessage:
     return {**turn("assistant", reply.text), **json.loads(completion.reasoning_fields or "{}")}
 
 
-def protocol_of(config: ToolConfig, tools: Sequence[Tool]) -> NativeProtocol:
+def protocol_of(config: ConversationConfig, tools: Sequence[Tool]) -> NativeProtocol:
     return {"json": JsonProtocol, "server": ServerProtocol}.get(config.dialect, NativeProtocol)(config, tools)
 
 

@@ -12,7 +12,7 @@ from prefect_evals.errors import EngineError, RowError
 from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.store.store import Store
 from prefect_evals.tools.loop.agent import ConversationResult, Solver, Talk, ToolLoop, resume
-from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.config import ConversationConfig
 from prefect_evals.tools.loop.executor import FunctionCall, ToolExecutor
 from prefect_evals.tools.loop.step_cache import StepCache
 from prefect_evals.tools.loop.turns import ScriptedTurns
@@ -30,7 +30,7 @@ class Conversations:
 
     def __init__(
         self,
-        configs: Mapping[str, ToolConfig],
+        configs: Mapping[str, ConversationConfig],
         store: Store,
         *,
         is_fresh: bool,

@@ -8,7 +8,7 @@ from prefect_evals.planning.resolve import ResolvedModel
 from prefect_evals.planning.rows import Planned, PromptSetup, RowPlanner
 from prefect_evals.planning.run_records import PlannedRow
 from prefect_evals.spec import Benchmark, Candidate
-from prefect_evals.tools.loop.config import ToolConfig
+from prefect_evals.tools.loop.config import ConversationConfig
 from prefect_evals.tools.loop.turns import Script, ScriptedTurns
 
 
@@ -26,7 +26,7 @@ class TurnsPlanner(RowPlanner):
         setup = super().bind(resolved)
         if not setup.chat_template:
             raise InputError("`turns` needs a chat template, and the model has none. Give it a `chat_template`")
-        config = ToolConfig(
+        config = ConversationConfig(
             tools=None,
             listed=[],
             code=None,

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from prefect_evals.results.compare.checks import Check
-from prefect_evals.results.compare.claims import Claim, claim_of, recovery_of
 from prefect_evals.results.compare.cluster_scores import ClusterScores, NotComparable, by_benchmark
-from prefect_evals.results.compare.inconclusive import Lead, has_hidden_error, thin_lead
 from prefect_evals.results.compare.overall import overall_difference, overall_estimate
-from prefect_evals.results.compare.version_scores import Measurement, VersionScores, unmeasured
+from prefect_evals.results.gate.claims import Claim, claim_of, recovery_of
+from prefect_evals.results.gate.inconclusive import Lead, has_hidden_error, thin_lead
+from prefect_evals.results.gate.version_scores import Measurement, VersionScores, unmeasured
 from prefect_evals.spec.gate import Gate
 from prefect_evals.store.gate_results import (
     BaselineResult,

@@ -2,9 +2,9 @@
 
 import math
 
-from prefect_evals.results.compare.findings import Finding
 from prefect_evals.results.compare.sides import Side
-from prefect_evals.results.compare.version_scores import VersionScores
+from prefect_evals.results.gate.findings import Finding
+from prefect_evals.results.gate.version_scores import VersionScores
 from prefect_evals.store.gate_results import CheckResult
 
 _PLACES = 1000

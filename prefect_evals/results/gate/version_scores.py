@@ -10,13 +10,13 @@ from prefect_evals.errors import InputError
 from prefect_evals.results.compare.checks import Check, Scope
 from prefect_evals.results.compare.cluster_scores import ClusterScores, NotComparable
 from prefect_evals.results.compare.differences import Difference, difference, id_of, is_same_score
-from prefect_evals.results.compare.gate_checks import GateRules
-from prefect_evals.results.compare.inconclusive import comparison_problems, floor_problems
 from prefect_evals.results.compare.metric_values import MetricValues
 from prefect_evals.results.compare.pairing import Pairing
 from prefect_evals.results.compare.reader import VersionReader
 from prefect_evals.results.compare.scorer_changes import has_edited_source, has_other_scorer
 from prefect_evals.results.compare.sides import Side
+from prefect_evals.results.gate.inconclusive import comparison_problems, floor_problems
+from prefect_evals.results.gate.rules import GateRules
 from prefect_evals.scoring.results import MetricResult
 from prefect_evals.store.documents import Manifest
 from prefect_evals.store.gate_results import BaselineResult, MetricEstimate, MetricId, Verdict

@@ -3,12 +3,12 @@
 import numpy as np
 
 from prefect_evals.results.compare.checks import Check
-from prefect_evals.results.compare.claims import Claim
-from prefect_evals.results.compare.drift_checks import EQUAL_OUTPUTS, KL
-from prefect_evals.results.compare.findings import Finding, undecided
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.results.compare.statistics import ClusterStats
-from prefect_evals.results.compare.version_scores import VersionScores
+from prefect_evals.results.gate.claims import Claim
+from prefect_evals.results.gate.drift_checks import EQUAL_OUTPUTS, KL
+from prefect_evals.results.gate.findings import Finding, undecided
+from prefect_evals.results.gate.version_scores import VersionScores
 from prefect_evals.scoring.row import RowDrift
 from prefect_evals.store.gate_results import FloorResult
 

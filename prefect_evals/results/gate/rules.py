@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from prefect_evals.errors import DamagedVersion, InputError, suggest, within
 from prefect_evals.planning.plan import Plan
-from prefect_evals.results.compare.bounds import KINDS, Gated, checks_of, checks_of_kind, gated_in, is_ignored, names_of
 from prefect_evals.results.compare.checks import Check, Scope, Suite
-from prefect_evals.results.compare.drift_checks import drift_checks_of
 from prefect_evals.results.compare.sides import Side, find_side
 from prefect_evals.results.compare.statistics import ALPHA
 from prefect_evals.results.compare.suite import samples_in, scorers_of, suite_in, suite_of
+from prefect_evals.results.gate.bounds import KINDS, Gated, checks_of, checks_of_kind, gated_in, is_ignored, names_of
+from prefect_evals.results.gate.drift_checks import drift_checks_of
 from prefect_evals.spec.gate import Gate
 from prefect_evals.store.aliases import aliases_of
 from prefect_evals.store.runs import parse_reference

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from prefect_evals.results.compare.bounds import gated_pairs
 from prefect_evals.results.compare.checks import OVERALL
+from prefect_evals.results.gate.bounds import gated_pairs
 from prefect_evals.spec import Spec
 from prefect_evals.store.costs import CandidateCost
 from prefect_evals.store.gate_results import FloorResult, Verdict

@@ -3,8 +3,8 @@
 from prefect_evals.errors import InputError, suggest
 from prefect_evals.planning.drift import kl_obstacle, reference_on
 from prefect_evals.planning.plan import Plan
-from prefect_evals.results.compare.bounds import gated_pairs, rule_for
 from prefect_evals.results.compare.checks import Check, Scope
+from prefect_evals.results.gate.bounds import gated_pairs, rule_for
 from prefect_evals.spec.gate import Gate
 
 KL, TOP_TOKEN, EQUAL_OUTPUTS = "kl", "top_token_agreement", "equal_outputs"

@@ -19,13 +19,13 @@ that stopped early gets the full run's verdicts, as `stopping/curtailment.py` fo
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from prefect_evals.results.compare.advice import advice_on
 from prefect_evals.results.compare.checks import Check, Kind
-from prefect_evals.results.compare.drift_findings import DRIFT_ADVICE, find_drift
-from prefect_evals.results.compare.findings import Finding, find_broken, find_floor, find_margin, find_recovery
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.results.compare.statistics import PValues, holm
-from prefect_evals.results.compare.version_scores import Curtailed, VersionScores
+from prefect_evals.results.gate.advice import advice_on
+from prefect_evals.results.gate.drift_findings import DRIFT_ADVICE, find_drift
+from prefect_evals.results.gate.findings import Finding, find_broken, find_floor, find_margin, find_recovery
+from prefect_evals.results.gate.version_scores import Curtailed, VersionScores
 from prefect_evals.results.text.reasons import changes_since_baseline, check_reason, gate_reason
 from prefect_evals.spec.gate import Rule
 from prefect_evals.store.gate_results import (

@@ -10,10 +10,10 @@ import numpy as np
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.run_db import open_run_db
 from prefect_evals.results.clusters import cached_clusters
-from prefect_evals.results.compare.bounds import groups_of
 from prefect_evals.results.compare.checks import Check
-from prefect_evals.results.compare.gate_checks import GateRules
 from prefect_evals.results.compare.suite import range_of, scorers_of
+from prefect_evals.results.gate.bounds import groups_of
+from prefect_evals.results.gate.rules import GateRules
 from prefect_evals.scoring.base import Range, Scorer
 
 
