@@ -130,6 +130,8 @@ def _load_model(options: TransformersWorkerOptions, folder: str, *, sees: bool) 
     """In the arithmetic that its identity names, or not at all."""
     import torch
 
+    from prefect_evals.engines.transformers.onednn import multiply_with_onednn
+
     device, identity = _device(options), options["identity"]
     # cuDNN's attention makes a new plan for each shape, and ours change at nearly every step.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -148,6 +150,8 @@ def _load_model(options: TransformersWorkerOptions, folder: str, *, sees: bool) 
         # compressed-tensors unpacks the weights in a hook on the whole model, which later calls go around.
         with torch.no_grad():
             model(input_ids=torch.zeros((1, 1), dtype=torch.long, device=model.device))
+    else:
+        multiply_with_onednn(model.requires_grad_(False))
     return model
 
 
