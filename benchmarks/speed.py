@@ -24,7 +24,8 @@ from workloads import Workload
 
 EQUAL_SHARE = 62 / 64
 MOST_OVER_THE_ARITHMETIC = 1.7
-LLAMA_FLAGS = ("--flash-attn", "off")
+# Its own kernels beat the BLAS, if they were compiled for this processor.
+LLAMA_FLAGS = ("--no-op-offload",)
 
 
 class Peer(NamedTuple):

@@ -139,6 +139,16 @@ def test_a_shared_prefix_is_read_once(phi):
     assert sum(tokens for tokens, _ in calls) == 100 + 60
 
 
+def test_a_row_that_overflows_spoils_no_other(tmp_path):
+    model = Reference("llama3", save_family("llama3", tmp_path)).model
+    others = [Request("long", [10] * 12, 8), *(Request(str(first), [first], 2) for first in range(20, 23))]
+    expected = generate_in(ContinuousBatch, model, others, batch_size=2)
+    model.get_input_embeddings().weight[11] = torch.inf
+    outputs = generate_in(ContinuousBatch, model, [*others, Request("bad", [11] * 9, 2)], batch_size=2)
+    assert "not finite" in outputs.pop("bad")
+    assert outputs == expected
+
+
 def test_a_row_takes_the_place_of_one_that_ends(phi):
     model = Reference("phi4", phi).model
     calls = watched(model)

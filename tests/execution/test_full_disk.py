@@ -31,7 +31,7 @@ def test_the_stores_disk(project, monkeypatch, folder, generated_again):
 
 
 def test_the_scratch_disk(project, monkeypatch):
-    monkeypatch.setattr(run_db, "_TABLES", f"PRAGMA max_page_count = 20; {run_db._TABLES}")
+    monkeypatch.setattr(run_db, "TABLES", f"PRAGMA max_page_count = 20; {run_db.TABLES}")
     status, _, log = project.cli("run", project.spec(questions(2000)))
     assert status == 3
     assert "No space left for the run's working files" in log

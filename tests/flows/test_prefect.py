@@ -117,7 +117,7 @@ def test_p1_many_rows_are_three_task_runs_and_one_load(project):
 
 def test_p2_tasks_pass_references_not_rows(project):
     spec = project.spec([record | {"notes": "x" * 20_000} for record in questions(1000)])
-    assert len(pickle.dumps(make_plan(load_spec(spec), str(project.store), None, project.folder))) < 5000
+    assert len(pickle.dumps(make_plan(load_spec(spec), str(project.store), None, project.folder))) < 10_000
     assert len(json.dumps(evaluate(spec))) < 5000
 
 

@@ -5,11 +5,13 @@ import hashlib
 import importlib
 import io
 import os
+import sys
 from dataclasses import replace
 
 import pytest
 from seeing import SEEING_FAMILIES, SeeingReference, asking, picture, save_seeing_model
 
+from prefect_evals.engines.process import run_job
 from prefect_evals.engines.registry import default_options
 from prefect_evals.engines.worker.protocol import LoadConfig, Request
 from prefect_evals.engines.worker.seeing import VisionModel
@@ -39,7 +41,8 @@ def load(engine, folder, **changes):
     config = config._replace(compiled=str(folder.with_name("compiled")), tokenizer=str(folder / "tokenizer.json"))
     loaded = folder.with_name("export") if engine == "openvino" else folder
     if not loaded.exists():
-        module.build(settings, str(folder), str(loaded), sees=True)
+        arguments = {"options": settings, "source": folder, "out": loaded, "sizes": {"sees": True}}
+        run_job(sys.executable, "build", module=options.worker_module, **arguments)
     runner = module.load(settings, str(loaded), config)
     runner.use(None)
     return runner

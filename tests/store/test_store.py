@@ -49,6 +49,7 @@ def test_a_version_is_a_dataset(project):
         "reasoning": None,
         "served_model": None,
         "extras": None,
+        "media": None,
     }
     manifest = json.loads(Path(summary["uri"], "manifest.json").read_text())
     ((path, sha256),) = manifest["files"].items()

@@ -82,6 +82,12 @@ class Slots:
             self.layers.append(KeysAndValues(*(self._resized(tensor[None, :, :0]) for tensor in like)))
         return self.layers[index]
 
+    def erase(self, slot: int, tokens: int) -> None:
+        """A row that overflowed would otherwise spoil the next ones in its slot, though they mask its tokens."""
+        for layer in self.layers:
+            for tensor in layer:
+                tensor[slot, :, :tokens] = 0
+
     def move(self, source: int, target: int, tokens: int) -> None:
         for layer in self.layers:
             for tensor in layer:

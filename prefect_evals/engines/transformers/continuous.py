@@ -81,6 +81,7 @@ class ContinuousBatch(Batch):
     def _close_ranks(self) -> None:
         """The last row takes the slot of each that has ended."""
         for slot in reversed([slot for slot, row in enumerate(self.rows) if row.ended]):
+            self._slots.erase(slot, self._spans[slot].own)
             row, span = self.rows.pop(), self._spans.pop()
             if slot < len(self.rows):
                 self._slots.move(len(self.rows), slot, span.own)
