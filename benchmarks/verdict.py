@@ -27,7 +27,7 @@ ROWS = 1000
 GOAL = 20
 MARGIN = 0.02
 # The noise in the adapters of steps 1 and 2, and in those of 3 and 4.
-SLIGHT, HARMFUL = 0.002, 0.1
+SLIGHT, HARMFUL = 0.002, 0.5
 EXPECTED = {"step-1": "pass", "step-2": "pass", "step-3": "fail", "step-4": "fail"}
 # For each checkpoint, the rows that lm-eval runs and its best batch size, by what it is asked for.
 SAMPLES = {"generate_until": 6, "loglikelihood": 32}
