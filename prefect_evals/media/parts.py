@@ -1,7 +1,7 @@
 """Messages whose content is a list of parts, as chat templates and OpenAI's API take images."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from prefect_evals.utils.json_text import JsonObject
@@ -11,17 +11,16 @@ Offsets = Sequence[int]
 
 
 def as_parts(text: str, offsets: Offsets, image_part: Callable[[], JsonObject]) -> list[JsonObject]:
-    def parts() -> Iterator[JsonObject]:
-        start = 0
-        for offset in offsets:
-            if offset > start:
-                yield {"type": "text", "text": text[start:offset]}
-            yield image_part()
-            start = offset
-        if text[start:] or not offsets:
-            yield {"type": "text", "text": text[start:]}
-
-    return list(parts())
+    parts: list[JsonObject] = []
+    start = 0
+    for offset in offsets:
+        if offset > start:
+            parts.append({"type": "text", "text": text[start:offset]})
+        parts.append(image_part())
+        start = offset
+    if text[start:] or not offsets:
+        parts.append({"type": "text", "text": text[start:]})
+    return parts
 
 
 def with_texts_replaced(value: Any, replacements: Mapping[str, str]) -> Any:

@@ -13,7 +13,7 @@ from prefect_evals.engines.openvino.pipeline import refusing_properties
 from prefect_evals.engines.openvino.worker_options import OpenVinoWorkerOptions
 from prefect_evals.engines.worker.loglikelihood import Sums, chains_of, read_logprobs
 from prefect_evals.engines.worker.protocol import Request, Update
-from prefect_evals.engines.worker.seeing import SeenRequest, VisionModel
+from prefect_evals.engines.worker.seeing import SeenRequest, VisionModel, text_inputs
 from prefect_evals.engines.worker.torch_sampling import SampledSequence, choose_tokens
 from prefect_evals.media.processor import ModelInputs
 
@@ -126,7 +126,7 @@ class VisionRunner:
         if self._row:
             length = len(self._row.token_ids)
             output = self._vision.forward(
-                _plain(self._row.token_ids), past_key_values=self._past, cache_position=torch.tensor([length - 1])
+                text_inputs(self._row.token_ids), past_key_values=self._past, cache_position=torch.tensor([length - 1])
             )
         elif self._waiting[0].continuations:
             return self._scored(self._waiting.popleft())
@@ -136,7 +136,7 @@ class VisionRunner:
             output = (
                 self._vision.read(request, request.token_ids)
                 if isinstance(request, SeenRequest)
-                else self._vision.forward(_plain(request.token_ids))
+                else self._vision.forward(text_inputs(request.token_ids))
             )
         self._past = output.past_key_values
         return choose_tokens([self._row], output.logits[:, -1].float())
@@ -144,12 +144,10 @@ class VisionRunner:
     def _scored(self, request: Request) -> list[Update]:
         sums = Sums(request)
         for chain in chains_of(request):
-            logits = self._vision.forward(_plain(chain.ids)).logits[0, [target.position for target in chain.wanted]]
+            logits = self._vision.forward(text_inputs(chain.ids)).logits[
+                0, [target.position for target in chain.wanted]
+            ]
             done = read_logprobs(
                 logits.log_softmax(-1), [(row, target, sums) for row, target in enumerate(chain.wanted)]
             )
         return done
-
-
-def _plain(ids: list[int]) -> ModelInputs:
-    return {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones((1, len(ids)), dtype=torch.long)}

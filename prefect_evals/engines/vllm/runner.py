@@ -1,5 +1,6 @@
 """One vLLM engine, in which the base model and all its adapters share each batch."""
 
+import functools
 import itertools
 import shutil
 from collections import deque
@@ -78,7 +79,7 @@ class VllmRunner:
     gives_logprobs = True
 
     def __init__(self, engine: Any, on_cpu: bool, folder: Path, *, also_sees: bool) -> None:
-        self._folder = folder
+        self._processor_settings = functools.cache(lambda: read_settings(folder))
         self._also_sees = also_sees
         self._engine = engine
         # In a mixed batch, the CPU build gives a request that has no adapter the one in its last slot.
@@ -172,7 +173,7 @@ class VllmRunner:
 
     def _images(self, media: MediaInput) -> JsonObject:
         """vLLM expands the placeholders itself, and keys its caches by these digests."""
-        if media["processor"] != read_settings(self._folder):
+        if media["processor"] != self._processor_settings():
             raise RowError(
                 "vLLM has these weights loaded with another folder's processor. Run each folder in its own spec"
             )

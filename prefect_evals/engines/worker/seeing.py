@@ -34,6 +34,10 @@ class SeenRequest(Request):
     """From this position on, its tokens are plain text."""
 
 
+def text_inputs(ids: list[int]) -> ModelInputs:
+    return {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones((1, len(ids)), dtype=torch.long)}
+
+
 class _Encoded(Exception):
     """Ends a forward pass as soon as the vision tower is done."""
 
@@ -73,7 +77,7 @@ class VisionModel:
             return torch.nn.functional.pad(tensor, (0, len(ids) - length)) if is_by_token else tensor
 
         inputs = {name: fitted(name, tensor) for name, tensor in request.inputs.items()}
-        inputs |= {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones((1, len(ids)), dtype=torch.long)}
+        inputs |= text_inputs(ids)
         with self._encoding_with(lambda *_, **__: self._join(request.features)):
             return self.forward(inputs, **arguments)
 
