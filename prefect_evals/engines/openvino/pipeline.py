@@ -65,11 +65,10 @@ class Loader:
         self._properties = device_properties(options, load_config)
         self._keeps_compiled = self._device != "CPU" or options["pipeline"] == "stateful"
         self._adapters: Any = None
-        # OpenVINO cannot read back a model that it compiled for a changeable adapter, and compiles it again.
+        # A changeable adapter slows every step, and OpenVINO cannot read back a model that it compiled for one.
         # An NPU has a way of its own to change adapters, which OpenVINO picks.
         modes = genai.AdapterConfig.Mode
-        is_static = options["pipeline"] == "stateful" and not self._device.startswith("NPU")
-        self._adapter_mode = modes.MODE_STATIC if is_static else modes.MODE_AUTO
+        self._adapter_mode = modes.MODE_AUTO if self._device.startswith("NPU") else modes.MODE_STATIC
         precision = options["precision"]
         if precision in ("bf16", "f16"):
             abilities = openvino.Core().get_property(self._device, "OPTIMIZATION_CAPABILITIES")

@@ -50,11 +50,6 @@ class OpenVinoRunner:
         """The prefix cache is not keyed by adapter, so each gets a new pipeline, after the last has been freed."""
         self._pipeline, self._last_read, self._prompts = None, [], set()
         self._pipeline = self._loader.load(genai.ContinuousBatchingPipeline, adapter, scheduler_config=self._scheduler)
-        if adapter:
-            # Only `generate` applies an adapter. `add_request` ignores it, and goes on with the last one applied.
-            first = Request("", [0, 0, 0], 1)
-            self._prompts.add(_prefix_hashes(first.token_ids)[-1])
-            self._pipeline.generate([self._loader.prompt(first)], [self._loader.config(first)])
 
     def wants_requests(self) -> bool:
         return not self._waiting
