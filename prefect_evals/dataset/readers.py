@@ -83,12 +83,11 @@ def read_json(file: File) -> Records:
 
 
 def read_parquet(file: File) -> Records:
-    import pyarrow.parquet as pq
+    from prefect_evals.utils.parquet import ParquetReader
 
     with file.open() as opened:
         # Without a buffer, Arrow reads a whole row group at once.
-        parquet = pq.ParquetFile(opened, buffer_size=2**20, pre_buffer=False)
-        yield from read_batches(parquet.iter_batches(ROWS_AT_ONCE, use_threads=False), file.name)
+        yield from read_batches(ParquetReader(opened, buffer_size=2**20).batches(ROWS_AT_ONCE), file.name)
 
 
 def read_batches(batches: Iterable[Any], name: str) -> Records:

@@ -11,6 +11,7 @@ from prefect_evals.execution.job import Shard
 from prefect_evals.execution.job_dir import JobDir
 from prefect_evals.planning.run_db import RunDB
 from prefect_evals.planning.run_records import PackedRequest
+from prefect_evals.utils.parquet import ParquetReader
 
 # Enough that the last one is a small part of a lane's work.
 _SHARDS_A_LANE = 32
@@ -53,7 +54,7 @@ def post_shards(
 
 
 def read_shard(job_dir: JobDir, index: int) -> list[PackedRequest]:
-    table = pq.ParquetFile(pa.BufferReader(job_dir.files.read_bytes(f"shards/{index}"))).read()
+    table = ParquetReader(pa.BufferReader(job_dir.files.read_bytes(f"shards/{index}"))).read()
     return list(map(PackedRequest, *(table[name].to_pylist() for name in PackedRequest._fields)))
 
 

@@ -16,6 +16,7 @@ from prefect_evals.engines.worker.protocol import AdapterCheck, Completion
 from prefect_evals.errors import InputError
 from prefect_evals.store.store import Store
 from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.parquet import ParquetReader
 
 logger = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ def read_batch(store: Store, path: str) -> list[Completion] | None:
         logger.warning("Passed over %s, which is damaged.", path)
         return None
     # A later release that shares the store may write more columns.
-    table = pq.ParquetFile(pa.BufferReader(content)).read(_SCHEMA.names)
+    table = ParquetReader(pa.BufferReader(content)).read(_SCHEMA.names)
     columns = dict(zip(table.column_names, table.columns, strict=True))
     if table["logprobs"].null_count == len(table):
         unset = pa.nulls(len(table))
@@ -139,8 +140,8 @@ def _batch_name(sha256: str) -> str:
 def _contents_of(file: IO[bytes]) -> Contents | None:
     """Arrow reports damage and an outage alike. Reading the whole batch then tells them apart."""
     try:
-        batch = pq.ParquetFile(file, page_checksum_verification=True)
-        written = (batch.schema_arrow.metadata or {}).get(b"written", b"").decode()
+        batch = ParquetReader(file, page_checksum_verification=True)
+        written = (batch.schema.metadata or {}).get(b"written", b"").decode()
         return Contents(batch.read(["key"])["key"].to_pylist(), written)
     except (OSError, KeyError, ValueError, pa.ArrowException):
         return None

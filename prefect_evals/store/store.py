@@ -131,9 +131,11 @@ class Store:
         moment: datetime.datetime = self._at(path, self._fs.modified)
         return moment
 
-    def read(self, path: str, reader: Callable[[IO[bytes]], T], *, reads_ahead: bool = True) -> T:
-        """After an outage, `reader` starts again. A bucket reads many megabytes ahead, unless that is turned off."""
-        options = {} if reads_ahead else {"cache_type": "none"}
+    def read(self, path: str, reader: Callable[[IO[bytes]], T], *, ahead: int | None = None) -> T:
+        """After an outage, `reader` starts again. A bucket reads `ahead` bytes more, by default many megabytes."""
+        options: dict[str, object] = {}
+        if ahead is not None:
+            options = {"cache_type": "readahead", "block_size": ahead} if ahead else {"cache_type": "none"}
 
         def read_once(full_path: str) -> T:
             with self._fs.open(full_path, "rb", **options) as file:

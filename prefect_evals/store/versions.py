@@ -20,6 +20,7 @@ from prefect_evals.scoring.row import Row
 from prefect_evals.store.documents import Manifest, VersionSummary
 from prefect_evals.store.store import Store, slug
 from prefect_evals.utils.json_text import digest
+from prefect_evals.utils.parquet import ParquetReader
 
 ArrowRecord = dict[str, Any]
 """A row as Arrow takes and gives it, by column."""
@@ -100,7 +101,7 @@ def read_requests(store: Store, folder: str) -> pa.Table | None:
     except FileNotFoundError:
         return None
     try:
-        return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(["generator", "key"])
+        return ParquetReader(pa.BufferReader(content), page_checksum_verification=True).read(["generator", "key"])
     except (OSError, ValueError, pa.ArrowException):
         return None
 
@@ -229,7 +230,7 @@ def read_rows(store: Store, manifest: Manifest, columns: Sequence[str] | None = 
         with tempfile.NamedTemporaryFile() as copy:
             download_row_file(store, manifest, path, Path(copy.name))
             with open(copy.name, "rb") as file:
-                for batch in pq.ParquetFile(file).iter_batches(_ROWS_PER_GROUP, columns=columns):
+                for batch in ParquetReader(file).batches(_ROWS_PER_GROUP, columns):
                     yield from batch.to_pylist()
 
 

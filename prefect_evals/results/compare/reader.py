@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from prefect_evals.dataset.prompts.clusters import Asked, cluster_labels
 from prefect_evals.results.compare.sides import Side
@@ -22,6 +21,7 @@ from prefect_evals.store.documents import SpecDump
 from prefect_evals.store.store import Store
 from prefect_evals.store.versions import ArrowRecord, download_row_file
 from prefect_evals.utils.json_text import Fields, as_text, loads, storable
+from prefect_evals.utils.parquet import ParquetReader
 
 HEALTH_WORDS = {"failed": "are unusable or had an error", "cut_off": "were cut off", "truncated": "had a cut prompt"}
 _DIGEST_LENGTH = 16
@@ -172,11 +172,12 @@ class VersionReader:
         wanted = side.row_numbers(benchmark)
         start = 0
         for copy in self._files(side):
-            with pq.ParquetFile(copy) as file:
-                for group in range(file.num_row_groups):
+            with pa.OSFile(str(copy)) as opened:
+                file = ParquetReader(opened)
+                for group in range(file.metadata.num_row_groups):
                     end = start + file.metadata.row_group(group).num_rows
                     if overlap := range(max(start, wanted.start), min(end, wanted.stop)):
-                        table = file.read_row_group(group, columns, use_threads=False)
+                        table = file.read_groups([group], columns)
                         table = table.slice(overlap.start - start, len(overlap))
                         found = dict(zip(table.column_names, table.columns, strict=True))
                         yield pa.table({name: found.get(name, pa.nulls(len(overlap))) for name in columns})

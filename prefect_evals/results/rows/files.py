@@ -13,6 +13,7 @@ from prefect_evals.results.rows.arrays import as_indices
 from prefect_evals.store.documents import Manifest
 from prefect_evals.store.store import READ_AT_ONCE, Store
 from prefect_evals.store.versions import REPUBLISH, ArrowRecord, version_folder
+from prefect_evals.utils.parquet import ParquetReader
 
 T = TypeVar("T")
 
@@ -73,20 +74,26 @@ class RowFiles:
 
     def _table(self, groups: _Groups, columns: Sequence[str] | None) -> pa.Table:
         def read(file: IO[bytes]) -> pa.Table:
-            parquet = pq.ParquetFile(file, metadata=groups.metadata, page_checksum_verification=True)
-            return parquet.read_row_groups(groups.indexes, columns, use_threads=False)
+            parquet = ParquetReader(file, metadata=groups.metadata, page_checksum_verification=True)
+            return parquet.read_groups(groups.indexes, columns)
 
-        return self._read(groups.path, read)
+        # Whole rows come in one request, rather than in one for each column.
+        return self._read(groups.path, read, ahead=0 if columns else _stored_bytes(groups))
 
-    def _read(self, path: str, reader: Callable[[IO[bytes]], T]) -> T:
+    def _read(self, path: str, reader: Callable[[IO[bytes]], T], *, ahead: int = 0) -> T:
         try:
-            return self._store.read(path, reader, reads_ahead=False)
+            return self._store.read(path, reader, ahead=ahead)
         except (OSError, pa.ArrowInvalid) as error:
             # Arrow raises a plain OSError for a wrong checksum. The storage's own errors are of narrower kinds.
             is_storage = isinstance(error, OSError) and (type(error) is not OSError or error.errno)
             if is_storage and not isinstance(error, FileNotFoundError):
                 raise
             raise DamagedVersion(f"{self._store}/{path} is missing or damaged. {REPUBLISH}") from None
+
+
+def _stored_bytes(groups: _Groups) -> int:
+    each = map(groups.metadata.row_group, groups.indexes)
+    return sum(group.column(index).total_compressed_size for group in each for index in range(group.num_columns))
 
 
 def _joined(groups: list[_Groups]) -> list[_Groups]:
