@@ -11,11 +11,14 @@ from dataclasses import replace
 import pytest
 from seeing import SEEING_FAMILIES, SeeingReference, asking, picture, save_seeing_model
 
+from prefect_evals.engines.openvino.engine import describe, describe_for_model
 from prefect_evals.engines.process import run_job
 from prefect_evals.engines.registry import default_options
 from prefect_evals.engines.worker.protocol import LoadConfig, Request
 from prefect_evals.engines.worker.seeing import VisionModel
+from prefect_evals.engines.worker.traits import traits_of
 from prefect_evals.media.processor import read_settings
+from prefect_evals.models.files import read_config
 
 pytestmark = pytest.mark.engines
 
@@ -100,6 +103,20 @@ def test_it_generates_and_scores_as_transformers_does_and_encodes_each_image_onc
     on_one, on_another = (found[f"scored {number}"][0].whole.loglikelihoods[0] for number in (0, 2))
     assert abs(on_one - on_another) > 0.02, "the model must tell pictures apart"
     assert len(encoded) == len(PICTURES)
+
+
+def test_openvino_rounds_the_cache_of_images_only_when_asked_to_and_then_under_another_key(folders):
+    folder = folders("qwen2_5_vl")
+    request = request_for("0", [asking("what is it", PICTURES[0])], SeeingReference(folder), "qwen2_5_vl", folder)
+    traits = traits_of(read_config(folder / "config.json"), os.listdir(folder), None, None, is_shown_images=True)
+    logprobs, identities = [], []
+    for changes in ({}, {"cache_precision": "f16"}):
+        updates = updates_of(load("openvino", folder, **changes), [request])["0"]
+        logprobs.append([update.logprobs[0] for update in updates])
+        options = default_options("openvino").for_worker() | changes
+        identities.append(describe_for_model(describe(options, False), options, traits).identity)
+    assert logprobs[0] != logprobs[1] == pytest.approx(logprobs[0], abs=0.05)
+    assert identities[1] == identities[0] | {"images_cache": "f16"} != identities[0]
 
 
 def test_genais_own_pipeline_agrees_on_pictures_that_need_no_resizing(folders):

@@ -62,6 +62,9 @@ def describe_for_model(
             recipe = description.recipe | {"sees": True}
             description = replace(description, identity=description.identity | {"export": recipe}, recipe=recipe)
     require_torchvision(traits)
+    if options["cache_precision"] == "f16" and (traits.must_see or traits.model_type in NEVER_TEXT_ALONE):
+        # For texts that is the default, so nothing else in the key shows it.
+        description = replace(description, identity=description.identity | {"images_cache": "f16"})
     if traits.must_see and resolved(options)["pipeline"] == "stateful" and traits.model_type not in _IN_VLM_PIPELINE:
         raise Unsupported(f"its stateful pipeline shows no images to `{traits.model_type}` models")
     if not traits.longrope_switch:
@@ -179,16 +182,16 @@ def _export(options: OpenVinoWorkerOptions, source: str, out: str, task: str) ->
 def load(options: OpenVinoWorkerOptions, folder: str, load_config: LoadConfig) -> Runner:
     from prefect_evals.engines.openvino.routing import RoutingRunner
 
-    options = resolved(options)
     if Path(folder, SEEING_MODEL).exists():
         return _load_for_images(options, folder, load_config)
-    runner = _load_for_texts(options, folder, load_config)
+    runner = _load_for_texts(resolved(options), folder, load_config)
     if not load_config.seeing_folder:
         return runner
     return RoutingRunner(runner, _load_for_images(options, load_config.seeing_folder, load_config))
 
 
 def _load_for_images(options: OpenVinoWorkerOptions, folder: str, load_config: LoadConfig) -> Runner:
+    asked_for, options = options["cache_precision"], resolved(options)
     if options["pipeline"] == "stateful":
         from prefect_evals.engines.openvino.stateful_runner import StatefulRunner
         from prefect_evals.engines.openvino.vlm_pipeline import VlmLoader
@@ -198,7 +201,8 @@ def _load_for_images(options: OpenVinoWorkerOptions, folder: str, load_config: L
     from prefect_evals.engines.worker.seeing import SeeingRunner
     from prefect_evals.media.processor import Processor
 
-    vision = OpenVinoVision(options, folder)
+    # It holds one prompt at a time, so a smaller cache is not worth the rounding.
+    vision = OpenVinoVision(options | {"cache_precision": asked_for or options["precision"]}, folder)
     return SeeingRunner(VisionRunner(vision), vision, Processor(str(load_config.original_folder)))
 
 

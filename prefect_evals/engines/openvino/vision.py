@@ -11,9 +11,8 @@ from optimum.intel import OVModelForVisualCausalLM
 from prefect_evals.engines.openvino.loglikelihood import add_adapter
 from prefect_evals.engines.openvino.pipeline import refusing_properties
 from prefect_evals.engines.openvino.worker_options import OpenVinoWorkerOptions
-from prefect_evals.engines.worker.loglikelihood import Sums, chains_of, read_logprobs
 from prefect_evals.engines.worker.protocol import Request, Update
-from prefect_evals.engines.worker.seeing import SeenRequest, VisionModel, text_inputs
+from prefect_evals.engines.worker.seeing import SeenRequest, VisionModel, score_chains, text_inputs
 from prefect_evals.engines.worker.torch_sampling import SampledSequence, choose_tokens
 from prefect_evals.media.processor import ModelInputs
 
@@ -22,10 +21,9 @@ _TILED_MODELS = ("idefics3", "smolvlm")
 
 class OpenVinoVision(VisionModel):
     def __init__(self, options: OpenVinoWorkerOptions, folder: str) -> None:
-        precision = options["precision"]
         self._properties: dict[str, object] = {
-            "INFERENCE_PRECISION_HINT": precision,
-            "KV_CACHE_PRECISION": precision,
+            "INFERENCE_PRECISION_HINT": options["precision"],
+            "KV_CACHE_PRECISION": options["cache_precision"],
             "CACHE_DIR": "",
         }
         self._properties |= options["properties"]
@@ -86,7 +84,7 @@ def _place_patches_as_transformers_does(model: Any) -> None:
 
     def forward(pixel_values: Any, patch_attention_mask: Any, **_: Any) -> Any:
         positions = embeddings(pixel_values, patch_attention_mask)[..., 0].long()
-        # A tile at a time, which takes far less memory and is no slower.
+        # A tile at a time, which takes far less memory.
         tiles = zip(pixel_values.split(1), patch_attention_mask.split(1), positions.split(1), strict=True)
         outputs = [encode(tile, patch_attention_mask=mask, patch_position_ids=ids) for tile, mask, ids in tiles]
         outputs[0].last_hidden_state = np.concatenate([output.last_hidden_state for output in outputs])
@@ -129,7 +127,7 @@ class VisionRunner:
                 text_inputs(self._row.token_ids), past_key_values=self._past, cache_position=torch.tensor([length - 1])
             )
         elif self._waiting[0].continuations:
-            return self._scored(self._waiting.popleft())
+            return [score_chains(self._waiting.popleft(), self._last_logits)]
         else:
             request = self._waiting.popleft()
             self._row = SampledSequence(request)
@@ -141,13 +139,5 @@ class VisionRunner:
         self._past = output.past_key_values
         return choose_tokens([self._row], output.logits[:, -1].float())
 
-    def _scored(self, request: Request) -> list[Update]:
-        sums = Sums(request)
-        for chain in chains_of(request):
-            logits = self._vision.forward(text_inputs(chain.ids)).logits[
-                0, [target.position for target in chain.wanted]
-            ]
-            done = read_logprobs(
-                logits.log_softmax(-1), [(row, target, sums) for row, target in enumerate(chain.wanted)]
-            )
-        return done
+    def _last_logits(self, ids: list[int], count: int) -> Any:
+        return self._vision.forward(text_inputs(ids)).logits[0, -count:]

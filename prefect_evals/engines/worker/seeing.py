@@ -1,6 +1,7 @@
 """Requests with images, for an engine that runs a torch-like model: each image is processed and encoded once."""
 
 import dataclasses
+import functools
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -36,6 +37,17 @@ class SeenRequest(Request):
 
 def text_inputs(ids: list[int]) -> ModelInputs:
     return {"input_ids": torch.tensor([ids]), "attention_mask": torch.ones((1, len(ids)), dtype=torch.long)}
+
+
+def score_chains(request: Request, last_logits: Callable[[list[int], int], Any]) -> Update:
+    """With a pass for each chain. `last_logits` takes its ids, and the number of rows to return."""
+    sums = Sums(request)
+    for chain in chains_of(request):
+        first = min(target.position for target in chain.wanted)
+        logits = last_logits(chain.ids, len(chain.ids) - first)
+        lookups = [(target.position - first, target, sums) for target in chain.wanted]
+        done = read_logprobs(logits.log_softmax(-1, dtype=torch.float32), lookups)
+    return done[0]
 
 
 class _Encoded(Exception):
@@ -189,11 +201,6 @@ class SeeingRunner:
         )
 
     def _scored(self, request: SeenRequest) -> Update:
-        sums = Sums(request)
-        for chain in chains_of(request):
-            first = min(target.position for target in chain.wanted)
-            logits = self._vision.last_logits(request, chain.ids, len(chain.ids) - first)
-            lookups = [(target.position - first, target, sums) for target in chain.wanted]
-            done = read_logprobs(logits.log_softmax(-1, dtype=torch.float32), lookups)
+        update = score_chains(request, functools.partial(self._vision.last_logits, request))
         tail, scored = request.continuations[0]
-        return done[0]._replace(prompt_tokens=len(request.token_ids) + len(tail) - scored)
+        return update._replace(prompt_tokens=len(request.token_ids) + len(tail) - scored)
