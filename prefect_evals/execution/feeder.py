@@ -195,6 +195,7 @@ class Feeder:
         self._stopwatch.count(progress.tokens, progress.first_token_waits)
         self._report.tokens += progress.tokens
         self._report.seconds = self._stopwatch.generating_seconds
+        self._report.loading_seconds = self._stopwatch.loading_seconds
         self._report.under_way = progress.under_way
 
     def _save_if_due(self) -> None:

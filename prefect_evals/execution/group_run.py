@@ -8,7 +8,7 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from prefect_evals.engines.worker.protocol import WorkloadSize
@@ -19,6 +19,7 @@ from prefect_evals.execution.job_dir import new_job_dir
 from prefect_evals.execution.launchers import Launcher, Launchers, LocalLauncher
 from prefect_evals.execution.progress import JobTotals, RunProgress
 from prefect_evals.execution.supervisor import TRIES, JobOutcome, require_current, run_alone, supervise
+from prefect_evals.execution.timing import EngineTime
 from prefect_evals.planning.plan import Plan
 from prefect_evals.planning.resolve import pinned
 from prefect_evals.planning.run_db import open_run_db
@@ -143,7 +144,8 @@ class GroupRun:
                 if at_work := [report for report in reports.values() if report.is_generating]:
                     rows, tokens = sum(report.rows for report in at_work), sum(report.tokens for report in at_work)
                     under_way = sum(report.under_way for report in at_work if not report.ended)
-                    self._progress.note(job_dir, JobTotals(min(rows, feed.posted), tokens, under_way))
+                    totals = JobTotals(min(rows, feed.posted), tokens, under_way, _engine_time(at_work))
+                    self._progress.note(job_dir, totals)
                 if feed.collect_if_due(reports):
                     self._orders.news.set()
                 if job.is_open:
@@ -153,7 +155,8 @@ class GroupRun:
             self.unplaced_since = None
             feed.collect()
         tokens = sum(report.tokens for report in outcome.reports.values())
-        self._progress.note(job_dir, JobTotals(feed.posted - feed.missing, tokens))
+        engine_time = _engine_time(outcome.reports.values())
+        self._progress.note(job_dir, JobTotals(feed.posted - feed.missing, tokens, engine_time=engine_time))
         return outcome
 
     def _keep_open(self, feed: Feed, reports: Mapping[int, LaneReport]) -> None:
@@ -208,6 +211,10 @@ def _final_error(outcome: JobOutcome, candidate: str, tries_left: int) -> str | 
         return None
     exhausted = None if tries_left else f"missing after {TRIES} tries: {outcome.lost or 'the store lost its answer'}"
     return outcome.gave_up(candidate) or outcome.unserved or exhausted
+
+
+def _engine_time(reports: Collection[LaneReport]) -> EngineTime:
+    return EngineTime(sum(report.loading_seconds for report in reports), sum(report.seconds for report in reports))
 
 
 def _timings(reports: Mapping[int, LaneReport]) -> list[LaneTiming]:

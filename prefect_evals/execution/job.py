@@ -16,7 +16,7 @@ from prefect_evals.utils.json_text import JsonObject
 from prefect_evals.utils.timeouts import Timeouts, current_timeouts
 
 # Raise it with any change to these classes or to the job directory. A worker refuses a job of another format.
-_JOB_FORMAT = 7
+_JOB_FORMAT = 8
 RELEASE = f"{version('prefect-evals')} (job format {_JOB_FORMAT})"
 
 JobKind = Literal["describe", "build", "compile", "generate"]
@@ -75,6 +75,7 @@ class LaneReport(BaseModel):
     under_way: float = 0.0
     seconds: float = 0.0
     """Spent on those tokens."""
+    loading_seconds: float = 0.0
     saved: ShardProgress = ShardProgress()
     saves: int = 0
     gave_up: dict[str, str] = Field(default_factory=dict)

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+from prefect_evals.execution.timing import EngineTime
+
 Listener = Callable[[float, str], None]
 """Takes the percentage done and the line that describes it."""
 
@@ -20,6 +22,7 @@ class JobTotals(NamedTuple):
     tokens: int = 0
     under_way: float = 0.0
     """The running rows, each counted by its share done. A batch can run long before any of it ends."""
+    engine_time: EngineTime = EngineTime()
 
 
 class RunProgress:
@@ -44,6 +47,12 @@ class RunProgress:
     @property
     def percent(self) -> float:
         return 100 * self._done / self._total if self._total else 100.0
+
+    @property
+    def engine_time(self) -> EngineTime:
+        """Of all lanes so far."""
+        with self._lock:
+            return EngineTime(*map(sum, zip(*(totals.engine_time for totals in self._jobs.values()), strict=True)))
 
     def expect_more(self, rows: int) -> None:
         with self._lock:

@@ -3,6 +3,7 @@
 import time
 from array import array
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,16 @@ IDLE = "wait"
 """For a device or for other lanes. It counts in no figure."""
 TOOLS = "tools"
 """The engine waits, with every conversation's tool still running."""
+
+
+class EngineTime(NamedTuple):
+    """In seconds."""
+
+    loading: float = 0.0
+    generating: float = 0.0
+
+    def since(self, earlier: "EngineTime") -> "EngineTime":
+        return EngineTime(self.loading - earlier.loading, self.generating - earlier.generating)
 
 
 class Stopwatch:
@@ -30,6 +41,10 @@ class Stopwatch:
     @property
     def generating_seconds(self) -> float:
         return self._seconds["generate"] + (time.monotonic() - self._since) * (self.phase == "generate")
+
+    @property
+    def loading_seconds(self) -> float:
+        return self._seconds["load"] + self._seconds["warm_up"]
 
     def count(self, tokens: int, first_token_waits: list[float]) -> None:
         self._tokens += tokens

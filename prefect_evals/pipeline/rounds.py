@@ -1,5 +1,6 @@
 """Generate and score in rounds, and stop each candidate once the referee has seen enough of it."""
 
+import bisect
 import logging
 from typing import NamedTuple
 
@@ -21,8 +22,8 @@ from prefect_evals.utils.batches import Executor
 logger = logging.getLogger(__name__)
 
 _LAST = len(LOOKS) - 1
-# Where each round would cost a load, engines run ahead to the next of these. The looks stay where they are.
-_FEWER_ROUNDS = [LOOKS.index(share) for share in (0.05, 0.2, 0.45, 1.0)]
+# Work beyond a look is wasted only if the run stops there, which it mostly does not.
+_LOADS_AT_STAKE = 2
 
 
 class RoundsResult(NamedTuple):
@@ -78,6 +79,8 @@ class _Rounds:
         self._scored = dict.fromkeys(self._stage_of, -1)
         self._counted = dict(self._scored)
         """By pair, the last round that the referee may see."""
+        self._share_ahead = 0.0
+        """Of the samples. Where each round costs a load, engines run ahead by this, and the looks stay as they are."""
 
     def extent(self) -> Extent:
         masks = {pair: self._rounds[pair[0]] <= last for pair, last in self._counted.items()}
@@ -90,7 +93,8 @@ class _Rounds:
 
     def advance(self, pairs: set[Pair], number: int) -> None:
         """A candidate that was stopped, and is in doubt again, catches up."""
-        last = next(end for end in _FEWER_ROUNDS if end >= number) if self._dispatcher.reloads else number
+        ahead = self._share_ahead if self._dispatcher.reloads else 0
+        last = bisect.bisect_right(LOOKS, LOOKS[number] + ahead) - 1
         positions = {}
         for pair, scored in self._scored.items():
             rounds = self._rounds[pair[0]]
@@ -100,7 +104,12 @@ class _Rounds:
         self._counted |= {pair: max(number, self._counted[pair]) for pair in pairs}
         self._dispatcher.keep_only({candidate for _, candidate in pairs} | self._plans[0].spec.judges)
         logger.debug("Round %d: %s.", number + 1, ", ".join(sorted({candidate for _, candidate in pairs})))
+        before = self._dispatcher.progress.engine_time
         self._generate_and_score(positions)
+        # A round that generates nothing measures nothing, so a rerun never runs ahead.
+        if (spent := self._dispatcher.progress.engine_time.since(before)).generating > 0 and positions:
+            share = sum(map(len, positions.values())) / sum(len(self._rounds[name]) for name, _ in positions)
+            self._share_ahead = _LOADS_AT_STAKE * spent.loading * share / spent.generating
 
     def _generate_and_score(self, positions: dict[Pair, list[int]]) -> None:
         plan, dispatcher = self._plans[0], self._dispatcher

@@ -11,8 +11,11 @@ from project import questions, read_jsonl, rows_of
 from tooling import TOOLS, asking, final, open_shop, step
 
 from prefect_evals import InputError
+from prefect_evals.pipeline import rounds
 
 GATE = {"baseline": "old", "max_drop": 0.05, "early_stop": True}
+# As if a load took far longer than all the generation.
+SLOW_LOADS = 10**6
 STOPPED = {"benchmark": "quiz", "candidate": "new", "samples": 50, "planned": 1000}
 
 
@@ -90,11 +93,32 @@ def test_engines_that_share_one_place_take_turns_in_fewer_rounds(project, pool, 
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"{os.getpid()}0")
     pool.workers = threading.Semaphore(1)
     project.timeouts(takeover=0.2)
+    monkeypatch.setattr(rounds, "_LOADS_AT_STAKE", SLOW_LOADS)
     top = models(project, candidate={} if shared == "a GPU" else {"pool": "gpu"}, gate=GATE | {"max_drop": 0.0183})
     project.model("broken", replies={"nothing": "no"})
     summary = project.run(questions(200), top=top)
     assert summary["requests"] == {"generated": 400, "reused": 0, "failed": 0}
     assert len(project.engine_pids) <= 5
+
+
+def test_running_ahead_of_slow_loads_changes_no_version_and_a_rerun_generates_nothing(project, monkeypatch):
+    monkeypatch.setenv("STANDIN_GPUS", "A")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", f"{os.getpid()}0")
+    records = [record | {"q": "hard"} if index % 8 == 0 else record for index, record in enumerate(questions(400))]
+    records = [record | {"q": f"{record['q']} {index}"} for index, record in enumerate(records)]
+    top = models(project, gate=GATE)
+    project.model("broken", replies={"hard": "no"})
+    monkeypatch.setattr(rounds, "_LOADS_AT_STAKE", 0)
+    stepwise = project.run(records, top=top)
+    counted = sum(samples_run(stepwise).values())
+    assert 100 < counted < 800
+    assert stepwise["requests"]["generated"] == counted
+
+    monkeypatch.setattr(rounds, "_LOADS_AT_STAKE", SLOW_LOADS)
+    assert project.run(top=top)["requests"]["generated"] == 0
+    ahead = project.run(top=top | {"store": "another"})
+    assert ahead["requests"]["generated"] == 800
+    assert ahead["version"] == stepwise["version"]
 
 
 def test_an_engine_that_crashes_or_cannot_load_between_rounds(project):
