@@ -20,7 +20,7 @@ from measuring import (
     report,
     verdict,
 )
-from workloads import Workload
+from workloads import Workload, evenly_by_length
 
 EQUAL_SHARE = 62 / 64
 MOST_OVER_THE_ARITHMETIC = 1.7
@@ -61,19 +61,13 @@ def run_peer(workload: Workload, peer: Peer, batch_size: int) -> Measurement:
     return measure(peer.python, PEERS, peer.function, workload.name, workload.folder, batch_size, *peer.settings)
 
 
-def evenly_by_length(rows: list[dict], count: int) -> list[int]:
-    """So that the sample's outputs are as long as the whole's."""
-    by_length = sorted(range(len(rows)), key=lambda position: rows[position]["output_tokens"])
-    return sorted(by_length[int((index + 0.5) * len(rows) / count)] for index in range(count))
-
-
 def race(workload: Workload, contest: Contest, peers: list[Peer], runs: int, *, sweep: bool) -> list[Check]:
     engines = list(dict.fromkeys(engine for peer in peers for engine in peer.goals))
     commands = {engine: functools.partial(run_ours, workload, engine) for engine in engines}
     positions, theirs = list(range(contest.rows)), workload
     if contest.sample:
-        lengths = report(f"{workload.name}: to choose the sample", commands[engines[0]]()).rows
-        positions = evenly_by_length(lengths, min(contest.sample, contest.rows))
+        rows = report(f"{workload.name}: to choose the sample", commands[engines[0]]()).rows
+        positions = evenly_by_length([row["output_tokens"] for row in rows], min(contest.sample, contest.rows))
         theirs = workload.sample(positions, workload.folder / "sample")
     for peer in peers:
         size = peer.batch_sizes[0]

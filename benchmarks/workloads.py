@@ -19,6 +19,12 @@ def read_jsonl(path: Path) -> list[dict]:
         return [json.loads(line) for line in lines]
 
 
+def evenly_by_length(lengths: list[int], count: int, phase: float = 0.5) -> list[int]:
+    """Positions for a sample whose rows are as long as the whole's. Each lies at `phase` within its equal part."""
+    by_length = sorted(range(len(lengths)), key=lengths.__getitem__)
+    return sorted(by_length[int((index + phase) * len(lengths) / count)] for index in range(count))
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
