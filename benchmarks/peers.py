@@ -4,6 +4,7 @@ One line of output is JSON, with the seconds spent generating and the texts.
 """
 
 import json
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -109,6 +110,8 @@ def llama_server(workload: Workload, slots: str, program: str, *flags: str) -> t
 
 
 if __name__ == "__main__":
+    # Otherwise vLLM keeps a core for its scheduler, which spins there.
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     peer, name, folder, *settings = sys.argv[1:]
     seconds, texts = globals()[peer](Workload(name, Path(folder)), *settings)
     print(json.dumps({"seconds": {"generate": seconds}, "texts": texts}))

@@ -43,8 +43,8 @@ class Sample(NamedTuple):
 # The best so far comes first. A good checkpoint's texts differ in length, and a ruined one's all run to the limit.
 SAMPLES = {
     "good texts": [Sample(8, 1), Sample(8, 2), Sample(8, 4)],
-    "ruined texts": [Sample(8, 8), Sample(2, 1), Sample(4, 4), Sample(16, 16)],
-    "choices": [Sample(48, 8), Sample(48, 4), Sample(48, 16), Sample(48, 32)],
+    "ruined texts": [Sample(4, 4), Sample(2, 1), Sample(8, 8), Sample(16, 16)],
+    "choices": [Sample(48, 16), Sample(48, 4), Sample(48, 8), Sample(48, 32)],
 }
 Samples = dict[str, list[Sample]]
 
