@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from measuring import COMMAND, PEERS, Check, Measurement, clean_slate, count_equal, measure, report, verdict
-from workloads import MODEL, RANK, VLLM_ARGS, Workload
+from workloads import ADAPTED_LAYERS, MODEL, RANK, VLLM_ARGS, Workload
 
 ROWS = 32
 NOISE = 0.02
@@ -20,7 +20,7 @@ def save_adapters(folder: Path, steps: range, noise: float = NOISE) -> None:
     from transformers import AutoModelForCausalLM
 
     torch.manual_seed(0)
-    config = LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=["q_proj", "k_proj", "v_proj", "o_proj"])
+    config = LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=ADAPTED_LAYERS)
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(MODEL, dtype="float32"), config)
     for step in steps:
         torch.manual_seed(step)

@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from workloads import MAX_TOKENS, MODEL, RANK, SHOTS, STOP, VLLM_ARGS, Workload
+from workloads import ADAPTED_LAYERS, MAX_TOKENS, MODEL, RANK, SHOTS, STOP, VLLM_ARGS, Workload
 
 
 def gsm8k_task(workload: Workload) -> dict:
@@ -74,6 +74,8 @@ def bare_vllm(workload: Workload) -> tuple[float, list[str]]:
     loras = [None, *(LoRARequest(path.name, number, str(path)) for number, path in enumerate(workload.adapters, 1))]
     # On a CPU, the base model's requests get the adapter in the last slot, so that one is left empty.
     limits = {"max_model_len": 1024, "max_loras": len(loras), "max_lora_rank": RANK} | VLLM_ARGS
+    # As our engine does. Otherwise every other layer multiplies by an adapter of zeros.
+    limits["lora_target_modules"] = ADAPTED_LAYERS
     llm = LLM(MODEL, dtype="float32", enforce_eager=True, enable_prefix_caching=True, enable_lora=True, **limits)
     prompts = [{"prompt_token_ids": ids} for ids in workload.token_ids(llm.get_tokenizer())]
     llm.generate(["Then I said"] * len(loras), SamplingParams(max_tokens=6), lora_request=loras, use_tqdm=False)

@@ -8,6 +8,7 @@ from pathlib import Path
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_TOKENS = 128
 RANK = 16
+ADAPTED_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj"]
 SHOTS = 5
 STOP = "Question:"
 # For both sides. On a CPU, large steps slow vLLM's LoRA down, and long blocks share less of a prefix.
