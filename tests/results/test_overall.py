@@ -134,6 +134,9 @@ def test_a_stored_baseline_is_paired_and_no_benchmark_is_dropped_unseen(project)
         (1, {"max_broken": 1}, "pass", "within the 1 allowed"),
         (0, {"max_drop": 0.03}, "inconclusive", "with a margin of 0.116, `rule: observed` or `rule: unless_worse`"),
         (0, {"max_drop": 0.116}, "pass", "rules out"),
+        (1, {"max_drop": 0.1}, "inconclusive", "These rows would pass with"),
+        (9, {"max_drop": 0.25}, "inconclusive", "show that it is worse than the baseline, but would pass with"),
+        (9, {"min_recovery": 0.7}, "inconclusive", "show that it is worse than the baseline, but would pass with"),
         (0, {"min_recovery": 0.99}, "inconclusive", "a `min_recovery` of 0.857"),
         (0, {"min_recovery": 0.857}, "pass", "rules out a recovery below"),
     ],
@@ -142,6 +145,12 @@ def test_rules_on_thirty_rows(project, broken, gate, verdict, reason):
     found = publish(project, answers(30, broken=broken), {"baseline": "old"} | gate)[1]["gate"]
     assert found["verdict"] == verdict
     assert reason in found["reason"]
+
+
+def test_advice_cautions_where_errors_have_risen(project):
+    spec = columns(project, answers(30, broken=9), {"baseline": "old", "max_drop": 0.25}, scorers=[ERRORS])
+    (project.folder / "own.py").write_text(SCORERS)
+    assert "worse than the baseline, but would pass" in run(project, spec)["gate"]["reason"]
 
 
 @pytest.mark.parametrize("rule", ["observed", "unless_worse"])
