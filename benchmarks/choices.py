@@ -94,7 +94,7 @@ def contest(folder: Path, model: str, name: str, batch_sizes: list[int], repeats
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="public benchmarks, as tests/support/standard_data.py says")
+    parser.add_argument("data", type=Path, help="public benchmarks, as benchmarks/README.md says")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8, 32], help="for lm-eval; the best counts")
     parser.add_argument("--repeats", type=int, default=1, help="runs of ours; the median counts")
     parser.add_argument("--window", type=int, help="run only MMLU, on the model with a sliding window of this length")

@@ -75,7 +75,7 @@ def across_engines(data: Path, folder: Path, rows: int) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("against", choices=["lm-eval", "engines"], help="engines needs VLLM_PYTHON and TRITON_PYTHON")
-    parser.add_argument("data", type=Path, help="a folder of public benchmarks: see tests/support/standard_data.py")
+    parser.add_argument("data", type=Path, help="public benchmarks, as benchmarks/README.md says")
     parser.add_argument("--rows", type=int, help="default: 100 with lm-eval, and 32 across engines")
     arguments = parser.parse_args()
     compare, rows = (with_lm_eval, 100) if arguments.against == "lm-eval" else (across_engines, 32)

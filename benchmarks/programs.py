@@ -1,6 +1,6 @@
 """Score all of HumanEval's and MBPP's reference solutions and empty bodies under both sandboxes, and time the scoring.
 
-    python benchmarks/programs.py ../shared/data [--python PYTHON] [--only scores|speed|prompts]
+    python benchmarks/programs.py FOLDER [--python PYTHON] [--only scores|speed|prompts]
 
 As root, it also scores as the user `nobody`, with PYTHON if that user cannot run this one.
 """

@@ -143,7 +143,7 @@ def lm_eval(folder: Path, best: dict[str, Sample], phases: Iterator[float]) -> M
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("data", type=Path, help="public benchmarks, as tests/support/standard_data.py says")
+    parser.add_argument("data", type=Path, help="public benchmarks, as benchmarks/README.md says")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--in-full", action="store_true", help="run our gate without `early_stop`")
     parser.add_argument("--sweep", action="store_true", help="first try lm-eval's batch sizes, and keep the best")

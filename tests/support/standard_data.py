@@ -1,4 +1,4 @@
-"""Rows for the built-ins, in the Hub's schemas: a few of our own, or the public ones of a folder like shared/data."""
+"""Rows for the built-ins, in the Hub's schemas: a few of our own, or public ones as benchmarks/README.md says."""
 
 import csv
 import json
