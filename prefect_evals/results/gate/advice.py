@@ -5,6 +5,7 @@ import math
 from prefect_evals.results.compare.sides import Side
 from prefect_evals.results.gate.findings import Finding
 from prefect_evals.results.gate.version_scores import VersionScores
+from prefect_evals.results.text.reasons import lies_beyond
 from prefect_evals.store.gate_results import CheckResult
 
 _PLACES = 1000
@@ -26,16 +27,10 @@ def advice_on(finding: Finding[CheckResult], version: VersionScores) -> str:
     listed = f"{', '.join(ways[:-1])} or {ways[-1]}" if ways[:-1] else ways[0]
     benchmarks = {metric["benchmark"] for metric in version.manifest["metrics"]}
     pooling = " A check of `overall` draws on all the benchmarks." if len(benchmarks) > 1 and not check.suite else ""
-    caution = "show that it is worse than the baseline, but " if _is_shown_worse(finding) else ""
+    # Then only the size of the drop is open, and a looser gate would let a real one through.
+    is_worse = "difference" in finding.result and lies_beyond(finding.result, 0)
+    caution = "show that it is worse than the baseline, but " if is_worse else ""
     return f"These rows {caution}would pass with {listed}.{pooling}"
-
-
-def _is_shown_worse(finding: Finding[CheckResult]) -> bool:
-    """Then only the size of the drop is open, and a looser gate would let a real one through."""
-    result = finding.result
-    if "difference" not in result or result["low"] is None or result["high"] is None:
-        return False
-    return result["high"] < 0 if result["higher_is_better"] else result["low"] > 0
 
 
 def _higher_limit(finding: Finding[CheckResult], version: VersionScores) -> str | None:

@@ -88,7 +88,7 @@ def _wording(check: CheckResult) -> _Wording:
         floor = cast(FloorResult, check)["floor"]
         found = f"The value is {number(check['value'])} ({interval(check)})"
         spans_bound = _spans(check["low"], floor, check["high"])
-        return _Wording(found, f"the floor of {floor:g}", spans_bound, _is_beyond(check, floor))
+        return _Wording(found, f"the floor of {floor:g}", spans_bound, lies_beyond(check, floor))
     if "min_recovery" in check:
         ratio = cast(RecoveryResult, check)
         found = f"The recovery is {percent(ratio['recovery'])} ({recovery_interval(ratio)})"
@@ -100,10 +100,11 @@ def _wording(check: CheckResult) -> _Wording:
     found = f"The difference is {number(compared['difference'], signed=True)} ({interval(check, signed=True)})"
     change, bound = ("drop", -margin) if check["higher_is_better"] else ("rise", margin)
     spans_bound = _spans(check["low"], bound, check["high"])
-    return _Wording(found, f"a {change} of more than {margin:g}", spans_bound, _is_beyond(check, bound))
+    return _Wording(found, f"a {change} of more than {margin:g}", spans_bound, lies_beyond(check, bound))
 
 
-def _is_beyond(check: CheckResult, bound: float) -> bool:
+def lies_beyond(check: CheckResult, bound: float) -> bool:
+    """Whether its whole interval is on the worse side of the bound."""
     if check["higher_is_better"]:
         return check["high"] is not None and check["high"] < bound
     return check["low"] is not None and check["low"] > bound
